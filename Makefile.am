@@ -1,0 +1,22 @@
+AM_CPPFLAGS = -include config.h -I$(top_srcdir) $(FUSE_CFLAGS) $(LIBRARIES_CFLAGS) \
+	-DSYSCONFDIR='"$(sysconfdir)"' -DPKGDATADIR='"$(pkgdatadir)"'
+AM_CFLAGS = -std=c11 -pthread -Wall -Wextra -Wshadow -Wformat=2 -Wno-format-nonliteral \
+	-Wmissing-prototypes -Wstrict-prototypes -Wvla $(WERROR)
+LDADD = libstridefs.a $(FUSE_LIBS) $(LIBRARIES_LIBS) $(SQUASHFUSE_LIBS) -lm
+
+# Everything but main(), so that the unit tests link what the program links.
+noinst_LIBRARIES = libstridefs.a
+libstridefs_a_SOURCES =
+check_PROGRAMS =
+EXTRA_DIST = setup.cfg
+
+include base/Makemodule.am
+include image/Makemodule.am
+include image/store/Makemodule.am
+include pack/Makemodule.am
+include cache/Makemodule.am
+include cache/order/Makemodule.am
+include fs/Makemodule.am
+include cli/Makemodule.am
+include scripts/Makemodule.am
+include tests/Makemodule.am

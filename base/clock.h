@@ -1,0 +1,25 @@
+#pragma once
+
+#include <pthread.h>
+#include <stdint.h>
+#include <time.h>
+
+#define NS_PER_MS ((uint64_t)1000000)
+#define NS_PER_S ((uint64_t)1000000000)
+
+static inline uint64_t clock_now_ns(void)
+{
+	struct timespec now;
+
+	clock_gettime(CLOCK_MONOTONIC, &now);
+	return now.tv_sec * NS_PER_S + now.tv_nsec;
+}
+
+/* Waits on @condition, at the latest until clock_now_ns() reaches @deadline_ns. */
+static inline void clock_wait_until(pthread_cond_t *condition, pthread_mutex_t *lock,
+                                    uint64_t deadline_ns)
+{
+	struct timespec deadline = {deadline_ns / NS_PER_S, deadline_ns % NS_PER_S};
+
+	pthread_cond_clockwait(condition, lock, CLOCK_MONOTONIC, &deadline);
+}

@@ -1,0 +1,9 @@
+/* Whole reads and writes. All return 0 or a negative errno. */
+#pragma once
+
+#include <stddef.h>
+#include <stdint.h>
+
+/* A file that ends too early gives -ENODATA. */
+int io_read_at(int fd, void *data, size_t length, uint64_t offset);
+int io_write_at(int fd, const void *data, size_t length, uint64_t offset);

@@ -1,0 +1,54 @@
+#include "base/text.h"
+
+#include <locale.h>
+#include <pthread.h>
+#include <stdbool.h>
+#include <wchar.h>
+#include <wctype.h>
+
+static locale_t utf8_locale;
+
+static void utf8_locale_load(void)
+{
+	utf8_locale = newlocale(LC_CTYPE_MASK, "C.UTF-8", (locale_t)0);
+}
+
+static void print_escaped(FILE *stream, const char *text, bool json)
+{
+	static pthread_once_t once = PTHREAD_ONCE_INIT;
+
+	pthread_once(&once, utf8_locale_load);
+	locale_t previous = uselocale(utf8_locale);
+
+	while (*text) {
+		wchar_t character = 0;
+		size_t length = mbrtowc(&character, text, 4, &(mbstate_t){0});
+		bool valid = length <= 4 && character <= 0x10ffff;
+
+		if (!valid)
+			length = 1;
+		if (json && !valid)
+			fprintf(stream, "\\udc%02x", (unsigned char)*text);
+		else if (json && (character == '"' || character == '\\' || iswcntrl(character)))
+			fprintf(stream, "\\u%04x", (unsigned)character);
+		else if (json || (valid && iswprint(character)))
+			fwrite(text, 1, length, stream);
+		else
+			for (size_t i = 0; i < length; i++)
+				fprintf(stream, "\\x%02x", (unsigned char)text[i]);
+		text += length;
+	}
+	uselocale(previous);
+}
+
+void text_print(FILE *stream, const char *text)
+{
+	print_escaped(stream, text, false);
+}
+
+void text_print_json(FILE *stream, const char *text)
+{
+	fputc('"', stream);
+	print_escaped(stream, text, true);
+	fputc('"', stream);
+}

@@ -1,0 +1,83 @@
+#include <stdbool.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "base/log.h"
+#include "cli/command.h"
+
+static const struct command *const commands[] = {
+	NULL,
+};
+
+static void print_overview(FILE *stream)
+{
+	fputs("Usage: stridefs COMMAND [ARGUMENT]...\n"
+	      "Pack a dataset into one image, and mount it as a folder that reads fast in any order.\n\n",
+	      stream);
+	for (size_t i = 0; commands[i]; i++)
+		fprintf(stream, "  %-9s%s\n", commands[i]->name, commands[i]->summary);
+	fputs("\nExample:\n"
+	      "  stridefs pack ~/imagenet imagenet.sqfs\n"
+	      "  stridefs mount imagenet.sqfs /mnt/imagenet\n\n"
+	      "'stridefs COMMAND --help' describes a command.\n",
+	      stream);
+}
+
+static const struct command *find_command(const char *name)
+{
+	for (size_t i = 0; commands[i]; i++)
+		if (strcmp(commands[i]->name, name) == 0)
+			return commands[i];
+	return NULL;
+}
+
+static bool is_help(const char *argument)
+{
+	return strcmp(argument, "--help") == 0 || strcmp(argument, "-h") == 0;
+}
+
+static int run(const struct command *command, int argc, char **argv)
+{
+	for (int i = 1; i < argc && strcmp(argv[i], "--") != 0; i++) {
+		if (is_help(argv[i])) {
+			fputs(command->help, stdout);
+			return EXIT_OK;
+		}
+	}
+	return command->run(argc, argv);
+}
+
+static int dispatch(int argc, char **argv)
+{
+	if (argc < 2) {
+		print_overview(stderr);
+		return EXIT_USAGE;
+	}
+	if (is_help(argv[1]) || strcmp(argv[1], "help") == 0) {
+		print_overview(stdout);
+		return EXIT_OK;
+	}
+	if (strcmp(argv[1], "--version") == 0 || strcmp(argv[1], "-V") == 0) {
+		puts(PACKAGE_STRING);
+		return EXIT_OK;
+	}
+
+	const struct command *command = find_command(argv[1]);
+
+	if (command)
+		return run(command, argc - 1, argv + 1);
+
+	log_error("unknown command '%s'; see 'stridefs --help'", argv[1]);
+	return EXIT_USAGE;
+}
+
+int main(int argc, char **argv)
+{
+	int status = dispatch(argc, argv);
+
+	if (fflush(stdout) != 0 || ferror(stdout)) {
+		log_error("cannot write to standard output: %s", strerror(errno));
+		return EXIT_FAILED;
+	}
+	return status;
+}

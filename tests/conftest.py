@@ -1,0 +1,16 @@
+import pytest
+
+from support import python_with
+
+pytest.register_assert_rewrite("trees")
+
+
+@pytest.fixture(autouse=True)
+def no_personal_settings(monkeypatch, tmp_path):
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "config"))
+
+
+@pytest.fixture(params=["old", "current"])
+def python(request):
+    """Runs a test once with each PyTorch."""
+    return python_with(request.param)

@@ -1,0 +1,73 @@
+"""Running the program under test, and the tools beside it."""
+
+import contextlib
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+SOURCE_DIR = Path(__file__).resolve().parent.parent
+BUILD_DIR = Path(os.environ.get("BUILD_DIR", SOURCE_DIR / "build")).resolve()
+STRIDEFS = BUILD_DIR / "stridefs"
+KIB, MIB = 1 << 10, 1 << 20
+
+
+def need(condition, what):
+    """Skips a test that cannot run here. In CI that is a failure."""
+    if not condition:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {what}")
+
+
+def need_root():
+    need(os.geteuid() == 0, "root")
+
+
+def tool(name):
+    path = shutil.which(name)
+    need(path, name)
+    return path
+
+
+def stridefs(*arguments, status=0, **options):
+    """Runs the program and checks its exit status, unless that is None."""
+    options = {"text": True, "errors": "surrogateescape", "timeout": 200, **options}
+    if not options["text"]:
+        del options["errors"]
+    result = subprocess.run([STRIDEFS, *arguments], capture_output=True, **options)
+    assert status is None or result.returncode == status, result.stderr
+    return result
+
+
+def pack(source, *options):
+    image = Path(f"{source}.sqfs")
+    stridefs("pack", *options, source, image)
+    return image
+
+
+def stats(folder):
+    return json.loads(stridefs("stats", "--json", folder).stdout)
+
+
+@contextlib.contextmanager
+def mounted(image, folder, *settings, **options):
+    """Mounts for the length of a `with`. Settings are strings such as "memory=64M"."""
+    need(os.path.exists("/dev/fuse"), "/dev/fuse")
+    folder.mkdir(exist_ok=True)
+    stridefs("mount", image, folder, *(f"-o{setting}" for setting in settings), **options)
+    try:
+        yield folder
+    finally:
+        if stridefs("unmount", folder, status=None).returncode != 0:
+            subprocess.run(["fusermount3", "-uz", folder], check=False, timeout=30)
+
+
+def python_with(torch):
+    """The interpreter that has the "old" PyTorch (the one running the tests) or a "current" one."""
+    if torch == "old":
+        return sys.executable
+    need(os.environ.get("CURRENT_PYTHON"), "CURRENT_PYTHON, a Python with a current PyTorch")
+    return os.environ["CURRENT_PYTHON"]
