@@ -8,4 +8,8 @@ struct memory_state {
 	uint64_t available_bytes; /* free or reclaimable, under every one of those limits */
 };
 
+/* Reads a few small files. Any thread may call. Page cache is reclaimable; shared memory is not. */
 struct memory_state memory_measure(void);
+
+/* The same from copies of /proc and /sys below @root, for tests. */
+struct memory_state memory_measure_below(const char *root);

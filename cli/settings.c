@@ -1,0 +1,427 @@
+#include "cli/settings.h"
+
+#include <ctype.h>
+#include <fnmatch.h>
+#include <grp.h>
+#include <libgen.h>
+#include <pwd.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+#include <strings.h>
+#include <sys/statvfs.h>
+
+#include "base/memory.h"
+#include "base/size.h"
+#include "cli/settings_file.h"
+
+#define MAX_KEY_BYTES 64
+
+/* One value on its way into one field. */
+struct assignment {
+	struct settings *settings;
+	const char *folder; /* where a relative path starts; NULL for the working folder */
+	const char *value;
+	void *field;
+	struct error *error;
+};
+
+/* A string that lasts as long as the settings, or NULL. */
+PRINTF_LIKE(2, 3) static char *keep(struct settings *settings, const char *format, ...)
+{
+	va_list arguments;
+	char *text;
+
+	if (array_reserve(&settings->strings, settings->strings.count + 1) < 0)
+		return NULL;
+	va_start(arguments, format);
+	if (vasprintf(&text, format, arguments) < 0)
+		text = NULL;
+	va_end(arguments);
+	return settings->strings.items[settings->strings.count++] = text;
+}
+
+static int expected(const struct assignment *to, const char *what)
+{
+	return error_say(to->error, -EINVAL, "expected %s, not '%s'", what, to->value);
+}
+
+static int set_switch(const struct assignment *to)
+{
+	static const char *const words[] = {"no", "yes", "off", "on", "false", "true", "0", "1"};
+
+	for (size_t i = 0; i < ARRAY_SIZE(words); i++) {
+		if (strcasecmp(to->value, words[i]) == 0) {
+			*(bool *)to->field = i % 2;
+			return 0;
+		}
+	}
+	return expected(to, "yes or no");
+}
+
+static int set_opposite(const struct assignment *to)
+{
+	int status = set_switch(to);
+
+	*(bool *)to->field = !*(bool *)to->field;
+	return status;
+}
+
+static int set_text(const struct assignment *to)
+{
+	const char **text = to->field;
+
+	*text = *to->value ? keep(to->settings, "%s", to->value) : NULL;
+	return *to->value && !*text ? error_no_memory(to->error) : 0;
+}
+
+static const char *home_folder(void)
+{
+	const char *home = getenv("HOME");
+
+	if (home && *home == '/')
+		return home;
+
+	const struct passwd *user = getpwuid(getuid());
+
+	return user ? user->pw_dir : NULL;
+}
+
+static int set_path(const struct assignment *to)
+{
+	const char *path = to->value, *folder = to->folder, **result = to->field;
+	AUTO_FREE char *working_folder = NULL;
+
+	if (*path == '\0' || *path == '/')
+		return set_text(to);
+	if (*path == '$' || (*path == '~' && path[1] != '/' && path[1] != '\0'))
+		return expected(to, "a path (only ~/ is expanded)");
+	if (*path == '~') {
+		folder = home_folder();
+		path += path[1] ? 2 : 1;
+	} else if (!folder) {
+		working_folder = getcwd(NULL, 0);
+		folder = working_folder;
+	}
+	if (!folder)
+		return error_say(to->error, -ENOENT, "cannot tell where %s is", to->value);
+	*result = keep(to->settings, "%s/%s", folder, path);
+	return *result ? 0 : error_no_memory(to->error);
+}
+
+static int set_memory(const struct assignment *to)
+{
+	uint64_t *bytes = to->field;
+
+	*bytes = 0;
+	if (strcasecmp(to->value, "auto") == 0)
+		return 0;
+	if (size_parse(to->value, memory_measure().limit_bytes, bytes) < 0)
+		return expected(to, "auto or a size such as 512M, 1.5G or 25%");
+	if (*bytes < MIN_BUDGET_BYTES)
+		return error_say(to->error, -EINVAL, "'%s' is %s, and the least is %s", to->value,
+		                 size_format(*bytes).text, size_format(MIN_BUDGET_BYTES).text);
+	return 0;
+}
+
+static int set_cache_size(const struct assignment *to)
+{
+	uint64_t bytes;
+
+	*(const char **)to->field = NULL;
+	if (strcasecmp(to->value, "auto") == 0)
+		return 0;
+	if (size_parse(to->value, (uint64_t)1 << 40, &bytes) < 0 || bytes < MIB)
+		return expected(to, "auto or a size from 1M up, such as 200G or 25%");
+	return set_text(to);
+}
+
+/* Gives what follows the digits, or NULL if there are none or too many. */
+static const char *parse_number(const char *text, uint32_t *number)
+{
+	char *end;
+	unsigned long long value = strtoull(text, &end, 10);
+
+	*number = (uint32_t)value;
+	return isdigit((unsigned char)*text) && value < UINT32_MAX ? end + strspn(end, " ") : NULL;
+}
+
+static int set_seconds(const struct assignment *to)
+{
+	static const struct {
+		const char *name;
+		unsigned seconds;
+	} units[] = {{"", 1}, {"s", 1}, {"m", 60}, {"min", 60}, {"h", 3600}};
+	uint32_t count;
+	const char *unit = parse_number(to->value, &count);
+
+	for (size_t i = 0; unit && count > 0 && i < ARRAY_SIZE(units); i++)
+		if (strcasecmp(unit, units[i].name) == 0 &&
+		    !__builtin_mul_overflow(count, units[i].seconds, (unsigned *)to->field))
+			return 0;
+	return expected(to, "a time from 1s up, such as 30s, 5m or 1h");
+}
+
+static bool set_number(const struct assignment *to)
+{
+	const char *rest = parse_number(to->value, to->field);
+
+	return rest && !*rest;
+}
+
+static int set_user(const struct assignment *to)
+{
+	if (set_number(to))
+		return 0;
+
+	const struct passwd *user = getpwnam(to->value);
+
+	if (!user)
+		return expected(to, "a user's name or number");
+	*(uint32_t *)to->field = user->pw_uid;
+	return 0;
+}
+
+static int set_group(const struct assignment *to)
+{
+	if (set_number(to))
+		return 0;
+
+	const struct group *group = getgrnam(to->value);
+
+	if (!group)
+		return expected(to, "a group's name or number");
+	*(uint32_t *)to->field = group->gr_gid;
+	return 0;
+}
+
+#define FIELD(member) offsetof(struct settings, member)
+
+static const struct setting {
+	const char *key;
+	int (*set)(const struct assignment *to);
+	size_t field;
+	const char *initial; /* NULL: zero, or the mounting user's */
+} table[] = {
+	{"memory", set_memory, FIELD(mount.memory_bytes), "auto"},
+	{"cache_dir", set_path, FIELD(mount.store.cache_dir), NULL},
+	{"cache_size", set_cache_size, FIELD(cache_size), "auto"},
+	{"patience", set_seconds, FIELD(mount.store.patience_s), NULL},
+	{"io_uring", set_opposite, FIELD(mount.store.no_io_uring), "yes"},
+	{"predict", set_switch, FIELD(mount.predict), "yes"},
+	{"zero_message_open", set_switch, FIELD(mount.zero_message_open), "yes"},
+	{"allow_other", set_switch, FIELD(mount.allow_other), "no"},
+	{"uid", set_user, FIELD(mount.uid), NULL},
+	{"gid", set_group, FIELD(mount.gid), NULL},
+	{"log_file", set_path, FIELD(mount.log_file), NULL},
+	{"trace_file", set_path, FIELD(mount.trace_file), NULL},
+};
+
+/* What mount(8), fstab and mount.fuse pass along, and means nothing to a read-only image. */
+#define IGNORED_OPTIONS                                                                            \
+	"?(rw|ro|defaults|?(no)auto|nofail|_netdev|?(no)user?(s|=*)|owner|group|[xX]-*|comment=*|" \
+	"?(a|dir)sync|?(no)?(rel|strict|dir)atime|?(no)lazytime|silent|loud|nonempty|dev|suid)"
+
+#define FUSE_OPTIONS                                                                     \
+	"@(auto_unmount|allow_root|default_permissions|nosuid|nodev|?(no)exec|fsname=*|" \
+	"?(fs|def|root)context=*)"
+
+static char fold(char letter)
+{
+	return letter == '-' || letter == ' ' ? '_' : (char)tolower((unsigned char)letter);
+}
+
+/* Edits that turn @typed into @key, whatever its case and its way of joining words. */
+static size_t distance(const char *typed, const char *key)
+{
+	size_t row[MAX_KEY_BYTES + 1], length = strnlen(key, MAX_KEY_BYTES);
+
+	for (size_t i = 0; i <= length; i++)
+		row[i] = i;
+	for (; *typed; typed++) {
+		size_t diagonal = row[0]++;
+
+		for (size_t i = 1; i <= length; i++) {
+			size_t replaced = diagonal + (fold(*typed) == key[i - 1] ? 0 : 2);
+
+			diagonal = row[i];
+			row[i] = MIN(replaced, MIN(row[i], row[i - 1]) + 1);
+		}
+	}
+	return row[length];
+}
+
+static const struct setting *nearest_setting(const char *key)
+{
+	const struct setting *nearest = table;
+
+	/* In proportion to length, or the shortest key would be nearest to everything. */
+	for (const struct setting *row = table; row < table + ARRAY_SIZE(table); row++)
+		if (distance(key, row->key) * (strlen(key) + strlen(nearest->key)) <
+		    distance(key, nearest->key) * (strlen(key) + strlen(row->key)))
+			nearest = row;
+	return nearest;
+}
+
+/* @context is an assignment that has its settings and its folder. A bare key has no @value. */
+static int assign(void *context, const char *key, const char *value, struct error *error)
+{
+	const struct setting *setting = nearest_setting(key);
+	struct assignment to = *(struct assignment *)context;
+
+	if (distance(key, setting->key) > 0)
+		return error_say(error, -EINVAL, "unknown setting '%s'; the nearest is '%s'", key,
+		                 setting->key);
+	if (!value && setting->set != set_switch && setting->set != set_opposite)
+		return error_say(error, -EINVAL, "%s needs a value", setting->key);
+	to.value = value ? value : "yes";
+	to.field = (char *)to.settings + setting->field;
+	to.error = error;
+
+	int status = setting->set(&to);
+
+	if (status < 0)
+		error_prefix(error, "%s", setting->key);
+	return status;
+}
+
+static int load_file(struct settings *settings, const char *path, struct error *error)
+{
+	AUTO_FREE char *resolved = realpath(path, NULL);
+	struct assignment to = {.settings = settings,
+	                        .folder = resolved ? dirname(resolved) : NULL};
+	int status = settings_file_read(path, assign, &to, error);
+
+	return status == -EINVAL ? -EBADMSG : status;
+}
+
+static int load_standard_files(struct settings *settings, struct error *error)
+{
+	const char *config = getenv("XDG_CONFIG_HOME"), *home = home_folder();
+	const char *paths[] = {SYSCONFDIR "/stridefs.conf", ""};
+	int status = 0;
+
+	if (config && *config == '/')
+		paths[1] = keep(settings, "%s/stridefs/stridefs.conf", config);
+	else if (home)
+		paths[1] = keep(settings, "%s/.config/stridefs/stridefs.conf", home);
+	if (!paths[1])
+		return error_no_memory(error);
+	for (size_t i = 0; status == 0 && i < ARRAY_SIZE(paths); i++)
+		if (access(paths[i], F_OK) == 0)
+			status = load_file(settings, paths[i], error);
+	return status;
+}
+
+/* Removes the quotes and backslashes that protect commas, in place. */
+static char *unescape(char *text)
+{
+	char *out = text;
+
+	for (const char *in = text; *in; in++) {
+		if (*in == '\\' && in[1])
+			*out++ = *++in;
+		else if (*in != '"')
+			*out++ = *in;
+	}
+	*out = '\0';
+	return text;
+}
+
+static int load_option(struct settings *settings, char *option, struct error *error)
+{
+	const char **passed = &settings->mount.fuse_options;
+
+	if (fnmatch(IGNORED_OPTIONS, option, FNM_EXTMATCH) == 0)
+		return 0;
+	if (fnmatch(FUSE_OPTIONS, option, FNM_EXTMATCH) == 0) {
+		*passed = *passed ? keep(settings, "%s,%s", *passed, option)
+		                  : keep(settings, "%s", option);
+		return *passed ? 0 : error_no_memory(error);
+	}
+
+	char *value = unescape(option);
+	const char *key = strsep(&value, "=");
+	int status = assign(&(struct assignment){.settings = settings}, key, value, error);
+
+	if (status < 0)
+		error_prefix(error, "-o");
+	return status;
+}
+
+static int load_option_list(struct settings *settings, const char *list, struct error *error)
+{
+	while (*list) {
+		const char *start = list += strspn(list, " ");
+
+		for (bool quoted = false; *list && (quoted || *list != ','); list++) {
+			quoted ^= *list == '"';
+			list += *list == '\\' && list[1];
+		}
+
+		AUTO_FREE char *option = strndup(start, list - start);
+		int status = option ? load_option(settings, option, error) : error_no_memory(error);
+
+		if (status < 0)
+			return status;
+		list += *list == ',';
+	}
+	return 0;
+}
+
+/* A percentage is of the file system that holds cache_dir, or that will once it is made. */
+static int resolve_cache_size(struct settings *settings, struct error *error)
+{
+	struct store_options *store = &settings->mount.store;
+	struct statvfs disk = {0};
+
+	if (!settings->cache_size || !store->cache_dir)
+		return 0;
+
+	char *folder = keep(settings, "%s", store->cache_dir);
+
+	if (!folder)
+		return error_no_memory(error);
+	while (statvfs(folder, &disk) < 0 && strlen(folder) > 1)
+		folder = dirname(folder);
+	return size_parse(settings->cache_size, (uint64_t)disk.f_blocks * disk.f_frsize,
+	                  &store->cache_bytes);
+}
+
+int settings_add_option(struct settings *settings, int option, const char *argument,
+                        struct error *error)
+{
+	int status = option == 'c' ? array_push(&settings->files, argument)
+	                           : array_push(&settings->options, argument);
+
+	return status < 0 ? error_no_memory(error) : 0;
+}
+
+int settings_load(struct settings *settings, struct error *error)
+{
+	struct assignment defaults = {.settings = settings};
+	int status = 0;
+
+	settings->mount.uid = getuid();
+	settings->mount.gid = getgid();
+	for (size_t i = 0; status == 0 && i < ARRAY_SIZE(table); i++)
+		if (table[i].initial)
+			status = assign(&defaults, table[i].key, table[i].initial, error);
+	if (status == 0)
+		status = load_standard_files(settings, error);
+	for (size_t i = 0; status == 0 && i < settings->files.count; i++)
+		status = load_file(settings, settings->files.items[i], error);
+	for (size_t i = 0; status == 0 && i < settings->options.count; i++)
+		status = load_option_list(settings, settings->options.items[i], error);
+	return status < 0 ? status : resolve_cache_size(settings, error);
+}
+
+void settings_release(struct settings *settings)
+{
+	for (size_t i = 0; i < settings->strings.count; i++)
+		free(settings->strings.items[i]);
+	free(settings->strings.items);
+	free(settings->files.items);
+	free(settings->options.items);
+	*settings = (struct settings){0};
+}
