@@ -7,6 +7,7 @@
 
 #include "base/cleanup.h"
 #include "base/error.h"
+#include "image/store/workers.h"
 
 struct store;
 
@@ -34,7 +35,10 @@ struct store_request {
 	size_t length;
 	unsigned flags;
 	uint8_t *buffer;
-	/* Runs on one of the store's threads, never inside store_submit(). It may submit more. */
+	/*
+	 * Runs on one of the store's threads, never inside store_submit(). It may submit more, but
+	 * not wait for them, and other requests may be held up while it runs.
+	 */
 	void (*done)(struct store_request *request);
 
 	/*
@@ -45,7 +49,9 @@ struct store_request {
 	const uint8_t *data;
 	struct error error;
 
-	struct store_request *next; /* the store's */
+	/* The store's. */
+	struct store *store;
+	struct job job;
 };
 
 struct store_counters {
