@@ -1,0 +1,169 @@
+#include "cache/stats.h"
+
+#include <inttypes.h>
+
+#include "base/clock.h"
+#include "base/size.h"
+#include "base/text.h"
+
+static double share(uint64_t part, uint64_t whole)
+{
+	return whole ? (double)part / (double)whole : 0;
+}
+
+static double seconds(uint64_t ns)
+{
+	return share(ns, NS_PER_S);
+}
+
+static void print_storage(FILE *stream, const struct cache_stats *stats)
+{
+	const struct store_counters *storage = &stats->storage;
+
+	fprintf(stream, "storage  %s in %" PRIu64 " requests through %s",
+	        size_format(storage->bytes).text, storage->requests, stats->engine);
+	if (storage->retries)
+		fprintf(stream, ", %" PRIu64 " retried", storage->retries);
+	if (storage->page_cache_bytes)
+		fprintf(stream, "; %s from the page cache",
+		        size_format(storage->page_cache_bytes).text);
+	if (storage->disk_cache_held_bytes)
+		fprintf(stream, "; %s from the disk cache, which holds %s",
+		        size_format(storage->disk_cache_bytes).text,
+		        size_format(storage->disk_cache_held_bytes).text);
+	fputc('\n', stream);
+	if (stats->request_ns)
+		fprintf(stream, "         %s, %.1f ms a request\n",
+		        stats->seek_bound ? "bound by seeks" : "takes many requests at once",
+		        share(stats->request_ns, NS_PER_MS));
+}
+
+static void print_loader(FILE *stream, const struct loader_stats *loader)
+{
+	fprintf(stream, "loader   process %" PRIu32 ": %s, at sample %" PRIu64, loader->process,
+	        loader->predictor, loader->position);
+	fprintf(stream, ", %.1f%% right, %s fetched ahead%s\n",
+	        100 - 100 * share(loader->skipped, loader->followed + loader->skipped),
+	        size_format(loader->held_bytes).text, loader->active ? "" : ", paused");
+}
+
+void stats_print_text(FILE *stream, const struct cache_stats *stats)
+{
+	const struct read_counters *counters = &stats->counters;
+
+	fprintf(stream, "now      %s: %s\n", stats->activity, stats->reason);
+	fprintf(stream, "reads    %" PRIu64 " (%s), %.1f%% from memory, %.1f%% predicted",
+	        counters->reads, size_format(counters->read_bytes).text,
+	        100 * share(counters->hits, counters->reads),
+	        100 * share(counters->predicted_reads, counters->reads));
+	if (counters->failed_reads)
+		fprintf(stream, ", %" PRIu64 " failed", counters->failed_reads);
+	fprintf(stream, "\nwaiting  %.1f s of %.1f s (%.1f s summed over readers)\n",
+	        seconds(counters->wait_ns), seconds(stats->uptime_ns),
+	        seconds(counters->reader_wait_ns));
+	print_storage(stream, stats);
+	fprintf(stream, "memory   %s of %s: %s in the daemon, %s in the kernel\n",
+	        size_format(stats->daemon_bytes + stats->kernel_bytes).text,
+	        size_format(stats->budget_bytes).text, size_format(stats->daemon_bytes).text,
+	        size_format(stats->kernel_bytes).text);
+	fprintf(stream, "data     %s as stored, %s in the page cache; ",
+	        size_format(stats->data_bytes).text, size_format(stats->footprint_bytes).text);
+	if (stats->data_fit)
+		fputs("all of it fits\n", stream);
+	else
+		fprintf(stream, "%.0f%% fits\n",
+		        100 * share(stats->capacity_bytes, stats->data_bytes));
+	for (uint32_t i = 0; i < stats->loader_count; i++)
+		print_loader(stream, &stats->loaders[i]);
+	if (stats->advice[0]) {
+		fputs("advice   ", stream);
+		text_print(stream, stats->advice);
+		fputc('\n', stream);
+	}
+}
+
+static void json_count(FILE *stream, const char *name, uint64_t value)
+{
+	fprintf(stream, "\"%s\": %" PRIu64 ", ", name, value);
+}
+
+static void json_real(FILE *stream, const char *name, double value)
+{
+	fprintf(stream, "\"%s\": %.6f, ", name, value);
+}
+
+static void json_flag(FILE *stream, const char *name, bool value)
+{
+	fprintf(stream, "\"%s\": %s, ", name, value ? "true" : "false");
+}
+
+static void json_text(FILE *stream, const char *name, const char *value, const char *after)
+{
+	fprintf(stream, "\"%s\": ", name);
+	text_print_json(stream, value);
+	fputs(after, stream);
+}
+
+static void json_loader(FILE *stream, const struct loader_stats *loader)
+{
+	json_count(stream, "process", loader->process);
+	json_flag(stream, "active", loader->active);
+	json_count(stream, "position", loader->position);
+	json_count(stream, "followed", loader->followed);
+	json_count(stream, "skipped", loader->skipped);
+	json_count(stream, "held_bytes", loader->held_bytes);
+	json_text(stream, "predictor", loader->predictor, "");
+}
+
+void stats_print_json(FILE *stream, const struct cache_stats *stats)
+{
+	const struct read_counters *counters = &stats->counters;
+
+	fputc('{', stream);
+	json_text(stream, "activity", stats->activity, ", ");
+	json_text(stream, "reason", stats->reason, ", ");
+	json_text(stream, "advice", stats->advice, ", ");
+	json_real(stream, "uptime_seconds", seconds(stats->uptime_ns));
+
+	json_count(stream, "opens", counters->opens);
+	json_count(stream, "reads", counters->reads);
+	json_count(stream, "read_bytes", counters->read_bytes);
+	json_count(stream, "hits", counters->hits);
+	json_real(stream, "hit_rate", share(counters->hits, counters->reads));
+	json_count(stream, "predicted_reads", counters->predicted_reads);
+	json_count(stream, "failed_reads", counters->failed_reads);
+	json_count(stream, "wrong_orders", counters->wrong_orders);
+	json_real(stream, "wait_seconds", seconds(counters->wait_ns));
+	json_real(stream, "reader_wait_seconds", seconds(counters->reader_wait_ns));
+
+	json_text(stream, "storage_engine", stats->engine, ", ");
+	json_count(stream, "storage_requests", stats->storage.requests);
+	json_count(stream, "storage_bytes", stats->storage.bytes);
+	json_count(stream, "storage_retries", stats->storage.retries);
+	json_flag(stream, "storage_seek_bound", stats->seek_bound);
+	json_real(stream, "storage_request_seconds", seconds(stats->request_ns));
+	json_count(stream, "storage_bytes_per_second", stats->bytes_per_s);
+	json_count(stream, "page_cache_bytes", stats->storage.page_cache_bytes);
+	json_count(stream, "disk_cache_bytes", stats->storage.disk_cache_bytes);
+	json_count(stream, "disk_cache_held_bytes", stats->storage.disk_cache_held_bytes);
+	json_count(stream, "disk_cache_pending_bytes", stats->storage.disk_cache_pending_bytes);
+
+	json_count(stream, "budget_bytes", stats->budget_bytes);
+	json_count(stream, "memory_bytes", stats->daemon_bytes + stats->kernel_bytes);
+	json_count(stream, "daemon_bytes", stats->daemon_bytes);
+	json_count(stream, "kernel_bytes", stats->kernel_bytes);
+	json_count(stream, "capacity_bytes", stats->capacity_bytes);
+	json_count(stream, "held_bytes", stats->held_bytes);
+	json_count(stream, "data_bytes", stats->data_bytes);
+	json_count(stream, "footprint_bytes", stats->footprint_bytes);
+	json_flag(stream, "data_fit", stats->data_fit);
+	json_flag(stream, "kernel_holds_data", stats->kernel_holds_data);
+
+	fputs("\"loaders\": [", stream);
+	for (uint32_t i = 0; i < stats->loader_count; i++) {
+		fputs(i ? ", {" : "{", stream);
+		json_loader(stream, &stats->loaders[i]);
+		fputc('}', stream);
+	}
+	fputs("]}\n", stream);
+}

@@ -1,0 +1,62 @@
+/* What a mount has done and is doing. Plain data, so that it can cross the control channel. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+#include <stdio.h>
+
+#include "image/store/store.h"
+
+#define MAX_REPORTED_LOADERS 32
+
+struct loader_stats {
+	char predictor[16];
+	uint32_t process;
+	bool active;
+	uint64_t position;
+	uint64_t followed; /* samples read when they were due */
+	uint64_t skipped;  /* samples that were due and never read */
+	uint64_t held_bytes;
+};
+
+/* A read is one request from the kernel. What its page cache answers is never seen here. */
+struct read_counters {
+	uint64_t opens;
+	uint64_t reads;
+	uint64_t read_bytes;
+	uint64_t hits;
+	uint64_t predicted_reads;
+	uint64_t failed_reads;
+	uint64_t wait_ns;        /* time during which any reader waited */
+	uint64_t reader_wait_ns; /* summed over the readers */
+	uint64_t wrong_orders;
+};
+
+struct cache_stats {
+	uint64_t uptime_ns;
+	struct read_counters counters;
+	struct store_counters storage;
+	char engine[16];
+	bool seek_bound;
+	uint64_t request_ns;
+	uint64_t bytes_per_s;
+
+	uint64_t budget_bytes;
+	uint64_t capacity_bytes; /* the part of the budget left for data */
+	uint64_t held_bytes;     /* data in the daemon */
+	uint64_t daemon_bytes;   /* its resident set */
+	uint64_t kernel_bytes; /* pages and inodes handed out, which the kernel may have dropped */
+	uint64_t data_bytes;   /* as stored */
+	uint64_t footprint_bytes;
+	bool data_fit;
+	bool kernel_holds_data;
+
+	char activity[16];
+	char reason[160];
+	char advice[512];
+	uint32_t loader_count;
+	struct loader_stats loaders[MAX_REPORTED_LOADERS];
+};
+
+void stats_print_text(FILE *stream, const struct cache_stats *stats);
+void stats_print_json(FILE *stream, const struct cache_stats *stats);
