@@ -14,8 +14,14 @@
 #define FORMAT_VERSION 1
 #define FORMAT_MAGIC "stridefs"
 
-/* Block record k of a file gives the file's bytes from k * BLOCK_BYTES on. */
+#define SQUASHFS_SUPERBLOCK_BYTES 96
+
+/*
+ * Block record k of a file gives the file's bytes from k * BLOCK_BYTES on. Only a foreign image
+ * with smaller blocks has a smaller step: see block_halvings.
+ */
 #define BLOCK_BYTES 65536
+#define MAX_BLOCK_HALVINGS 4
 /* What one stored block may unpack to. Only foreign images go above BLOCK_BYTES. */
 #define MAX_UNPACKED_BYTES 1048576
 
@@ -44,7 +50,7 @@ enum section_type {
  */
 struct disk_node {
 	le64 size;  /* file: bytes; folder: entries; link: bytes of the target */
-	le64 first; /* file: block record; folder: node; link: offset in the names */
+	le64 first; /* file: block record; folder: node; link: offset in the names; device: dev_t */
 	le40 name_offset;
 	uint8_t name_bytes;
 	le16 mode; /* type and permissions, as in st_mode */
@@ -107,9 +113,10 @@ struct disk_footer {
 	le64 file_bytes;      /* the inodes' sizes added up */
 	le64 file_page_count; /* the same with each rounded up to pages of 4 KiB */
 	le32 flags;
-	le32 unused;
+	le32 block_halvings; /* a block record covers BLOCK_BYTES >> this */
 	struct disk_section sections[FOOTER_SECTIONS];
-	uint8_t zeros[3220];
+	le64 tables_checksum; /* XXH3-64 of the SquashFS tables; 0 if unknown */
+	uint8_t zeros[3212];
 	le64 checksum; /* XXH3-64 of the footer up to here */
 	le32 version;
 	uint8_t magic[8];

@@ -10,15 +10,19 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "base/cleanup.h"
 #include "base/error.h"
 #include "image/format.h"
 
 #define ROOT_NODE 0
 
 struct index;
+struct store;
 
 struct index_summary {
 	uint64_t identity[2];
+	uint64_t superblock_checksum;
+	uint64_t tables_checksum;
 	uint32_t version;
 	uint32_t node_count;
 	uint32_t disk_order_count;
@@ -29,6 +33,7 @@ struct index_summary {
 	uint64_t file_page_count;
 	uint64_t data_end;
 	uint64_t index_bytes;
+	uint8_t block_halvings;
 	bool foreign;
 	bool has_checksums;
 };
@@ -42,6 +47,7 @@ struct node {
 	uint32_t mtime;
 	uint16_t mode;
 	uint8_t name_bytes;
+	uint8_t block_halvings; /* the index's, for node_block_bytes() */
 	uint64_t name_offset;
 	uint64_t size;
 	uint64_t first;
@@ -53,14 +59,35 @@ struct block {
 	uint64_t checksum;
 	uint32_t stored_bytes;
 	uint32_t skip_bytes;
-	uint32_t bytes; /* of the file: BLOCK_BYTES, or less at its end */
+	uint32_t bytes; /* of the file: node_block_bytes(), or less at its end */
 	enum codec codec;
 };
 
+/* BLOCK_BYTES, but less in an image made with `mksquashfs -b 32K` or below. */
+static inline uint32_t node_block_bytes(const struct node *file)
+{
+	return BLOCK_BYTES >> file->block_halvings;
+}
+
 static inline uint64_t node_block_count(const struct node *file)
 {
-	return DIVIDE_UP(file->size, BLOCK_BYTES);
+	return DIVIDE_UP(file->size, node_block_bytes(file));
 }
+
+/*
+ * Opens the index that ends @store, which must outlive it. Gives -ENOMSG if there is none, and
+ * -EPROTONOSUPPORT if its format is newer than ours.
+ */
+int index_open(struct store *store, struct index **out, struct error *error);
+
+/*
+ * Opens an index that this program has written to a memfd or an unlinked file. It is mapped whole,
+ * whatever the memory limit, and needs no store and no thread. @fd may be closed afterwards.
+ */
+int index_open_memory(int fd, struct index **out, struct error *error);
+
+void index_close(struct index *index);
+DEFINE_AUTO(index, index_close);
 
 const struct index_summary *index_summary(const struct index *index);
 
@@ -68,7 +95,11 @@ int index_node(struct index *index, uint32_t number, struct node *node);
 int index_name(struct index *index, const struct node *node, char name[MAX_NAME_BYTES + 1]);
 int index_target(struct index *index, const struct node *link, char target[MAX_TARGET_BYTES + 1]);
 
-/* The block that holds @file's bytes from @number * BLOCK_BYTES on. */
+/* Entry @position of @folder. A walk that steps down this way meets no node twice. */
+int index_entry(struct index *index, const struct node *folder, uint64_t position,
+                struct node *node);
+
+/* The block that holds @file's bytes from @number * node_block_bytes() on. */
 int index_block(struct index *index, const struct node *file, uint64_t number, struct block *block);
 
 /* The non-empty file that is @rank'th on disk, for @rank below disk_order_count. */
@@ -78,7 +109,10 @@ int index_file_on_disk(struct index *index, uint32_t rank, struct node *file);
 int index_lookup(struct index *index, const struct node *folder, const char *name,
                  struct node *node);
 
-/* Finds a path relative to the root. It follows links that stay inside the tree. */
+/*
+ * Finds a path relative to the root. It follows links that stay inside the tree, and gives
+ * -EXDEV for a path that leaves it.
+ */
 int index_resolve(struct index *index, const char *path, struct node *node);
 
 /* The path of a node relative to the root, "." for the root. */
@@ -87,6 +121,12 @@ int index_path(struct index *index, uint32_t number, char path[PATH_MAX]);
 /* Everything below @folder, at any depth, is the nodes from *@first up to *@end. */
 int index_descendants(struct index *index, const struct node *folder, uint32_t *first,
                       uint32_t *end);
+
+/* Whether a folder may hold @name, which has @length bytes and a terminator. */
+bool index_name_is_valid(const char *name, size_t length);
+
+/* For a caller that finds records at odds with each other. Logs the first damage; gives -EIO. */
+int index_damaged(struct index *index, const char *what, uint64_t number);
 
 /* Pages beyond this limit are dropped, the least used first. */
 void index_set_memory_limit(struct index *index, uint64_t limit_bytes);

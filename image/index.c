@@ -1,0 +1,330 @@
+/* Opening an index, and decoding and checking its records. */
+#include "image/index.h"
+
+#include <inttypes.h>
+#include <stdatomic.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+
+#include "base/log.h"
+#include "image/fetch.h"
+#include "image/pages.h"
+
+struct index {
+	struct footer footer;
+	const char *name;
+	atomic_bool damage_logged;
+
+	/* One of these two. */
+	struct pages *pages;
+	uint8_t *mapping;
+	size_t mapping_bytes;
+};
+
+static int read_footer(struct store *store, unsigned flags, struct footer *footer,
+                       struct error *error)
+{
+	AUTO_FETCH struct fetch fetch = {0};
+	uint64_t size = store_size(store);
+
+	if (size < FOOTER_BYTES)
+		return error_say(error, -ENOMSG, "%s: it is too short to hold a stridefs index",
+		                 store_name(store));
+
+	int status = fetch_now(&fetch, store, size - FOOTER_BYTES, FOOTER_BYTES, flags);
+
+	if (status < 0)
+		return error_say(error, status, "%s", fetch.request.error.message);
+	status = footer_decode((const void *)fetch.request.data, size, footer, error);
+	if (status < 0)
+		error_prefix(error, "%s", store_name(store));
+	return status;
+}
+
+int index_open(struct store *store, struct index **out, struct error *error)
+{
+	AUTO(index) index = calloc(1, sizeof(*index));
+
+	if (!index)
+		return error_no_memory(error);
+
+	int status = read_footer(store, 0, &index->footer, error);
+
+	/* The disk cache may hold a bad copy. */
+	if (status == -EIO || status == -EPROTONOSUPPORT)
+		status = read_footer(store, STORE_FRESH, &index->footer, error);
+	if (status < 0)
+		return status;
+	index->name = store_name(store);
+	index->pages = pages_new(store, &index->footer);
+	if (!index->pages)
+		return error_no_memory(error);
+	*out = TAKE(index);
+	return 0;
+}
+
+int index_open_memory(int fd, struct index **out, struct error *error)
+{
+	AUTO(index) index = calloc(1, sizeof(*index));
+	off_t size = lseek(fd, 0, SEEK_END);
+
+	if (!index)
+		return error_no_memory(error);
+	if (size < FOOTER_BYTES)
+		return error_say(error, -ENOMSG, "it is too short to hold a stridefs index");
+
+	uint8_t *mapping = mmap(NULL, size, PROT_READ, MAP_SHARED, fd, 0);
+
+	if (mapping == MAP_FAILED)
+		return error_set(error, -errno, "cannot map the index");
+	index->name = "in memory";
+	index->mapping = mapping;
+	index->mapping_bytes = size;
+
+	int status = footer_decode((const void *)(mapping + size - FOOTER_BYTES), size,
+	                           &index->footer, error);
+
+	if (status == 0)
+		*out = TAKE(index);
+	return status;
+}
+
+void index_close(struct index *index)
+{
+	if (!index)
+		return;
+	if (index->mapping)
+		munmap(index->mapping, index->mapping_bytes);
+	pages_free(index->pages);
+	free(index);
+}
+
+const struct index_summary *index_summary(const struct index *index)
+{
+	return &index->footer.summary;
+}
+
+void index_set_memory_limit(struct index *index, uint64_t limit_bytes)
+{
+	if (index->pages)
+		pages_set_limit(index->pages, limit_bytes);
+}
+
+uint64_t index_memory_bytes(struct index *index)
+{
+	return index->pages ? pages_memory_bytes(index->pages) : index->mapping_bytes;
+}
+
+int index_preload(struct index *index)
+{
+	return index->pages ? pages_preload(index->pages) : 0;
+}
+
+int index_damaged(struct index *index, const char *what, uint64_t number)
+{
+	if (!atomic_exchange(&index->damage_logged, true))
+		log_error("%s: the index is damaged: invalid %s %" PRIu64, index->name, what,
+		          number);
+	return -EIO;
+}
+
+static bool fits(uint64_t first, uint64_t count, uint64_t total)
+{
+	return first <= total && count <= total - first;
+}
+
+static int read_section(struct index *index, const struct section *section, uint64_t offset,
+                        size_t length, void *data)
+{
+	if (!fits(offset, length, section->bytes))
+		return index_damaged(index, "reference to offset", offset);
+	offset += section->offset;
+	if (index->pages)
+		return pages_read(index->pages, offset, length, data);
+
+	const struct disk_page *pages = (const void *)(index->mapping + index->footer.pages_offset);
+
+	for (size_t done = 0; done < length;) {
+		size_t within = (offset + done) % INDEX_PAYLOAD_BYTES;
+		size_t part = MIN(length - done, INDEX_PAYLOAD_BYTES - within);
+
+		memcpy((uint8_t *)data + done,
+		       pages[(offset + done) / INDEX_PAYLOAD_BYTES].payload + within, part);
+		done += part;
+	}
+	return 0;
+}
+
+/* Parents come before their entries, so no chain of either can loop. */
+static bool node_is_valid(const struct footer *footer, const struct node *node)
+{
+	if (node->number == ROOT_NODE ? !S_ISDIR(node->mode) || node->parent != ROOT_NODE
+	                              : node->parent >= node->number || node->name_bytes == 0)
+		return false;
+	if (node->inode > node->number)
+		return false;
+
+	switch (node->mode & S_IFMT) {
+	case S_IFREG:
+		return node->size == 0 ||
+		       (node->size <= INT64_MAX &&
+		        fits(node->first, node_block_count(node), footer->summary.block_count));
+	case S_IFDIR:
+		return node->inode == node->number &&
+		       (node->size == 0 ||
+		        (node->first > node->number &&
+		         fits(node->first, node->size, footer->summary.node_count)));
+	case S_IFLNK:
+		return node->size >= 1 && node->size <= MAX_TARGET_BYTES &&
+		       fits(node->first, node->size, footer->names.bytes);
+	case S_IFCHR:
+	case S_IFBLK:
+	case S_IFIFO:
+	case S_IFSOCK:
+		return node->size == 0;
+	default:
+		return false;
+	}
+}
+
+int index_node(struct index *index, uint32_t number, struct node *node)
+{
+	struct disk_node disk;
+	int status = read_section(index, &index->footer.nodes, (uint64_t)number * sizeof(disk),
+	                          sizeof(disk), &disk);
+
+	if (status < 0)
+		return status;
+	*node = (struct node){
+		.number = number,
+		.parent = le32_get(disk.parent),
+		.inode = le32_get(disk.inode),
+		.links = le32_get(disk.links),
+		.mtime = le32_get(disk.mtime),
+		.mode = le16_get(disk.mode),
+		.name_bytes = disk.name_bytes,
+		.block_halvings = index->footer.summary.block_halvings,
+		.name_offset = le40_get(disk.name_offset),
+		.size = le64_get(disk.size),
+		.first = le64_get(disk.first),
+	};
+	return node_is_valid(&index->footer, node) ? 0 : index_damaged(index, "node", number);
+}
+
+int index_entry(struct index *index, const struct node *folder, uint64_t position,
+                struct node *node)
+{
+	uint32_t parent = folder->number;
+
+	if (!S_ISDIR(folder->mode))
+		return -ENOTDIR;
+	if (position >= folder->size)
+		return -ENOENT;
+
+	int status = index_node(index, folder->first + position, node);
+
+	if (status == 0 && node->parent != parent)
+		return index_damaged(index, "parent of node", node->number);
+	return status;
+}
+
+static int read_text(struct index *index, uint64_t offset, size_t length, char *text)
+{
+	int status = read_section(index, &index->footer.names, offset, length, text);
+
+	text[length] = '\0';
+	return status;
+}
+
+bool index_name_is_valid(const char *name, size_t length)
+{
+	return length >= 1 && length <= MAX_NAME_BYTES && strchrnul(name, '/') == name + length &&
+	       (name[0] != '.' || (strcmp(name, ".") != 0 && strcmp(name, "..") != 0));
+}
+
+int index_name(struct index *index, const struct node *node, char name[MAX_NAME_BYTES + 1])
+{
+	if (node->number == ROOT_NODE) {
+		name[0] = '\0';
+		return 0;
+	}
+
+	int status = read_text(index, node->name_offset, node->name_bytes, name);
+
+	if (status == 0 && !index_name_is_valid(name, node->name_bytes))
+		return index_damaged(index, "name of node", node->number);
+	return status;
+}
+
+int index_target(struct index *index, const struct node *link, char target[MAX_TARGET_BYTES + 1])
+{
+	if (!S_ISLNK(link->mode))
+		return -EINVAL;
+
+	int status = read_text(index, link->first, link->size, target);
+
+	if (status == 0 && strlen(target) != link->size)
+		return index_damaged(index, "link target of node", link->number);
+	return status;
+}
+
+static bool block_is_valid(const struct footer *footer, const struct block *block)
+{
+	if (!fits(block->offset, block->stored_bytes, footer->summary.data_end))
+		return false;
+
+	switch (block->codec) {
+	case CODEC_HOLE:
+		return block->stored_bytes == 0 && block->skip_bytes == 0;
+	case CODEC_RAW:
+		return block->stored_bytes == block->bytes && block->skip_bytes == 0;
+	case CODEC_ZLIB:
+	case CODEC_LZO:
+	case CODEC_XZ:
+	case CODEC_LZ4:
+	case CODEC_ZSTD:
+		return block->stored_bytes >= 1 && block->stored_bytes <= MAX_UNPACKED_BYTES &&
+		       fits(block->skip_bytes, block->bytes, MAX_UNPACKED_BYTES);
+	default:
+		return false;
+	}
+}
+
+int index_block(struct index *index, const struct node *file, uint64_t number, struct block *block)
+{
+	uint64_t step = node_block_bytes(file);
+	uint64_t record = file->first + number;
+	struct disk_block disk;
+
+	if (!S_ISREG(file->mode) || number >= node_block_count(file))
+		return -EINVAL;
+
+	int status = read_section(index, &index->footer.blocks, record * sizeof(disk), sizeof(disk),
+	                          &disk);
+
+	if (status < 0)
+		return status;
+	*block = (struct block){
+		.offset = le64_get(disk.offset),
+		.checksum = le64_get(disk.checksum),
+		.stored_bytes = le32_get(disk.stored_bytes),
+		.skip_bytes = le24_get(disk.skip_bytes),
+		.bytes = MIN(file->size - number * step, step),
+		.codec = disk.codec,
+	};
+	return block_is_valid(&index->footer, block) ? 0 : index_damaged(index, "block", record);
+}
+
+int index_file_on_disk(struct index *index, uint32_t rank, struct node *file)
+{
+	le32 number;
+	int status = read_section(index, &index->footer.disk_order, (uint64_t)rank * sizeof(number),
+	                          sizeof(number), &number);
+
+	if (status == 0)
+		status = index_node(index, le32_get(number), file);
+	if (status == 0 && (!S_ISREG(file->mode) || file->size == 0 || file->inode != file->number))
+		return index_damaged(index, "disk order at rank", rank);
+	return status;
+}

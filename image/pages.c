@@ -1,0 +1,326 @@
+#include "image/pages.h"
+
+#include <malloc.h>
+#include <pthread.h>
+#include <stdatomic.h>
+#include <string.h>
+
+#include "base/log.h"
+#include "image/fetch.h"
+
+#define PAGES_IN(bytes) ((bytes) / INDEX_PAGE_BYTES)
+#define DEFAULT_LIMIT_PAGES PAGES_IN(16 * MIB)
+#define MIN_LIMIT_PAGES 8
+#define MAX_REQUEST_PAGES PAGES_IN(8 * MIB)
+/* An index this small costs about as much as three seeks, so it comes in one request. */
+#define SMALL_INDEX_PAGES PAGES_IN(4 * MIB)
+#define READAHEAD_GROWTH 4
+
+/* A slot's state. Readers change only USED and the pins; the rest needs the lock. */
+enum {
+	RESIDENT = 1 << 0,
+	LOADING = 1 << 1, /* until its whole run is in; meanwhile it cannot be evicted */
+	DAMAGED = 1 << 2,
+	USED = 1 << 3, /* since eviction last came by */
+	PIN = 1 << 4,  /* added for each thread that is copying from the page */
+};
+
+struct slot {
+	atomic_uint state;
+	uint32_t younger; /* the next in the queue */
+	uint8_t *payload;
+};
+
+struct pages {
+	struct store *store;
+	uint64_t offset;
+	uint64_t identity;
+	uint32_t count;
+	struct slot *slots;
+	atomic_int logged_status; /* of the store's present failure */
+
+	pthread_mutex_t lock;
+	pthread_cond_t loaded;
+	uint32_t limit;
+	uint32_t resident; /* these pages form a queue, evicted with a second chance */
+	uint32_t oldest, youngest;
+};
+
+struct run {
+	uint32_t first;
+	uint32_t end;
+};
+
+struct pages *pages_new(struct store *store, const struct footer *footer)
+{
+	AUTO_FREE struct pages *pages = malloc(sizeof(*pages));
+
+	if (!pages)
+		return NULL;
+	*pages = (struct pages){
+		.store = store,
+		.offset = footer->pages_offset,
+		.identity = footer->summary.identity[0],
+		.count = footer->page_count,
+		.slots = calloc(footer->page_count, sizeof(struct slot)),
+		.lock = PTHREAD_MUTEX_INITIALIZER,
+		.loaded = PTHREAD_COND_INITIALIZER,
+		.limit = DEFAULT_LIMIT_PAGES,
+	};
+	return pages->slots ? TAKE(pages) : NULL;
+}
+
+static void enqueue(struct pages *pages, uint32_t number)
+{
+	if (pages->resident++ == 0)
+		pages->oldest = number;
+	else
+		pages->slots[pages->youngest].younger = number;
+	pages->youngest = number;
+}
+
+static uint32_t dequeue(struct pages *pages)
+{
+	uint32_t number = pages->oldest;
+
+	pages->oldest = pages->slots[number].younger;
+	pages->resident--;
+	return number;
+}
+
+void pages_free(struct pages *pages)
+{
+	if (!pages)
+		return;
+	while (pages->resident > 0)
+		free(pages->slots[dequeue(pages)].payload);
+	free(pages->slots);
+	free(pages);
+}
+
+static bool try_pin(struct slot *slot)
+{
+	unsigned state = atomic_load_explicit(&slot->state, memory_order_relaxed);
+
+	while (state & RESIDENT)
+		if (atomic_compare_exchange_weak(&slot->state, &state, (state + PIN) | USED))
+			return true;
+	return false;
+}
+
+/* Yields the memory of a page that was not used lately, or NULL if all are being read. */
+static uint8_t *evict(struct pages *pages)
+{
+	for (uint64_t tries = 2 * (uint64_t)pages->resident; tries > 0; tries--) {
+		uint32_t number = dequeue(pages);
+		struct slot *slot = &pages->slots[number];
+		unsigned idle = RESIDENT;
+
+		if (atomic_compare_exchange_strong(&slot->state, &idle, 0))
+			return TAKE(slot->payload);
+		slot->state &= ~USED;
+		enqueue(pages, number);
+	}
+	return NULL;
+}
+
+/* Evicts down to @kept pages. Yields the memory of the last to go, if any did. */
+static uint8_t *make_room(struct pages *pages, uint32_t kept)
+{
+	uint8_t *spare = NULL;
+	uint8_t *payload;
+
+	while (pages->resident > kept && (payload = evict(pages))) {
+		free(spare);
+		spare = payload;
+	}
+	return spare;
+}
+
+static bool is_absent(const struct pages *pages, uint32_t number)
+{
+	return pages->slots[number].state == 0;
+}
+
+/* Reserves the absent pages from @first on, at most @most, for this thread to load. */
+static struct run claim(struct pages *pages, uint32_t first, uint32_t most)
+{
+	struct run run = {first, first};
+
+	while (run.end < pages->count && run.end - first < most && is_absent(pages, run.end))
+		pages->slots[run.end++].state = LOADING;
+	return run;
+}
+
+/*
+ * Resident pages right behind a miss are the trail of a scan, and the longer it is, the further we
+ * read ahead. That tells any number of scans from lookups with no state of its own.
+ */
+static struct run claim_around(struct pages *pages, uint32_t wanted)
+{
+	if (pages->count <= MIN(SMALL_INDEX_PAGES, pages->limit)) {
+		while (wanted > 0 && is_absent(pages, wanted - 1))
+			wanted--;
+		return claim(pages, wanted, pages->count);
+	}
+
+	/* A walk scans up to four sections at once, and each needs room for its trail. */
+	uint32_t most = MIN(pages->limit / 8, MAX_REQUEST_PAGES);
+	uint32_t trail = 0;
+
+	while (trail < MIN(wanted, most) && (pages->slots[wanted - trail - 1].state & RESIDENT))
+		trail++;
+	return claim(pages, wanted, CLAMP(trail * READAHEAD_GROWTH, 1, most));
+}
+
+static int install(struct pages *pages, uint32_t number, const struct disk_page *page)
+{
+	if (le64_get(page->checksum) != footer_page_checksum(page, pages->identity, number))
+		return -EBADMSG;
+
+	pthread_mutex_lock(&pages->lock);
+	uint8_t *payload = make_room(pages, pages->limit - 1);
+
+	if (!payload)
+		payload = malloc(INDEX_PAYLOAD_BYTES);
+	if (payload) {
+		pages->slots[number].payload = memcpy(payload, page->payload, INDEX_PAYLOAD_BYTES);
+		pages->slots[number].state |= RESIDENT;
+		enqueue(pages, number);
+	}
+	pthread_mutex_unlock(&pages->lock);
+	return payload ? 0 : -ENOMEM;
+}
+
+/* Tells how the run's page @wanted fared. A bad neighbour is left for whoever needs it. */
+static int fetch_run(struct pages *pages, struct run run, uint32_t wanted, unsigned flags,
+                     struct error *error)
+{
+	AUTO_FETCH struct fetch fetch = {0};
+	int status = fetch_now(&fetch, pages->store,
+	                       pages->offset + (uint64_t)run.first * INDEX_PAGE_BYTES,
+	                       (size_t)(run.end - run.first) * INDEX_PAGE_BYTES, flags);
+	const struct disk_page *fetched = (const void *)fetch.request.data;
+
+	if (status < 0)
+		return error_say(error, status, "%s", fetch.request.error.message);
+	for (uint32_t number = run.first; number < run.end; number++) {
+		int installed = install(pages, number, &fetched[number - run.first]);
+
+		if (number == wanted)
+			status = installed;
+	}
+	return status == -ENOMEM ? error_no_memory(error) : status;
+}
+
+/* Is called with the lock and returns with it, but drops it for the reading. */
+static int load(struct pages *pages, struct run run, uint32_t wanted)
+{
+	struct error error;
+
+	pthread_mutex_unlock(&pages->lock);
+	int status = fetch_run(pages, run, wanted, 0, &error);
+
+	/* A cache may hold a bad copy, or the disk's bad sector may lie under a neighbour. */
+	if (status == -EBADMSG || (status == -EIO && run.end - run.first > 1))
+		status = fetch_run(pages, (struct run){wanted, wanted + 1}, wanted, STORE_FRESH,
+		                   &error);
+	if (status == -EBADMSG)
+		log_error("%s: the index is damaged: page %u of %u fails its checksum",
+		          store_name(pages->store), wanted + 1, pages->count);
+	else if (atomic_exchange(&pages->logged_status, status) != status && status < 0 &&
+	         status != -ECANCELED)
+		log_error("cannot read the index: %s", error.message);
+
+	pthread_mutex_lock(&pages->lock);
+	for (uint32_t number = run.first; number < run.end; number++)
+		pages->slots[number].state &= ~LOADING;
+	if (status == -EBADMSG)
+		pages->slots[wanted].state = DAMAGED;
+	pthread_cond_broadcast(&pages->loaded);
+	return status < 0 ? -EIO : 0;
+}
+
+static int load_and_pin(struct pages *pages, uint32_t number)
+{
+	struct slot *slot = &pages->slots[number];
+	int status = 0;
+
+	pthread_mutex_lock(&pages->lock);
+	while (status == 0 && !try_pin(slot)) {
+		if (slot->state & DAMAGED)
+			status = -EIO;
+		else if (slot->state & LOADING)
+			pthread_cond_wait(&pages->loaded, &pages->lock);
+		else
+			status = load(pages, claim_around(pages, number), number);
+	}
+	pthread_mutex_unlock(&pages->lock);
+	return status;
+}
+
+int pages_read(struct pages *pages, uint64_t offset, size_t length, void *data)
+{
+	for (size_t done = 0; done < length;) {
+		uint32_t number = (offset + done) / INDEX_PAYLOAD_BYTES;
+		size_t within = (offset + done) % INDEX_PAYLOAD_BYTES;
+		size_t part = MIN(length - done, INDEX_PAYLOAD_BYTES - within);
+		struct slot *slot = &pages->slots[number];
+
+		if (!try_pin(slot) && load_and_pin(pages, number) < 0)
+			return -EIO;
+		memcpy((uint8_t *)data + done, slot->payload + within, part);
+		atomic_fetch_sub_explicit(&slot->state, PIN, memory_order_release);
+		done += part;
+	}
+	return 0;
+}
+
+int pages_preload(struct pages *pages)
+{
+	int status = 0;
+
+	pthread_mutex_lock(&pages->lock);
+	for (uint32_t number = 0; number < pages->count && pages->resident < pages->limit;
+	     number++) {
+		uint32_t most = MIN(pages->limit - pages->resident, MAX_REQUEST_PAGES);
+
+		if (!is_absent(pages, number) ||
+		    load(pages, claim(pages, number, most), number) == 0)
+			continue;
+		status = -EIO;
+		if (!(pages->slots[number].state & DAMAGED))
+			break;
+	}
+	pthread_mutex_unlock(&pages->lock);
+	return status;
+}
+
+static uint64_t table_bytes(const struct pages *pages)
+{
+	return (uint64_t)pages->count * sizeof(struct slot);
+}
+
+void pages_set_limit(struct pages *pages, uint64_t limit_bytes)
+{
+	uint64_t limit = PAGES_IN(limit_bytes - MIN(limit_bytes, table_bytes(pages)));
+
+	pthread_mutex_lock(&pages->lock);
+	pages->limit = CLAMP(limit, MIN_LIMIT_PAGES, UINT32_MAX);
+	uint8_t *spare = make_room(pages, pages->limit);
+
+	pthread_mutex_unlock(&pages->lock);
+	if (spare) {
+		free(spare);
+		malloc_trim(0);
+	}
+}
+
+uint64_t pages_memory_bytes(struct pages *pages)
+{
+	pthread_mutex_lock(&pages->lock);
+	uint64_t resident = pages->resident;
+
+	pthread_mutex_unlock(&pages->lock);
+	return resident * INDEX_PAGE_BYTES + table_bytes(pages);
+}
