@@ -8,6 +8,7 @@
 #include <strings.h>
 
 #define BYTE_ORDER_MARK "\xef\xbb\xbf"
+#define NO_BREAK_SPACE "\xc2\xa0" /* comes with text copied from a web page */
 #define MAX_LINE_BYTES 8192
 
 struct reader {
@@ -22,9 +23,14 @@ struct reader {
 
 static char *skip_spaces(char *text)
 {
-	while (isspace((unsigned char)*text))
-		text++;
-	return text;
+	for (;;) {
+		if (strncmp(text, NO_BREAK_SPACE, strlen(NO_BREAK_SPACE)) == 0)
+			text += strlen(NO_BREAK_SPACE);
+		else if (isspace((unsigned char)*text))
+			text++;
+		else
+			return text;
+	}
 }
 
 /* Gives 1 for a line and 0 at the end. */

@@ -96,6 +96,7 @@ static void untidy_files_read_like_clean_ones(void)
 	static const char *const files[] = {
 		"memory = 128M\ncache_dir = /a b#c\n",
 		"\xef\xbb\xbf  memory = 128M\r\n\r\ncache_dir = /a b#c",
+		"memory =\u00a0128M\n\u00a0\u00a0cache_dir = /a b#c\n",
 		"memory = 128M\rcache_dir = /a b#c\r",
 		"[StrideFS]\n\tMemory: 128m  \n\t\tCACHE-DIR=/a b#c\n",
 		"memory = \"128M\" # why\n  # note\ncache_dir = '/a b#c' ; why\n",

@@ -1,0 +1,103 @@
+"""Keeping one mount supplied with the coming part of one loader's order."""
+
+from __future__ import annotations
+
+import time
+from typing import Any, NamedTuple, Sequence
+
+from .mount import Mount
+from .source import Source
+
+_CHUNK = 4096
+_FIRST_PUSH_S = 0.5
+_PUSH_S = 0.05
+_CHECK_EVERY = 64  # batches
+
+
+class Order(NamedTuple):
+    indices: Sequence[int]
+    slack: int = 0  # how far from its place here a sample may really be read
+
+
+class Feed:
+    def __init__(self, folder: str, dataset: Any, loader: int) -> None:
+        self.mount = Mount(folder)
+        self.loader = loader
+        with self.mount.connected():
+            self.source = Source(self.mount, dataset)
+        self._data_fit = self.mount.status().data_fit
+        self._batches = 0
+        self._watched_until = 0  # the batch by which all that is being watched will be loaded
+        self._order: Order | None = None
+        self._stale = False
+        self._width = self._capacity = self._sent = 0
+        self._quiet_until, self._quiet_s = 0.0, 0.05
+
+    def wants_to_watch(self, batch: Sequence[int], in_flight: int) -> bool:
+        """Called for each batch. Picks the first, one now and then, and all that can teach."""
+        self._batches += 1
+        wanted = self._batches % _CHECK_EVERY == 1 or (
+            not self._data_fit and any(part.is_curious() for part in self.source.parts)
+            and any(part.wants_to_watch(index) for part, index in map(self.source.locate, batch)))
+        if wanted:
+            self._watched_until = self._batches + in_flight
+        return wanted
+
+    def review(self, last: bool = False) -> None:
+        if self._batches > self._watched_until and not last:
+            return
+        with self.mount.connected():
+            samples = list(self.mount.collect(self.loader))
+            self._data_fit = self.mount.status().data_fit
+            if self._data_fit:  # the kernel's cache hides most reads, and no order is needed
+                return
+            for index, spans in samples:
+                part, inner = self.source.locate(index)
+                part.note(inner, spans)
+            for part in self.source.parts:
+                self._stale |= part.review(self.mount, last)
+
+    def push(self, order: Order, unread: int, issued: int, spread: int) -> None:
+        """Sends as much of the order as the mount has room for and a short pause allows."""
+        now, end = time.monotonic(), len(order.indices)
+        deadline = now + _PUSH_S
+        unread, spread = max(unread - order.slack, 0), spread + order.slack
+        if order is not self._order or self._stale and now >= self._quiet_until and issued < end:
+            self._begin(order, unread, spread)
+            deadline = now + _FIRST_PUSH_S
+        if not self._width:
+            return
+        # The mount looks back as far as `spread`.
+        room_end = min(max(unread - spread, 0) + self._capacity, end)
+        room_end = max(room_end, min(issued + order.slack, end))
+        if room_end < min(self._sent + min(_CHUNK, self._capacity // 4), end):
+            room_end = self._sent
+        if self._sent == room_end and self._batches % _CHECK_EVERY:
+            return
+        with self.mount.connected():
+            while True:
+                chunk = order.indices[self._sent:min(self._sent + _CHUNK, room_end)]
+                spans = self.source.spans(chunk, self._width)
+                if not self.mount.append(self.loader, spans, self._width):
+                    self._stale, self._width = True, 0
+                    return
+                self._sent += len(chunk)
+                if self._sent >= room_end or time.monotonic() > deadline and self._sent > issued:
+                    return
+
+    def _begin(self, order: Order, unread: int, spread: int) -> None:
+        """Each new start in an epoch waits longer, since it costs what was fetched ahead."""
+        if not self.source.width():
+            self.withdraw()
+        self._order, self._stale, self._sent = order, False, unread
+        self._width = self.source.width()
+        if self._width:
+            self._capacity = self.mount.begin(self.loader, unread, len(order.indices),
+                                              self._width, spread)
+            self._quiet_until = time.monotonic() + self._quiet_s
+            self._quiet_s *= 2
+
+    def withdraw(self) -> None:
+        if self._width:
+            self._width = 0
+            self.mount.begin(self.loader, 0, 0, 1, 0)

@@ -1,0 +1,158 @@
+"""Talking to a mount. cache/order/hint_protocol.h describes the messages."""
+
+from __future__ import annotations
+
+import contextlib
+import enum
+import fcntl
+import os
+import struct
+from typing import Iterator, NamedTuple, Sequence, Tuple
+
+MAX_SPANS = 8
+WHOLE_FILE = 2**32 - 1
+NO_SAMPLE = 2**64 - 1
+
+Span = Tuple[int, int, int]  # node, length, offset
+NO_SPAN = (0, 0, 0)
+
+_VERSION = 1
+_CONTROL_HINT = 6
+_CONTROL = struct.Struct("=II")
+_PAYLOAD_BYTES = 16360
+_MESSAGE_BYTES = _CONTROL.size + _PAYLOAD_BYTES
+_IOCTL = 3 << 30 | _MESSAGE_BYTES << 16 | 0xB9 << 8 | 1
+_HEADER = struct.Struct("=IIQ")
+_BODY_BYTES = _PAYLOAD_BYTES - _HEADER.size
+_PLACE = struct.Struct("=QQQ")
+_SPAN = struct.Struct("=IIQ")
+_SAMPLE = struct.Struct(f"=Q{MAX_SPANS * _SPAN.size}s")
+_PATH_MAX = 4096
+
+
+class _Kind(enum.IntEnum):
+    STATUS = 1
+    RESOLVE = 2
+    NAME = 3
+    BEGIN = 4
+    APPEND = 5
+    MARK = 6
+    COLLECT = 7
+
+
+class Status(NamedTuple):
+    data_fit: bool
+    window_bytes: int
+
+
+class Place(NamedTuple):
+    node: int  # 0: no such file
+    image_offset: int
+    size: int
+
+
+class Mount:
+    """Holds no descriptor between exchanges, so that an idle notebook keeps nothing busy."""
+
+    def __init__(self, folder: str) -> None:
+        self.folder = folder
+        self._fd = -1
+        self._message = bytearray(_MESSAGE_BYTES)
+        self._typed_root = self._real_root = os.path.join(folder, "")
+        self._inner_root = ""
+
+    @classmethod
+    def holding(cls, path: str | os.PathLike[str]) -> Mount:
+        folder = os.path.realpath(path)
+        while not os.path.ismount(folder):
+            folder = os.path.dirname(folder)
+        mount = cls(folder)
+        try:
+            mount.status()
+        except OSError as error:
+            raise ValueError(f"{path} is not on a stridefs mount of this version") from error
+        return mount
+
+    @contextlib.contextmanager
+    def connected(self) -> Iterator[None]:
+        """Spares the exchanges inside it an open each."""
+        if self._fd >= 0:
+            yield
+            return
+        self._fd = os.open(self.folder, os.O_RDONLY | os.O_DIRECTORY)
+        try:
+            yield
+        finally:
+            fd, self._fd = self._fd, -1
+            os.close(fd)
+
+    def _call(self, kind: _Kind, loader: int = 0, body: bytes = b"") -> bytes:
+        payload = _HEADER.pack(_VERSION, kind, loader) + body
+        request = _CONTROL.pack(_CONTROL_HINT, len(payload)) + payload
+        self._message[:len(request)] = request
+        with self.connected():
+            fcntl.ioctl(self._fd, _IOCTL, self._message)
+        _, length = _CONTROL.unpack_from(self._message)
+        return bytes(self._message[_CONTROL.size:_CONTROL.size + length])
+
+    def status(self) -> Status:
+        return Status(*struct.unpack_from("=QQ", self._call(_Kind.STATUS)))
+
+    def _inside(self, path: str) -> str:
+        """The path from the mount's root, or "". The way in is remembered for the next path."""
+        if path.startswith(self._typed_root):
+            return self._inner_root + path[len(self._typed_root):]
+        typed = ""
+        for name in path.split("/"):
+            typed += name + "/"
+            real = os.path.join(os.path.realpath(typed), "")
+            if real.startswith(self._real_root):
+                inner = real[len(self._real_root):]
+                if len(typed) > len(path):
+                    return inner[:-1]
+                self._typed_root, self._inner_root = typed, inner
+                return inner + path[len(typed):]
+        return ""
+
+    def places(self, paths: Sequence[str]) -> list[Place]:
+        """Where the files lie that the program would open by these names."""
+        start = os.path.join(os.getcwd(), "")
+        names = [os.fsencode(self._inside(path if path[:1] == "/" else start + path))
+                 if len(path) < _PATH_MAX // 2 and "\0" not in path else b"" for path in paths]
+        longest = max(map(len, names), default=0) + 1
+        step = _BODY_BYTES // max(longest, _PLACE.size)
+        reply = b"".join(self._call(_Kind.RESOLVE, 0, b"\0".join(names[at:at + step]) + b"\0")
+                         for at in range(0, len(names), step))
+        return list(map(Place._make, _PLACE.iter_unpack(reply)))
+
+    def path(self, node: int) -> str:
+        return self._real_root + os.fsdecode(self._call(_Kind.NAME, 0, struct.pack("=I", node)))
+
+    def begin(self, loader: int, start: int, end: int, width: int, spread: int) -> int:
+        """Replaces the loader's order. Gives the number of positions that the mount keeps."""
+        reply = self._call(_Kind.BEGIN, loader, struct.pack("=QQII", start, end, width, spread))
+        return int(struct.unpack("=Q", reply)[0])
+
+    def append(self, loader: int, spans: Sequence[Span], width: int) -> bool:
+        """False if the mount has dropped the order. With no spans it only asks that."""
+        body = b"".join([_SPAN.pack(*span) for span in spans])
+        step = _BODY_BYTES - _BODY_BYTES % (width * _SPAN.size)
+        try:
+            for at in range(0, len(body) or 1, step):
+                self._call(_Kind.APPEND, loader, body[at:at + step])
+        except FileNotFoundError:
+            return False
+        return True
+
+    def mark(self, loader: int, index: int, read_calls: int) -> None:
+        self._call(_Kind.MARK, loader, struct.pack("=QQ", index, read_calls))
+
+    def collect(self, loader: int) -> Iterator[tuple[int, list[Span]]]:
+        """The marked samples that have ended since the last call, and what each read."""
+        while True:
+            reply = self._call(_Kind.COLLECT, loader)
+            for index, packed in _SAMPLE.iter_unpack(reply):
+                spans = _SPAN.iter_unpack(packed)
+                yield index, [(node, length, offset) for node, length, offset in spans if node]
+            if len(reply) + _SAMPLE.size <= _PAYLOAD_BYTES:
+                return

@@ -1,0 +1,158 @@
+"""Finding out what a sampler will yield, without changing what it does yield."""
+
+from __future__ import annotations
+
+import copy
+import gc
+import operator
+import os
+import random
+import select
+import signal
+import sys
+import time
+import warnings
+from array import array
+from typing import TYPE_CHECKING, Any, Iterable, NoReturn
+
+if TYPE_CHECKING:
+    Indices = array[int]
+
+_CHILD_DRAINS_S = 2
+_CHILD_LIMIT_S = 10
+
+
+class Unforeseeable(Exception):
+    """The message says why, for the user."""
+
+
+def indices_of(batch: Any) -> Indices:
+    """What a sampler yielded, be it one index or many."""
+    if hasattr(batch, "tolist"):
+        batch = batch.tolist()
+    try:
+        return array("q", batch[:] if isinstance(batch, (list, tuple)) else [operator.index(batch)])
+    except (TypeError, OverflowError):
+        raise Unforeseeable("the sampler yields something other than whole numbers") from None
+
+
+def iterates_like(sampler: Any, *class_names: str) -> bool:
+    """Whether it is one of PyTorch's samplers, or a subclass that keeps its way of iterating."""
+    classes = sys.modules["torch.utils.data"]
+    return any(getattr(type(sampler), "__iter__", None) is getattr(classes, name).__iter__
+               for name in class_names)
+
+
+def by_copy(sampler: Any, limit: int) -> Indices | None:
+    """Runs a copy of one of PyTorch's own samplers, whose only state is a generator on the CPU."""
+    torch: Any = sys.modules["torch"]
+    if iterates_like(sampler, "BatchSampler"):
+        indices = by_copy(sampler.sampler, limit)
+        if indices and sampler.drop_last:
+            del indices[len(sampler) * sampler.batch_size:]
+        return indices
+    if type(sampler) in (list, tuple, range) and all(type(item) is int for item in sampler):
+        return array("q", sampler)
+    if not iterates_like(sampler, "SequentialSampler", "RandomSampler", "SubsetRandomSampler",
+                         "WeightedRandomSampler", "DistributedSampler"):
+        return None
+    state = [getattr(sampler, name, None) for name in ("generator", "weights")]
+    if any(item is not None and item.device.type != "cpu" for item in state):
+        return None
+    if getattr(sampler, "num_samples", 0) > limit:
+        return None
+
+    twin = copy.copy(sampler)
+    if state[0] is not None:
+        twin.generator = torch.Generator()
+        twin.generator.set_state(state[0].get_state())
+    default_state = torch.get_rng_state()
+    try:
+        return indices_of(list(twin))
+    finally:
+        torch.set_rng_state(default_state)
+
+
+def _shares_memory(sampler: Any, depth: int = 2) -> bool:
+    """Whether a forked copy of the sampler could change the original."""
+    if type(sampler).__module__.startswith("multiprocessing"):
+        return True
+    if isinstance(sampler, sys.modules["torch"].Tensor):
+        return bool(sampler.is_shared())
+    return depth > 0 and any(_shares_memory(value, depth - 1)
+                             for value in getattr(sampler, "__dict__", {}).values()
+                             if not isinstance(value, sys.modules["torch.utils.data"].Dataset))
+
+
+def _isolate_child(datasets: Iterable[Any], kept_fd: int) -> None:
+    """Keeps the sampler from loading samples, printing, or talking to other ranks."""
+    gc.disable()
+    signal.signal(signal.SIGALRM, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_SETMASK, signal.valid_signals() - {signal.SIGALRM})
+    signal.alarm(_CHILD_LIMIT_S)
+    nowhere = os.open(os.devnull, os.O_RDWR)
+    for fd in map(int, os.listdir("/proc/self/fd")):
+        if fd != kept_fd:
+            os.dup2(nowhere, fd)
+    for dataset in datasets:
+        if type(dataset).__module__ != "builtins":
+            type(dataset).__getitem__ = lambda *_: os._exit(1)
+    sys.modules["torch"].set_num_threads(1)
+
+
+def _drain_in_child(batches: Iterable[Any], datasets: Iterable[Any], limit: int,
+                    random_state: Any, fd: int) -> NoReturn:
+    try:
+        _isolate_child(datasets, fd)
+        random.setstate(random_state)  # a fork reseeds it
+        indices, deadline = array("q"), None
+        for batch in batches:
+            indices.extend(indices_of(batch))
+            deadline = deadline or time.monotonic() + _CHILD_DRAINS_S
+            if len(indices) >= limit or time.monotonic() > deadline:
+                break
+        with open(fd, "wb") as pipe:
+            indices.append(len(indices))  # proves that the answer is whole
+            indices.tofile(pipe)
+    finally:
+        os._exit(0)
+
+
+def _read_answer(fd: int) -> bytes:
+    poller, pieces = select.poll(), []
+    poller.register(fd, select.POLLIN)
+    while poller.poll(_CHILD_LIMIT_S * 1000):
+        pieces.append(os.read(fd, 1 << 20))
+        if not pieces[-1]:
+            break
+    return b"".join(pieces)
+
+
+def by_fork(loader: Any, datasets: Iterable[Any], limit: int) -> Indices:
+    """Drains the loader's iterator in a child. Foreign code may keep its state anywhere."""
+    workers = getattr(loader, "_workers", [])
+    forks_anyway = workers and workers[0]._popen.method == "fork"
+    if sys.modules["torch"].cuda.is_initialized() and not forks_anyway:
+        raise Unforeseeable("a custom sampler can be foreseen only by forking, and this process "
+                            "holds a GPU and does not fork its workers")
+    if _shares_memory(loader._index_sampler):
+        raise Unforeseeable("the sampler keeps its state in shared memory")
+
+    random_state = random.getstate()
+    reading, writing = os.pipe()
+    with open(reading, "rb"), open(writing, "wb") as write_end, warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        child = os.fork()
+        if child == 0:
+            _drain_in_child(loader._sampler_iter, datasets, limit, random_state, writing)
+        write_end.close()
+        try:
+            answer = _read_answer(reading)
+        finally:
+            os.kill(child, signal.SIGKILL)
+            os.waitpid(child, 0)
+    indices = array("q", answer[:len(answer) // 8 * 8])
+    if not indices or indices.pop() != len(indices):
+        raise Unforeseeable("the sampler cannot run ahead: it loads samples, waits for another "
+                            "process, or yields something other than whole numbers")
+    return indices
