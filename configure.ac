@@ -13,7 +13,7 @@ AM_PROG_AR
 AC_PROG_RANLIB
 
 PKG_CHECK_MODULES([FUSE], [fuse3 >= 3.14])
-PKG_CHECK_MODULES([LIBRARIES], [libzstd libxxhash >= 0.8 liburing inih libarchive libcurl])
+PKG_CHECK_MODULES([LIBRARIES], [libzstd libxxhash >= 0.8 liburing inih libarchive zlib libcurl])
 PKG_CHECK_MODULES([SQUASHFUSE], [squashfuse])
 
 AC_ARG_ENABLE([werror],

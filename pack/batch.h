@@ -1,0 +1,47 @@
+/* A run of files, or a part of one large file, and how it is turned into stored bytes. */
+#pragma once
+
+#include <xxhash.h>
+
+#include "image/format.h"
+#include "pack/compressor.h"
+
+#define BATCH_BYTES (4 * MIB)
+#define BATCH_FILES 4096
+
+struct stored_block {
+	uint64_t offset;
+	uint64_t checksum;
+	uint32_t stored_bytes;
+	uint16_t skip_bytes;
+	uint8_t codec;
+	bool in_fragment;
+};
+
+struct batch_file {
+	uint32_t data;     /* the file's number */
+	uint32_t original; /* the first file with these bytes; a copy stores nothing */
+	uint32_t offset;   /* of its bytes in the batch, before encoding */
+	uint32_t bytes;
+	uint32_t first_block;
+	uint32_t key; /* for the loader, if @deferred */
+	bool deferred;
+	bool starts; /* both hold but for the parts of a large file */
+	bool ends;
+	XXH128_hash_t digest;
+};
+
+struct batch {
+	size_t file_count;
+	size_t block_count;
+	size_t bytes;
+	struct batch_file files[BATCH_FILES];
+	struct stored_block blocks[BATCH_FILES + BATCH_BYTES / BLOCK_BYTES];
+	uint8_t buffer[BATCH_BYTES];
+};
+
+/*
+ * Replaces the files' bytes in the buffer with what is to be stored, and describes that in the
+ * blocks, whose offsets count from the buffer's start. Returns 0 or -ENOMEM.
+ */
+int batch_encode(struct batch *batch, struct compressor *compressor);

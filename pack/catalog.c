@@ -1,0 +1,62 @@
+#include "pack/catalog.h"
+
+int catalog_add_copy(struct catalog *catalog, uint32_t original, struct error *error)
+{
+	catalog->copy_count++;
+	return array_push(&catalog->files, catalog->files.items[original]) < 0
+	               ? error_no_memory(error)
+	               : 0;
+}
+
+static int add_file(struct catalog *catalog, const struct batch_file *file,
+                    const struct stored_block *blocks, struct error *error)
+{
+	size_t block_count = DIVIDE_UP(file->bytes, BLOCK_BYTES);
+	bool spooled = block_count > 1 || !file->starts;
+	union catalog_file added = {.only_block = blocks[0]};
+
+	if (spooled)
+		added.first_record = spool_bytes(&catalog->records) / sizeof(*blocks);
+	if (file->starts && array_push(&catalog->files, added) < 0)
+		return error_no_memory(error);
+	if (spooled)
+		return spool_append(&catalog->records, blocks, block_count * sizeof(*blocks),
+		                    error);
+	return 0;
+}
+
+int catalog_add_batch(struct catalog *catalog, struct batch *batch, uint64_t offset,
+                      struct error *error)
+{
+	int result = 0;
+
+	for (size_t i = 0; i < batch->block_count; i++)
+		batch->blocks[i].offset += offset;
+	for (size_t i = 0; i < batch->file_count && result == 0; i++) {
+		const struct batch_file *file = &batch->files[i];
+
+		if (file->original == file->data)
+			result = add_file(catalog, file, &batch->blocks[file->first_block], error);
+		else
+			result = catalog_add_copy(catalog, file->original, error);
+	}
+	return result;
+}
+
+int catalog_block(const struct catalog *catalog, uint32_t data, uint64_t size, uint64_t number,
+                  struct stored_block *block, struct error *error)
+{
+	const union catalog_file *file = &catalog->files.items[data];
+
+	if (size > BLOCK_BYTES)
+		return spool_read(&catalog->records, (file->first_record + number) * sizeof(*block),
+		                  block, sizeof(*block), error);
+	*block = file->only_block;
+	return 0;
+}
+
+void catalog_release(struct catalog *catalog)
+{
+	free(catalog->files.items);
+	spool_release(&catalog->records);
+}

@@ -1,0 +1,29 @@
+/* What the SquashFS tables and the index both describe: a tree whose data have been stored. */
+#pragma once
+
+#include "image/squashfs.h"
+#include "pack/catalog.h"
+#include "pack/layout.h"
+#include "pack/output.h"
+
+struct contents {
+	const struct layout *layout;
+	const struct catalog *catalog;
+	const char *temp_dir;
+	uint32_t creation_time;
+
+	/* Each step below fills in its part. */
+	uint32_t *disk_order; /* the node of each inode that has data, by offset */
+	uint32_t disk_order_count;
+	struct squash_superblock superblock;
+	uint64_t tables_checksum;
+};
+
+/* Sets the disk order, which the caller frees. */
+int contents_sort(struct contents *contents, struct error *error);
+
+/* Appends the SquashFS tables and the padding. */
+int contents_write_squashfs(struct contents *contents, struct output *output, struct error *error);
+
+int contents_write_index(const struct contents *contents, struct output *output,
+                         struct error *error);

@@ -1,0 +1,83 @@
+#include "pack/feed.h"
+
+#include "pack/sweep.h"
+
+int feed_load(void *origins, uint32_t inode, void *buffer, struct error *error)
+{
+	struct origin_file file;
+	int result = origin_open(origins, inode, &file, error);
+
+	if (result == 0)
+		result = origin_read(&file, 0, buffer, file.size, error);
+	origin_close(&file);
+	return result;
+}
+
+struct large_file {
+	struct origin_file origin;
+	struct progress *progress;
+	uint64_t counted_bytes; /* a possible copy is read twice */
+};
+
+static int read_large_file(void *context, uint64_t offset, void *buffer, size_t length,
+                           struct error *error)
+{
+	struct large_file *file = context;
+	uint64_t reached = MAX(offset + length, file->counted_bytes);
+
+	progress_add(file->progress, 0, reached - file->counted_bytes);
+	file->counted_bytes = reached;
+	return origin_read(&file->origin, offset, buffer, length, error);
+}
+
+/* Small files are left to the workers, which keeps several reads in flight. */
+static int feed_file(struct packer *packer, struct sweep *sweep, size_t rank, uint32_t inode,
+                     struct error *error)
+{
+	uint64_t size = packer->tree.inodes.items[inode].size;
+	uint32_t number = NO_DATA;
+	struct large_file large = {.progress = packer->progress};
+	struct data_reader reader;
+	int result;
+
+	if (size > SMALL_FILE_BYTES) {
+		reader = (struct data_reader){read_large_file, &large, true};
+		result = origin_open(&packer->origins, inode, &large.origin, error);
+		if (result == 0)
+			result = data_add(packer->data, size, &reader, &number, error);
+		origin_close(&large.origin);
+	} else if (sweep) {
+		result = sweep_take(sweep, rank, &reader, error);
+		if (result == 0)
+			result = data_add(packer->data, size, &reader, &number, error);
+	} else {
+		result = data_add_deferred(packer->data, size, inode, &number, error);
+	}
+	packer->tree.inodes.items[inode].data = number;
+	progress_add(packer->progress, 1, size - large.counted_bytes);
+	return result;
+}
+
+int feed_files(struct packer *packer, const struct order *order, struct error *error)
+{
+	const uint32_t *inodes = order->inodes.items;
+	size_t files_left = order->inodes.count;
+	uint64_t bytes_left = order->bytes;
+	int result = spool_flush(&packer->origins.held, error);
+
+	while (files_left > 0 && result == 0) {
+		AUTO(sweep) sweep = NULL;
+		size_t count = files_left;
+
+		result = sweep_open(packer, inodes, &count, &sweep, error);
+		if (sweep || files_left == order->inodes.count)
+			progress_phase(packer->progress, "packing", files_left, bytes_left);
+		for (size_t i = 0; i < count && result == 0; i++) {
+			result = feed_file(packer, sweep, i, inodes[i], error);
+			bytes_left -= packer->tree.inodes.items[inodes[i]].size;
+		}
+		inodes += count;
+		files_left -= count;
+	}
+	return result;
+}

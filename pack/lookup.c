@@ -1,0 +1,75 @@
+#include "pack/lookup.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+#include "base/endian.h"
+
+#define FIRST_SLOT_COUNT 256
+
+struct lookup_slot {
+	uint8_t tag; /* 0 if free; else bits of the hash, which spare most visits to the item */
+	le32 item;
+};
+
+static uint8_t tag_of(uint64_t hash)
+{
+	return hash >> 56 | 1;
+}
+
+bool lookup_find(const struct lookup *lookup, uint64_t hash,
+                 bool (*matches)(const void *wanted, uint32_t item), const void *wanted,
+                 uint32_t *item)
+{
+	size_t mask = lookup->slot_count - 1;
+
+	if (!lookup->slots)
+		return false;
+	for (size_t i = hash & mask; lookup->slots[i].tag; i = (i + 1) & mask) {
+		uint32_t candidate = le32_get(lookup->slots[i].item);
+
+		if (lookup->slots[i].tag == tag_of(hash) && matches(wanted, candidate)) {
+			*item = candidate;
+			return true;
+		}
+	}
+	return false;
+}
+
+static void place(struct lookup *lookup, uint32_t item, uint64_t hash)
+{
+	size_t mask = lookup->slot_count - 1, i = hash & mask;
+
+	while (lookup->slots[i].tag)
+		i = (i + 1) & mask;
+	lookup->slots[i] = (struct lookup_slot){tag_of(hash), le32_of(item)};
+	lookup->count++;
+}
+
+int lookup_add(struct lookup *lookup, uint32_t item,
+               uint64_t (*hash_of)(const void *context, uint32_t item), const void *context)
+{
+	if (lookup->count >= lookup->slot_count / 5 * 4) {
+		size_t slot_count = lookup->slots ? 2 * lookup->slot_count : FIRST_SLOT_COUNT;
+		struct lookup grown = {calloc(slot_count, sizeof(*grown.slots)), slot_count, 0};
+
+		if (!grown.slots)
+			return -ENOMEM;
+		for (size_t i = 0; lookup->slots && i < lookup->slot_count; i++) {
+			uint32_t moved = le32_get(lookup->slots[i].item);
+
+			if (lookup->slots[i].tag)
+				place(&grown, moved, hash_of(context, moved));
+		}
+		free(lookup->slots);
+		*lookup = grown;
+	}
+	place(lookup, item, hash_of(context, item));
+	return 0;
+}
+
+void lookup_clear(struct lookup *lookup)
+{
+	free(lookup->slots);
+	*lookup = (struct lookup){0};
+}

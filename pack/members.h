@@ -1,0 +1,34 @@
+/* Reads the members of a tar or zip archive, whatever the locale. The only user of libarchive. */
+#pragma once
+
+#include <sys/stat.h>
+
+#include "pack/tape.h"
+
+struct members;
+
+/* The strings last until the next member. */
+struct member {
+	const char *name;
+	const char *hard_link; /* the name of an earlier member, or NULL */
+	const char *target;    /* of a symbolic link, or NULL */
+	struct stat status;    /* mode, size and time */
+	bool has_legacy_name;  /* in a zip, and not UTF-8 */
+	bool is_range;         /* its bytes lie as they are at @offset of the input's file */
+	uint64_t offset;
+};
+
+/* Errors leave it to the caller to name the archive and the member. */
+int members_open(const struct tape_input *input, const char *name_encoding, struct members **out,
+                 struct error *error);
+void members_close(struct members *members);
+DEFINE_AUTO(members, members_close);
+
+/* Returns 1 for a member, and 0 at the archive's proper end. */
+int members_next(struct members *members, struct member *member, struct error *error);
+
+/* Fits a data_reader that cannot rewind. Reading the last byte checks the member's checksum. */
+int members_read(void *members, uint64_t offset, void *buffer, size_t length, struct error *error);
+
+/* The length of "n01" in "n01.tar.gz", or 0 if @name is not that of an archive. */
+size_t members_stem_bytes(const char *name);

@@ -1,0 +1,7 @@
+/* Adds what lies in the source folders to the tree. No file is read yet. */
+#pragma once
+
+#include "pack/packer.h"
+
+/* Takes the folders from the origins. The tree must be empty. */
+int scan_folders(struct packer *packer, struct error *error);

@@ -1,0 +1,400 @@
+#include "pack/unpack.h"
+
+#include <fcntl.h>
+#include <string.h>
+
+#include "pack/members.h"
+
+/* The source file that an archive is, or lies in. */
+struct container {
+	const char *path;
+	int fd;
+	struct stat status;
+};
+
+struct unpacker {
+	struct packer *packer;
+	const struct container *container;
+	const char *label; /* for warnings */
+	uint32_t root;
+	unsigned nesting;
+	struct members *members;
+	struct error *error;
+};
+
+/* A member's name, split into a folder of the tree and a last part, which may be empty. */
+struct place {
+	uint32_t folder;
+	const char *name;
+	size_t name_bytes;
+	bool excluded;
+};
+
+static int unpack(struct unpacker *unpacker, struct tape_input *input);
+
+static int refuse_clash(const struct unpacker *unpacker, uint32_t entry)
+{
+	char path[PATH_MAX];
+
+	return error_say(unpacker->error, -EEXIST, "%s would be both a file and a folder",
+	                 tree_path(&unpacker->packer->tree, ROOT_ENTRY, entry, path));
+}
+
+static int refuse_escape(const struct unpacker *unpacker)
+{
+	return error_say(unpacker->error, -EINVAL, "it would land outside the tree");
+}
+
+/* Gives the folder at @place, which is made if it is absent. */
+static int make_folder(struct unpacker *unpacker, const struct place *place, uint32_t *entry)
+{
+	struct tree *tree = &unpacker->packer->tree;
+	uint32_t inode;
+
+	*entry = place->name_bytes ? tree_find(tree, place->folder, place->name, place->name_bytes)
+	                           : place->folder;
+	if (*entry != NO_ENTRY)
+		return S_ISDIR(tree_inode(tree, *entry)->mode) ? 0 : refuse_clash(unpacker, *entry);
+
+	int result = tree_add_inode(tree, &(struct stat){.st_mode = S_IFDIR | 0755}, NULL, &inode,
+	                            unpacker->error);
+
+	if (result < 0)
+		return result;
+	return tree_add_entry(tree, place->folder, place->name, place->name_bytes, inode, entry,
+	                      unpacker->error);
+}
+
+static bool is_below(const struct tree *tree, uint32_t entry, uint32_t ancestor)
+{
+	while (entry != ancestor && entry != ROOT_ENTRY)
+		entry = tree->entries.items[entry].parent;
+	return entry == ancestor;
+}
+
+/* Makes @place's last part its folder. */
+static int descend(struct unpacker *unpacker, struct place *place)
+{
+	const struct tree *tree = &unpacker->packer->tree;
+	uint32_t entry = tree_find(tree, place->folder, place->name, place->name_bytes);
+
+	if (entry == NO_ENTRY)
+		return make_folder(
+			unpacker,
+			&(struct place){place->folder, place->name, place->name_bytes, false},
+			&place->folder);
+	if (S_ISLNK(tree_inode(tree, entry)->mode)) {
+		const char *target = tree_target(tree, tree_inode(tree, entry));
+
+		entry = tree_resolve(tree, place->folder, target);
+		if (entry == NO_ENTRY || !is_below(tree, entry, unpacker->root))
+			return error_say(unpacker->error, -EINVAL,
+			                 "it would land outside the tree, through a link to %s",
+			                 target);
+	}
+	place->folder = entry;
+	return S_ISDIR(tree_inode(tree, entry)->mode) ? 0 : refuse_clash(unpacker, entry);
+}
+
+static bool is_excluded(struct unpacker *unpacker, const struct place *place, bool is_folder)
+{
+	struct packer *packer = unpacker->packer;
+
+	return place->name_bytes > 0 &&
+	       excludes_match(&packer->excludes, &packer->tree, place->folder, place->name,
+	                      place->name_bytes, is_folder);
+}
+
+/* Makes the missing folders on the way. */
+static int find_place(struct unpacker *unpacker, const char *path, struct place *place)
+{
+	*place = (struct place){.folder = unpacker->root, .name = ""};
+	for (size_t bytes; *(path += strspn(path, "/")); path += bytes) {
+		bytes = strcspn(path, "/");
+		if (bytes == 1 && path[0] == '.')
+			continue;
+		place->excluded = is_excluded(unpacker, place, true);
+
+		int result = place->name_bytes && !place->excluded ? descend(unpacker, place) : 0;
+
+		if (result < 0 || place->excluded)
+			return result;
+		place->name = path;
+		place->name_bytes = bytes;
+		if (bytes == 2 && path[0] == '.' && path[1] == '.') {
+			if (place->folder == unpacker->root)
+				return refuse_escape(unpacker);
+			place->folder = unpacker->packer->tree.entries.items[place->folder].parent;
+			place->name_bytes = 0;
+		}
+	}
+	return 0;
+}
+
+/* Gives @inode a name, which an earlier file or link loses. */
+static int give_name(struct unpacker *unpacker, const struct place *place, uint32_t inode)
+{
+	struct tree *tree = &unpacker->packer->tree;
+	uint32_t entry = place->name_bytes
+	                         ? tree_find(tree, place->folder, place->name, place->name_bytes)
+	                         : place->folder;
+	char path[PATH_MAX];
+
+	if (entry == NO_ENTRY)
+		return tree_add_entry(tree, place->folder, place->name, place->name_bytes, inode,
+		                      &entry, unpacker->error);
+	if (S_ISDIR(tree_inode(tree, entry)->mode))
+		return refuse_clash(unpacker, entry);
+	if (tree->entries.items[entry].inode != inode)
+		warnings_add(&unpacker->packer->warnings, WARNING_REPLACED,
+		             "%s: %s replaces an earlier file of that name", unpacker->label,
+		             tree_path(tree, ROOT_ENTRY, entry, path));
+	tree->entries.items[entry].inode = inode;
+	return 0;
+}
+
+static int add_hard_link(struct unpacker *unpacker, const struct place *place, const char *target)
+{
+	const struct tree *tree = &unpacker->packer->tree;
+	struct place original;
+	int result = find_place(unpacker, target, &original);
+
+	if (result < 0) {
+		error_prefix(unpacker->error, "hard link to %s", target);
+		return result;
+	}
+
+	uint32_t entry = original.excluded ? NO_ENTRY
+	                                   : tree_find(tree, original.folder, original.name,
+	                                               original.name_bytes);
+
+	if (entry == NO_ENTRY || S_ISDIR(tree_inode(tree, entry)->mode))
+		return error_say(
+			unpacker->error, -ENOENT,
+			"it is a hard link to %s, which is not among the files packed so far",
+			target);
+	return give_name(unpacker, place, tree->entries.items[entry].inode);
+}
+
+static int take_data(struct unpacker *unpacker, const struct member *member, uint32_t inode)
+{
+	struct packer *packer = unpacker->packer;
+	const struct container *container = unpacker->container;
+	struct data_reader reader = {members_read, unpacker->members, false};
+
+	if (packer->options->order == ORDER_CHEAPEST)
+		return data_add(packer->data, member->status.st_size, &reader,
+		                &packer->tree.inodes.items[inode].data, unpacker->error);
+	if (member->is_range)
+		return origins_note_in_tar(&packer->origins, inode, container->path,
+		                           &container->status, member->offset, unpacker->error);
+	return origins_hold(&packer->origins, inode, &reader, unpacker->error);
+}
+
+static int add_file_or_link(struct unpacker *unpacker, const struct place *place,
+                            const struct member *member)
+{
+	uint32_t inode;
+	int result = tree_add_inode(&unpacker->packer->tree, &member->status, member->target,
+	                            &inode, unpacker->error);
+
+	if (result == 0)
+		result = give_name(unpacker, place, inode);
+	progress_add(unpacker->packer->progress, !member->target, 0);
+	if (result < 0 || member->target || member->status.st_size == 0)
+		return result;
+	return take_data(unpacker, member, inode);
+}
+
+/* Makes the folder that stands for an archive, and makes it @inner's root. */
+static int make_root(struct unpacker *inner, const struct place *place, time_t mtime)
+{
+	struct stat status = {.st_mode = 0755, .st_mtime = mtime};
+	int result = make_folder(inner, place, &inner->root);
+
+	if (result == 0)
+		tree_describe_folder(&inner->packer->tree, inner->root, &status);
+	return result;
+}
+
+static int add_archive(struct unpacker *outer, const struct place *place,
+                       const struct member *member)
+{
+	struct unpacker inner = *outer;
+	struct tape_input input = {
+		.kind = member->is_range ? TAPE_RANGE : TAPE_MEMBER,
+		.fd = outer->container->fd,
+		.offset = member->offset,
+		.length = member->status.st_size,
+		.member = {members_read, outer->members, false},
+	};
+
+	if (++inner.nesting > MAX_NESTING)
+		return error_say(outer->error, -ELOOP, "archives may be nested at most %d deep",
+		                 MAX_NESTING);
+	if (is_excluded(outer, place, true))
+		return 0;
+	inner.label = member->name;
+
+	int result = make_root(&inner, place, member->status.st_mtime);
+
+	return result < 0 ? result : unpack(&inner, &input);
+}
+
+static void warn_of_name(struct unpacker *unpacker, const struct member *member)
+{
+	struct warnings *warnings = &unpacker->packer->warnings;
+
+	if (member->name[0] == '/')
+		warnings_add(warnings, WARNING_ABSOLUTE_NAME, "%s: dropping the leading '/' of %s",
+		             unpacker->label, member->name);
+	if (member->has_legacy_name)
+		warnings_add(warnings, WARNING_LEGACY_NAME,
+		             "%s: the name %s is not UTF-8; --name-encoding would convert it",
+		             unpacker->label, member->name);
+}
+
+static int add_member(struct unpacker *unpacker, const struct member *member)
+{
+	struct packer *packer = unpacker->packer;
+	mode_t mode = member->status.st_mode;
+	struct place place;
+	uint32_t entry;
+	int result = find_place(unpacker, member->name, &place);
+
+	if (result < 0 || place.excluded || is_excluded(unpacker, &place, S_ISDIR(mode)))
+		return result;
+	warn_of_name(unpacker, member);
+	if (member->hard_link)
+		return add_hard_link(unpacker, &place, member->hard_link);
+	if (S_ISDIR(mode)) {
+		result = make_folder(unpacker, &place, &entry);
+		if (result == 0)
+			tree_describe_folder(&packer->tree, entry, &member->status);
+		return result;
+	}
+	if (!S_ISREG(mode) && !S_ISLNK(mode)) {
+		warnings_add(&packer->warnings, WARNING_SPECIAL_FILE,
+		             "%s: leaving out %s: it is a device, FIFO or socket", unpacker->label,
+		             member->name);
+		return 0;
+	}
+
+	size_t stem_bytes = packer->options->nested && S_ISREG(mode) && place.name_bytes
+	                            ? members_stem_bytes(place.name)
+	                            : 0;
+
+	if (stem_bytes == 0 || stem_bytes >= place.name_bytes)
+		return add_file_or_link(unpacker, &place, member);
+	place.name_bytes = stem_bytes;
+	return add_archive(unpacker, &place, member);
+}
+
+static int add_members(struct unpacker *unpacker)
+{
+	char previous[256] = "";
+
+	for (;;) {
+		struct member member;
+		int result = members_next(unpacker->members, &member, unpacker->error);
+
+		if (result == 0)
+			return 0;
+		if (result > 0)
+			result = add_member(unpacker, &member);
+		if (result < 0 && member.name)
+			error_prefix(unpacker->error, "%s", member.name);
+		else if (result < 0 && *previous)
+			error_prefix(unpacker->error, "after %s", previous);
+		if (result < 0)
+			return result;
+		*(char *)mempcpy(previous, member.name,
+		                 strnlen(member.name, sizeof(previous) - 1)) = 0;
+	}
+}
+
+static int unpack(struct unpacker *unpacker, struct tape_input *input)
+{
+	const struct packer *packer = unpacker->packer;
+	AUTO(members) members = NULL;
+
+	input->progress = unpacker->nesting == 0 ? packer->progress : NULL;
+	input->temp_dir = packer->temp_dir;
+	input->interrupted = packer->options->interrupted;
+
+	int result = members_open(input, packer->options->name_encoding, &members, unpacker->error);
+
+	if (result < 0)
+		return result;
+	unpacker->members = members;
+	return add_members(unpacker);
+}
+
+/* With a @place, the archive gets a folder there. */
+static int unpack_file(struct packer *packer, const char *path, const struct place *place,
+                       struct error *error)
+{
+	bool is_standard_input = !place && strcmp(path, "-") == 0;
+	AUTO_CLOSE int fd =
+		is_standard_input ? dup(STDIN_FILENO) : open(path, O_RDONLY | O_CLOEXEC);
+	struct container container = {.path = path, .fd = fd};
+	struct unpacker unpacker = {
+		.packer = packer,
+		.container = &container,
+		.label = is_standard_input ? "standard input" : path,
+		.root = ROOT_ENTRY,
+		.error = error,
+	};
+
+	if (fd < 0 || fstat(fd, &container.status) < 0)
+		return error_set(error, -errno, "cannot read %s", unpacker.label);
+
+	bool is_file = !is_standard_input && S_ISREG(container.status.st_mode);
+	struct tape_input input = {
+		.kind = is_file ? TAPE_RANGE : TAPE_STREAM,
+		.fd = fd,
+		.length = container.status.st_size,
+	};
+	int result = place ? make_root(&unpacker, place, container.status.st_mtime) : 0;
+
+	if (result == 0)
+		result = unpack(&unpacker, &input);
+	if (result < 0)
+		error_prefix(error, "%s", unpacker.label);
+	if (is_file && origin_check_unchanged(fd, &container.status, path, error) < 0)
+		return -ESTALE;
+	return result;
+}
+
+int unpack_source(struct packer *packer, const char *path, struct error *error)
+{
+	return unpack_file(packer, path, NULL, error);
+}
+
+int unpack_found(struct packer *packer, const struct found_archive *found, struct error *error)
+{
+	const char *name = strrchr(found->path, '/') + 1;
+	struct place place = {found->parent, name, members_stem_bytes(name), false};
+
+	if (excludes_match(&packer->excludes, &packer->tree, place.folder, name, place.name_bytes,
+	                   true))
+		return 0;
+	return unpack_file(packer, found->path, &place, error);
+}
+
+void unpack_warn_of_links(struct packer *packer, uint32_t first)
+{
+	const struct tree *tree = &packer->tree;
+	char path[PATH_MAX];
+
+	for (uint32_t entry = first; entry < tree->entries.count; entry++) {
+		const struct inode *inode = tree_inode(tree, entry);
+
+		if (S_ISLNK(inode->mode) && tree_resolve(tree, tree->entries.items[entry].parent,
+		                                         tree_target(tree, inode)) == NO_ENTRY)
+			warnings_add(&packer->warnings, WARNING_BROKEN_LINK,
+			             "the link %s -> %s leads to nothing in the image",
+			             tree_path(tree, ROOT_ENTRY, entry, path),
+			             tree_target(tree, inode));
+	}
+}
