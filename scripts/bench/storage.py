@@ -13,6 +13,7 @@ from .system import BUILD_DIR, Failure, kernel_mount, run
 
 Timing = Literal["hard-disk", "network", "none"]
 STREAMING_BYTES_PER_SECOND = 180e6
+READAHEAD_KIB = 128
 
 
 @dataclass(frozen=True)
@@ -62,15 +63,17 @@ def slow_file(backing: Path, path: Path, timing: Timing = "hard-disk",
 
 
 @contextmanager
-def _queue_setting(device: str, name: str, value: int) -> Iterator[None]:
+def queue_settings(device: str, **values: int) -> Iterator[None]:
     """A loop device keeps its settings for its next user, so they are put back."""
-    setting = Path("/sys/block", Path(device).name, "queue", name)
-    before = setting.read_text()
-    setting.write_text(str(value))
+    queue = Path("/sys/block", Path(device).name, "queue")
+    before = {name: (queue / name).read_text() for name in values}
     try:
+        for name, value in values.items():
+            (queue / name).write_text(str(value))
         yield
     finally:
-        setting.write_text(before)
+        for name, text in before.items():
+            (queue / name).write_text(text)
 
 
 @contextmanager
@@ -100,7 +103,8 @@ def slow_volume(volume: Path, folder: Path, timing: Timing = "hard-disk") -> Ite
     with ExitStack() as stack:
         model = stack.enter_context(slow_file(volume, Path(f"{folder}.device"), timing))
         device = stack.enter_context(loop_device(model.path, "--direct-io=on", "--read-only"))
-        stack.enter_context(_queue_setting(device, "read_ahead_kb", 128))
-        stack.enter_context(_queue_setting(device, "rotational", int(timing == "hard-disk")))
+        # In this order: recent kernels raise the readahead of a device that becomes rotational.
+        stack.enter_context(queue_settings(device, rotational=int(timing == "hard-disk"),
+                                           read_ahead_kb=READAHEAD_KIB))
         stack.enter_context(kernel_mount("ext4", device, folder, "ro,no_prefetch_block_bitmaps"))
         yield model
