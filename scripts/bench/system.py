@@ -1,14 +1,20 @@
-"""Running programs and mounting file systems."""
+"""Running programs, mounting file systems and minding the page cache."""
 
 import os
+import shutil
 import subprocess
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
-SOURCE_DIR = Path(__file__).resolve().parents[2]
+SCRIPTS_DIR = Path(__file__).resolve().parents[1]
+SOURCE_DIR = SCRIPTS_DIR.parent
 BUILD_DIR = Path(os.environ.get("BUILD_DIR", SOURCE_DIR / "build")).resolve()
+STRIDEFS = BUILD_DIR / "stridefs"
+_PYTHON_NAME = os.environ.get("PYTHON", "/usr/bin/python3")
+PYTHON = os.path.abspath(shutil.which(_PYTHON_NAME) or _PYTHON_NAME)
+MIB = 1 << 20
 
 
 class Failure(Exception):
@@ -16,8 +22,10 @@ class Failure(Exception):
 
 
 def run(*command: object) -> str:
+    """Gives the command's output. Paths among its arguments must be absolute."""
     words = [str(word) for word in command]
-    result = subprocess.run(words, capture_output=True, text=True, errors="replace")
+    result = subprocess.run(words, capture_output=True, text=True, errors="replace",
+                            cwd=SCRIPTS_DIR)
     if result.returncode != 0:
         raise Failure(f"{' '.join(words)} gave status {result.returncode}: "
                       f"{result.stderr.strip()}")
@@ -41,3 +49,46 @@ def kernel_mount(kind: str, device: str, folder: Path, options: str = "rw") -> I
         yield
     finally:
         unmount(folder)
+
+
+def need_tool(name: str, package: str) -> None:
+    if not shutil.which(name):
+        raise Failure(f"{name} is missing: install {package}")
+
+
+def python_command(module: str, *arguments: object) -> list[str]:
+    """Runs a module of bench.torch_side with PYTHON. The working folder must be SCRIPTS_DIR."""
+    return [PYTHON, "-B", "-m", f"bench.torch_side.{module}", *map(str, arguments)]
+
+
+def _busy_ticks() -> int:
+    user, nice, system = Path("/proc/stat").read_text().split()[1:4]
+    return int(user) + int(nice) + int(system)
+
+
+def is_quiet() -> bool:
+    """Whether the machine uses under a quarter of a core, at some point in the next second."""
+    for _ in range(5):
+        before = _busy_ticks()
+        time.sleep(0.2)
+        if _busy_ticks() - before < 0.25 * 0.2 * os.sysconf("SC_CLK_TCK"):
+            return True
+    return False
+
+
+def load_into_page_cache(path: Path) -> None:
+    """Skips the holes of a sparse file."""
+    with open(path, "rb") as file, open(os.devnull, "wb") as nowhere:
+        offset = 0
+        with suppress(OSError):  # SEEK_DATA fails past the last data
+            while True:
+                offset = os.lseek(file.fileno(), offset, os.SEEK_DATA)
+                end = os.lseek(file.fileno(), offset, os.SEEK_HOLE)
+                while offset < end:
+                    offset += os.sendfile(nowhere.fileno(), file.fileno(), offset, end - offset)
+
+
+def drop_from_page_cache(path: Path) -> None:
+    with open(path, "rb") as file:
+        os.fdatasync(file)
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)

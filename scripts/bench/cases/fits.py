@@ -1,0 +1,115 @@
+"""Data that fit in memory, and packing a folder."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from ..contenders import (KERNEL_EROFS, KERNEL_SQUASHFS, LOOSE, OURS, SQUASHFUSE,
+                          SQUASHFUSE_WITH_CAT)
+from ..datasets import FASHION_MNIST, PHOTOS, SCATTERED_PHOTOS
+from ..epoch import Setup, epoch, streaming_rate
+from ..packing import timed_pack
+from ..results import Figure, Outcome, Run, at_least, at_most
+from ..session import Session
+from ..sources import cold_source
+from ..system import MIB, kernel_mount
+from ..workspace import MKFS_EROFS, MKSQUASHFS_RAW, PACK, Packer
+
+KERNEL_BYTES_PER_FILE = 1638
+WARM_DECODING = Setup(PHOTOS, "ram", decode=True, epochs=3)
+
+
+def cold(session: Session) -> Outcome:
+    """A cold shuffled epoch of 10,000 JPEGs of 117 KB, on the hard disk model."""
+    setup = Setup(PHOTOS)
+    runs = [epoch(session, setup, contender) for contender in (
+        OURS, LOOSE, SQUASHFUSE_WITH_CAT, SQUASHFUSE, KERNEL_SQUASHFS, KERNEL_EROFS)]
+    ours, loose, cat = runs[:3]
+    return Outcome(runs, [
+        at_least(0.8, "against the streaming rate", ours.rate / streaming_rate(session, setup)),
+        at_least(11, "against loose files", ours.rate / loose.rate),
+        at_least(1, "against squashfuse_ll with `cat`", ours.rate / cat.rate),
+        at_most(2, "first batch", ours.first_batch_seconds, " s")])
+
+
+def cold_tiny(session: Session) -> Outcome:
+    """A cold shuffled epoch of Fashion-MNIST as 60,000 PNGs, on the hard disk model."""
+    setup = Setup(FASHION_MNIST)
+    ours, loose = epoch(session, setup, OURS), epoch(session, setup, LOOSE)
+    in_ram = epoch(session, replace(setup, storage="ram"), LOOSE, "warm in RAM")
+    return Outcome([ours, loose, in_ram], [
+        at_least(0.4, "against loose files warm in RAM", ours.rate / in_ram.rate),
+        Figure("against loose files", ours.rate / loose.rate)])
+
+
+def warm(session: Session) -> Outcome:
+    """Later epochs of the 10,000 JPEGs, when they are in memory."""
+    setup = Setup(PHOTOS, "ram", epochs=6)
+    ours, loose, squashfuse = (epoch(session, setup, each) for each in (OURS, LOOSE, SQUASHFUSE))
+    return Outcome([ours, loose, squashfuse], [
+        at_least(2, "against squashfuse_ll", ours.rate / squashfuse.rate),
+        Figure("against ext4", ours.rate / loose.rate)])
+
+
+def warm_decode(session: Session) -> Outcome:
+    """Later epochs of the 10,000 JPEGs, when they are in memory, with decoding."""
+    ours, loose = epoch(session, WARM_DECODING, OURS), epoch(session, WARM_DECODING, LOOSE)
+    return Outcome([ours, loose], [at_least(0.97, "against ext4", ours.rate / loose.rate)])
+
+
+def memory(session: Session) -> Outcome:
+    """Memory after a cold epoch: the daemon, the page cache and the kernel's inodes together."""
+    outcome = Outcome([], [])
+    for name, dataset in ("10,000 JPEGs", PHOTOS), ("60,000 PNGs", FASHION_MNIST):
+        ours = epoch(session, Setup(dataset), OURS, name)
+        footprint = sum(-(-sample.size // 4096) * 4096 + KERNEL_BYTES_PER_FILE
+                        for sample in session.workspace.samples(session.dataset(dataset)))
+        outcome.runs.append(ours)
+        outcome.figures.append(at_most((1.15 * footprint + 64 * MIB) / 1e6,
+                                       f"{name}, whose footprint is {footprint / 1e6:,.0f} MB",
+                                       ours.detail("charged_bytes") / 1e6, " MB"))
+    return outcome
+
+
+def resident(session: Session) -> Outcome:
+    """A first epoch of the 10,000 JPEGs, from an image that is in the page cache already."""
+    ours = epoch(session, Setup(PHOTOS, preloaded_share=1), OURS)
+    return Outcome([ours], [at_most(5, "share read from the device",
+                                    100 * ours.read_bytes / ours.detail("data_bytes"), "%")])
+
+
+def pack_warm(session: Session) -> Outcome:
+    """Packing the 10,000 JPEGs from the page cache on to tmpfs: the best of four tries."""
+    dataset, workspace = session.dataset(PHOTOS), session.workspace
+
+    def best(packer: Packer) -> Run:
+        target = workspace.new_folder()
+        with workspace.opened(dataset) as source, kernel_mount("tmpfs", "tmpfs", target):
+            return min((timed_pack(packer, source, target / "image", dataset.count)
+                        for _ in range(4)), key=lambda run: run.seconds)
+
+    ours, squashfs, erofs = (
+        session.measure(packer.name, (dataset, packer), lambda: workspace.volume(dataset),
+                        lambda: best(packer), peer=packer != PACK)
+        for packer in (PACK, MKSQUASHFS_RAW, MKFS_EROFS))
+    return Outcome([ours, squashfs, erofs], [
+        at_least(1, "against the faster peer", ours.rate / max(squashfs.rate, erofs.rate))])
+
+
+def pack_cold(session: Session) -> Outcome:
+    """Packing 10,000 JPEGs that lie on the hard disk model in an order unrelated to their names."""
+    dataset, image = session.dataset(SCATTERED_PHOTOS), session.workspace.new_folder() / "image"
+
+    def perform() -> Run:
+        with cold_source(session, dataset, None, "hard-disk") as source:
+            run = timed_pack(PACK, Path(source.location), image, dataset.count)
+            source.add_counts(run)
+        image.unlink()
+        return run
+
+    ours = session.measure(PACK.name, (dataset, PACK), lambda: session.workspace.volume(dataset),
+                           perform, peer=False)
+    return Outcome([ours], [at_least(0.6, "against the streaming rate", ours.rate
+                                     / streaming_rate(session, Setup(SCATTERED_PHOTOS)))])
+
+
+CASES = [cold, cold_tiny, warm, warm_decode, memory, resident, pack_warm, pack_cold]

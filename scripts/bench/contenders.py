@@ -1,0 +1,150 @@
+"""The file systems that are compared. Each turns stored data into a folder of files."""
+
+import json
+import subprocess
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from .cgroup import Cgroup
+from .storage import READAHEAD_KIB, loop_device, queue_settings
+from .system import STRIDEFS, kernel_mount, need_tool, run, unmount
+from .workspace import MKFS_EROFS, MKSQUASHFS_RAW, PACK, Packer
+
+
+@dataclass(frozen=True)
+class Site:
+    """Where a contender is to work."""
+
+    source: str  # a path, or in the object store BUCKET/KEY
+    folder: Path
+    cgroup: Cgroup
+    budget_bytes: int | None = None
+    s3_environment: dict[str, str] = field(default_factory=dict)
+
+    @contextmanager
+    def daemon(self, *command: object, **environment: str) -> Iterator[Path]:
+        """Runs a command that mounts on `folder` and leaves a daemon behind."""
+        settings = map("=".join, (self.s3_environment | environment).items())
+        run(*self.cgroup.wrap("env", *settings, *command))
+        try:
+            yield self.folder
+        finally:
+            unmount(self.folder)
+
+
+@dataclass(frozen=True)
+class Contender:
+    """By itself, the loose files."""
+
+    label: str
+    packer: Packer | None = None
+    sampled: bool = True  # where storage is slow, its rate is steady and a few seconds show it
+
+    @contextmanager
+    def mount(self, site: Site) -> Iterator[Path]:
+        yield Path(site.source)
+
+
+@dataclass(frozen=True)
+class KernelImage(Contender):
+    kind: str = "squashfs"
+
+    @contextmanager
+    def mount(self, site: Site) -> Iterator[Path]:
+        with loop_device(Path(site.source), "--read-only") as device, \
+                queue_settings(device, read_ahead_kb=READAHEAD_KIB), \
+                kernel_mount(self.kind, device, site.folder, "ro"):
+            yield site.folder
+
+
+@dataclass(frozen=True)
+class Squashfuse(Contender):
+    cat: bool = False
+
+    @contextmanager
+    def mount(self, site: Site) -> Iterator[Path]:
+        need_tool("squashfuse_ll", "Debian's squashfuse")
+        with ExitStack() as stack:
+            if site.s3_environment:
+                prefix, _, name = site.source.rpartition("/")
+                below = Site(prefix, Path(f"{site.folder}.s3fs"), site.cgroup, None,
+                             site.s3_environment)
+                below.folder.mkdir()
+                image = stack.enter_context(S3FS.mount(below)) / name
+            else:
+                image = Path(site.source)
+            stack.enter_context(site.daemon("squashfuse_ll", image, site.folder))
+            if self.cat:
+                cat = stack.enter_context(subprocess.Popen(site.cgroup.wrap("cat", image),
+                                                           stdout=subprocess.DEVNULL))
+                if self.sampled:  # the rate is steady only afterwards
+                    cat.wait()
+            yield site.folder
+
+
+class S3fs(Contender):
+    @contextmanager
+    def mount(self, site: Site) -> Iterator[Path]:
+        need_tool("s3fs", "Debian's s3fs")
+        s3 = site.s3_environment
+        options = f"ro,use_path_request_style,url={s3['AWS_ENDPOINT_URL']}"
+        with site.daemon("s3fs", site.source.replace("/", ":/", 1), site.folder, "-o", options,
+                         AWSACCESSKEYID=s3["AWS_ACCESS_KEY_ID"],
+                         AWSSECRETACCESSKEY=s3["AWS_SECRET_ACCESS_KEY"]):
+            yield site.folder
+
+
+class Rclone(Contender):
+    @contextmanager
+    def mount(self, site: Site) -> Iterator[Path]:
+        need_tool("rclone", "conda-forge's rclone, and put it on PATH")
+        s3 = site.s3_environment
+        # Without --use-server-modtime, each stat costs a request.
+        with site.daemon("rclone", "mount", f":s3:{site.source}", site.folder, "--daemon",
+                         "--read-only", "--use-server-modtime", "--config=/dev/null",
+                         RCLONE_S3_PROVIDER="SeaweedFS", RCLONE_S3_ENDPOINT=s3["AWS_ENDPOINT_URL"],
+                         RCLONE_S3_ACCESS_KEY_ID=s3["AWS_ACCESS_KEY_ID"], AWS_CA_BUNDLE="",
+                         RCLONE_S3_SECRET_ACCESS_KEY=s3["AWS_SECRET_ACCESS_KEY"]):
+            yield site.folder
+
+
+@dataclass(frozen=True)
+class Stridefs(Contender):
+    label: str = "stridefs"
+    packer: Packer | None = PACK
+    sampled: bool = False
+    settings: tuple[str, ...] = ()
+    run_options: tuple[str, ...] | None = None  # given if the loader is under `stridefs run`
+
+    @staticmethod
+    def location(site: Site) -> str:
+        return f"s3://{site.source}" if site.s3_environment else site.source
+
+    @contextmanager
+    def mount(self, site: Site) -> Iterator[Path]:
+        settings = [*self.settings, *([f"memory={site.budget_bytes}"] if site.budget_bytes else [])]
+        with site.daemon(STRIDEFS, "mount", self.location(site), site.folder,
+                         *(f"-o{setting}" for setting in settings), XDG_CONFIG_HOME="/nonexistent"):
+            yield site.folder
+
+
+def stats(folder: Path) -> dict[str, Any]:
+    """What `stridefs stats` says, with the time of asking."""
+    return {**json.loads(run(STRIDEFS, "stats", "--json", folder)), "time": time.monotonic()}
+
+
+LOOSE = Contender("loose files on ext4")
+KERNEL_SQUASHFS = KernelImage("kernel SquashFS", MKSQUASHFS_RAW)
+KERNEL_EROFS = KernelImage("kernel EROFS", MKFS_EROFS, kind="erofs")
+SQUASHFUSE = Squashfuse("squashfuse_ll", MKSQUASHFS_RAW)
+SQUASHFUSE_WITH_CAT = Squashfuse("squashfuse_ll with `cat IMAGE`", MKSQUASHFS_RAW, False, cat=True)
+SQUASHFUSE_AFTER_CAT = Squashfuse("squashfuse_ll after `cat IMAGE`", MKSQUASHFS_RAW, cat=True)
+SQUASHFUSE_OVER_S3FS = Squashfuse("squashfuse_ll over s3fs", MKSQUASHFS_RAW, sampled=False)
+S3FS = S3fs("s3fs")
+RCLONE = Rclone("rclone mount")
+OURS = Stridefs()
+OURS_HOOKED = Stridefs("stridefs run", run_options=())

@@ -1,0 +1,36 @@
+"""What the harness asks of torch_side.loader, and what it gets back."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+Order = Literal["shuffle", "in-order", "distributed", "subset", "weighted", "csv", "unpredictable"]
+
+
+@dataclass(frozen=True)
+class Job:
+    """One training process's DataLoader."""
+
+    kind: str
+    root: str
+    manifest: str
+    cgroup_members_file: str
+    report_file: str
+    order: Order
+    workers: int
+    epochs: int
+    decode: bool
+    rank: int
+    ranks: int
+    sample_seconds: float  # stop reading after this long, unless it is 0
+    stat_first: bool
+
+
+@dataclass(frozen=True)
+class EpochReport:
+    """Times are from time.monotonic(), which all processes share."""
+
+    started: float
+    first_batch: float
+    ended: float
+    length: int
+    fingerprints: list[int]

@@ -1,0 +1,1 @@
+"""Programs that run under PYTHON, the interpreter that has PyTorch."""
