@@ -6,8 +6,8 @@
 #include "cli/command.h"
 
 static const struct command *const commands[] = {
-	&pack_command,
-	NULL,
+	&pack_command,    &info_command,  &ls_command, &verify_command,
+	&extract_command, &index_command, NULL,
 };
 
 static void print_overview(FILE *stream)

@@ -53,7 +53,6 @@ static struct index_summary decode_summary(const struct disk_footer *disk)
 {
 	return (struct index_summary){
 		.identity = {le64_get(disk->identity[0]), le64_get(disk->identity[1])},
-		.superblock_checksum = le64_get(disk->superblock_checksum),
 		.tables_checksum = le64_get(disk->tables_checksum),
 		.version = le32_get(disk->version),
 		.file_count = le64_get(disk->file_count),
@@ -73,7 +72,7 @@ static bool totals_are_possible(const struct footer *footer)
 {
 	const struct index_summary *summary = &footer->summary;
 
-	return summary->file_count < summary->node_count &&
+	return summary->file_count < summary->node_count && summary->folder_count >= 1 &&
 	       summary->folder_count <= summary->node_count - summary->file_count &&
 	       summary->file_bytes <= summary->block_count * BLOCK_BYTES &&
 	       summary->file_page_count <= summary->block_count * (BLOCK_BYTES / 4096) &&
@@ -107,6 +106,7 @@ int footer_decode(const struct disk_footer *disk, uint64_t file_bytes, struct fo
 		.pages_offset = pages_offset,
 		.page_count = page_count,
 	};
+	memcpy(footer->summary.superblock, disk->superblock, sizeof(disk->superblock));
 	if (le32_get(disk->block_halvings) > MAX_BLOCK_HALVINGS || !decode_sections(disk, footer) ||
 	    !totals_are_possible(footer))
 		return error_say(error, -EIO,

@@ -103,9 +103,10 @@ enum footer_flag {
 
 /* The root page. Magic and version end the file in every format. */
 struct disk_footer {
-	le64 identity[2];         /* XXH3-128 of the superblock, then the sections: low, high */
-	le64 superblock_checksum; /* XXH3-64 of the image's first 96 bytes */
-	le64 pages_offset;        /* where the first index page lies in this file */
+	le64 identity[2]; /* XXH3-128 of the superblock, then the sections: low, high */
+	uint8_t superblock[SQUASHFS_SUPERBLOCK_BYTES]; /* of the image that the index describes */
+	le64 tables_checksum; /* XXH3-64 of the SquashFS tables; 0 if unknown */
+	le64 pages_offset;    /* where the first index page lies in this file */
 	le64 page_count;
 	le64 data_end;        /* no block reaches past this offset of the image */
 	le64 file_count;      /* regular files, each hard link counted */
@@ -115,8 +116,7 @@ struct disk_footer {
 	le32 flags;
 	le32 block_halvings; /* a block record covers BLOCK_BYTES >> this */
 	struct disk_section sections[FOOTER_SECTIONS];
-	le64 tables_checksum; /* XXH3-64 of the SquashFS tables; 0 if unknown */
-	uint8_t zeros[3212];
+	uint8_t zeros[3124];
 	le64 checksum; /* XXH3-64 of the footer up to here */
 	le32 version;
 	uint8_t magic[8];

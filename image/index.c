@@ -15,6 +15,7 @@ struct index {
 	struct footer footer;
 	const char *name;
 	atomic_bool damage_logged;
+	atomic_bool page_failed;
 
 	/* One of these two. */
 	struct pages *pages;
@@ -129,20 +130,18 @@ int index_damaged(struct index *index, const char *what, uint64_t number)
 	return -EIO;
 }
 
+bool index_has_failed(struct index *index)
+{
+	return index->damage_logged || index->page_failed;
+}
+
 static bool fits(uint64_t first, uint64_t count, uint64_t total)
 {
 	return first <= total && count <= total - first;
 }
 
-static int read_section(struct index *index, const struct section *section, uint64_t offset,
-                        size_t length, void *data)
+static void read_mapping(const struct index *index, uint64_t offset, size_t length, void *data)
 {
-	if (!fits(offset, length, section->bytes))
-		return index_damaged(index, "reference to offset", offset);
-	offset += section->offset;
-	if (index->pages)
-		return pages_read(index->pages, offset, length, data);
-
 	const struct disk_page *pages = (const void *)(index->mapping + index->footer.pages_offset);
 
 	for (size_t done = 0; done < length;) {
@@ -152,6 +151,20 @@ static int read_section(struct index *index, const struct section *section, uint
 		memcpy((uint8_t *)data + done,
 		       pages[(offset + done) / INDEX_PAYLOAD_BYTES].payload + within, part);
 		done += part;
+	}
+}
+
+static int read_section(struct index *index, const struct section *section, uint64_t offset,
+                        size_t length, void *data)
+{
+	if (!fits(offset, length, section->bytes))
+		return index_damaged(index, "reference to offset", offset);
+	offset += section->offset;
+	if (!index->pages) {
+		read_mapping(index, offset, length, data);
+	} else if (pages_read(index->pages, offset, length, data) < 0) {
+		index->page_failed = true;
+		return -EIO;
 	}
 	return 0;
 }
@@ -226,6 +239,17 @@ int index_entry(struct index *index, const struct node *folder, uint64_t positio
 
 	if (status == 0 && node->parent != parent)
 		return index_damaged(index, "parent of node", node->number);
+	return status;
+}
+
+int index_inode(struct index *index, const struct node *node, struct node *inode)
+{
+	int status = index_node(index, node->inode, inode);
+
+	if (status == 0 && (inode->inode != inode->number || inode->mode != node->mode ||
+	                    inode->size != node->size ||
+	                    (S_ISREG(node->mode) && node->size > 0 && inode->first != node->first)))
+		return index_damaged(index, "hard link at node", node->number);
 	return status;
 }
 

@@ -21,7 +21,7 @@ struct store;
 
 struct index_summary {
 	uint64_t identity[2];
-	uint64_t superblock_checksum;
+	uint8_t superblock[SQUASHFS_SUPERBLOCK_BYTES];
 	uint64_t tables_checksum;
 	uint32_t version;
 	uint32_t node_count;
@@ -99,6 +99,9 @@ int index_target(struct index *index, const struct node *link, char target[MAX_T
 int index_entry(struct index *index, const struct node *folder, uint64_t position,
                 struct node *node);
 
+/* The first of @node's hard links, which may be itself. */
+int index_inode(struct index *index, const struct node *node, struct node *inode);
+
 /* The block that holds @file's bytes from @number * node_block_bytes() on. */
 int index_block(struct index *index, const struct node *file, uint64_t number, struct block *block);
 
@@ -127,6 +130,9 @@ bool index_name_is_valid(const char *name, size_t length);
 
 /* For a caller that finds records at odds with each other. Logs the first damage; gives -EIO. */
 int index_damaged(struct index *index, const char *what, uint64_t number);
+
+/* Whether any call has given -EIO so far. */
+bool index_has_failed(struct index *index);
 
 /* Pages beyond this limit are dropped, the least used first. */
 void index_set_memory_limit(struct index *index, uint64_t limit_bytes);

@@ -234,8 +234,7 @@ static int write_footer(struct writer *writer)
 	const struct index_source *source = writer->source;
 	struct disk_footer *footer = &writer->footer;
 
-	footer->superblock_checksum =
-		le64_of(XXH3_64bits(source->superblock, SQUASHFS_SUPERBLOCK_BYTES));
+	memcpy(footer->superblock, source->superblock, sizeof(footer->superblock));
 	footer->pages_offset = le64_of(writer->output->offset);
 	footer->page_count = le64_of(DIVIDE_UP(writer->stream_bytes, INDEX_PAYLOAD_BYTES));
 	footer->data_end = le64_of(writer->totals.data_end);

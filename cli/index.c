@@ -1,0 +1,73 @@
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "base/log.h"
+#include "base/size.h"
+#include "base/text.h"
+#include "cli/inspect.h"
+#include "image/reindex.h"
+
+static int write_index(struct image *image, const char *location,
+                       const struct store_options *store_options, struct error *error)
+{
+	AUTO(progress) progress = progress_start();
+	AUTO(sink) sink = NULL;
+	struct sink_options options = {
+		.replace = true,
+		.expected_bytes = index_summary(image->index)->index_bytes,
+		.store = *store_options,
+	};
+	int status = sink_open(location, &options, &sink, error);
+
+	if (status == 0)
+		status = reindex_image(image, sink, progress, error);
+	return status < 0 ? status : sink_commit(sink, "", 0, error);
+}
+
+static int run_index(int argc, char **argv)
+{
+	AUTO_INSPECTION inspection = {0};
+	AUTO(image) image = NULL;
+	struct store_options *options = &inspection.settings.mount.store;
+	struct error error;
+	int status = inspect_parse(&index_command, 0, argc, argv, &inspection);
+
+	if (status != EXIT_OK)
+		return status;
+
+	/* The checksums are to be those of the image, and not of our copy of it. */
+	options->cache_dir = NULL;
+	status = image_open_unindexed(inspection.location, options, &image, &error);
+	if (status == -EEXIST) {
+		log_notice("%s", error.message);
+		return EXIT_OK;
+	}
+
+	AUTO_FREE char *location = image_index_location(inspection.location);
+
+	if (status == 0)
+		status = location ? write_index(image, location, options, &error)
+		                  : error_no_memory(&error);
+	if (status < 0)
+		return command_fail(&error);
+
+	fputs("Wrote ", stdout);
+	text_print(stdout, store_name(image->store));
+	printf(INDEX_SUFFIX ": %" PRIu64 " files, %s\n", index_summary(image->index)->file_count,
+	       size_format(index_summary(image->index)->index_bytes).text);
+	return EXIT_OK;
+}
+
+const struct command index_command = {
+	.name = "index",
+	.summary = "index an image that mksquashfs made",
+	.help = "Usage: stridefs index [OPTION]... IMAGE\n"
+		"Read all of a plain SquashFS, and write IMAGE" INDEX_SUFFIX
+		" beside it. With that file\n"
+		"the image mounts at once, also from S3 or HTTP, and its data have checksums; until then\n"
+		"they have none. The image is not changed, and an older index is replaced.\n"
+		"IMAGE is a path or an s3:// URL.\n\n" SETTINGS_HELP "\n"
+		"Example:\n"
+		"  stridefs index coco.squashfs\n",
+	.run = run_index,
+};

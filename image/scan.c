@@ -1,0 +1,147 @@
+#include "image/scan.h"
+
+#include <string.h>
+#include <xxhash.h>
+
+#include "base/io.h"
+#include "image/fetch.h"
+
+#define CHUNK_BYTES (4 * MIB)
+/* All but one lie ahead. That one serves the duplicates of a file that straddles two chunks. */
+#define CHUNKS 8
+
+struct scan {
+	struct store *store;
+	uint64_t start;
+	uint64_t end;
+	struct fetch chunks[CHUNKS];
+	struct fetch single;
+	uint8_t joined[SCAN_MAX_BYTES];
+};
+
+struct scan *scan_new(struct store *store, uint64_t start, uint64_t end)
+{
+	struct scan *scan = calloc(1, sizeof(*scan));
+
+	if (scan) {
+		scan->store = store;
+		scan->start = start;
+		scan->end = end;
+	}
+	return scan;
+}
+
+void scan_free(struct scan *scan)
+{
+	if (!scan)
+		return;
+	for (size_t i = 0; i < CHUNKS; i++)
+		fetch_release(&scan->chunks[i]);
+	fetch_release(&scan->single);
+	free(scan);
+}
+
+static struct fetch *chunk_for(struct scan *scan, uint64_t offset)
+{
+	return &scan->chunks[(offset - scan->start) / CHUNK_BYTES % CHUNKS];
+}
+
+static bool covers(const struct fetch *fetch, uint64_t offset, size_t length)
+{
+	return offset >= fetch->request.offset &&
+	       offset + length <= fetch->request.offset + fetch->request.length;
+}
+
+static void read_ahead(struct scan *scan, uint64_t offset)
+{
+	offset -= (offset - scan->start) % CHUNK_BYTES;
+	for (size_t i = 0; i < CHUNKS - 1 && offset < scan->end; i++, offset += CHUNK_BYTES) {
+		struct fetch *chunk = chunk_for(scan, offset);
+
+		if (covers(chunk, offset, 1))
+			continue;
+		fetch_wait(chunk);
+		fetch_start(chunk, scan->store, offset, MIN(CHUNK_BYTES, scan->end - offset), 0);
+	}
+}
+
+static int lend(struct fetch *fetch, uint64_t offset, const uint8_t **data, struct error *error)
+{
+	int status = fetch_wait(fetch);
+
+	if (status < 0)
+		return error_say(error, status, "%s", fetch->request.error.message);
+	*data = fetch->request.data + (offset - fetch->request.offset);
+	return 0;
+}
+
+/* Gives -EAGAIN unless the chunks cover the range. */
+static int read_chunks(struct scan *scan, uint64_t offset, size_t length, const uint8_t **data,
+                       struct error *error)
+{
+	size_t head_bytes = MIN(length, CHUNK_BYTES - (offset - scan->start) % CHUNK_BYTES);
+	struct fetch *first = chunk_for(scan, offset);
+	struct fetch *second = chunk_for(scan, offset + length - 1);
+	const uint8_t *rest;
+
+	if (!covers(first, offset, head_bytes) || !covers(second, offset + length - 1, 1))
+		return -EAGAIN;
+
+	int status = lend(first, offset, data, error);
+
+	if (status < 0 || first == second)
+		return status;
+	status = lend(second, offset + head_bytes, &rest, error);
+	if (status == 0) {
+		memcpy(scan->joined, *data, head_bytes);
+		memcpy(scan->joined + head_bytes, rest, length - head_bytes);
+		*data = scan->joined;
+	}
+	return status;
+}
+
+int scan_read(struct scan *scan, uint64_t offset, size_t length, enum scan_mode mode,
+              const uint8_t **data, struct error *error)
+{
+	if (mode == SCAN_ONWARD)
+		read_ahead(scan, offset);
+
+	int status = mode == SCAN_FRESH ? -EAGAIN : read_chunks(scan, offset, length, data, error);
+
+	/* A bad sector fails its whole chunk, most of which can still be read. */
+	if (status != -EAGAIN && status != -EIO)
+		return status;
+	fetch_start(&scan->single, scan->store, offset, length,
+	            mode == SCAN_FRESH ? STORE_FRESH : 0);
+	return lend(&scan->single, offset, data, error);
+}
+
+static void free_hash(XXH3_state_t **hash)
+{
+	XXH3_freeState(*hash);
+}
+
+int scan_checksum(struct store *store, uint64_t start, uint64_t end, int copy_fd,
+                  uint64_t *checksum, struct error *error)
+{
+	AUTO(scan) scan = scan_new(store, start, end);
+	__attribute__((cleanup(free_hash))) XXH3_state_t *hash = XXH3_createState();
+
+	if (!scan || !hash)
+		return error_no_memory(error);
+	XXH3_64bits_reset(hash);
+	for (uint64_t offset = start; offset < end; offset += SCAN_MAX_BYTES) {
+		size_t length = MIN(end - offset, SCAN_MAX_BYTES);
+		const uint8_t *data;
+		int status = scan_read(scan, offset, length, SCAN_ONWARD, &data, error);
+
+		if (status < 0)
+			return status;
+		XXH3_64bits_update(hash, data, length);
+		status = copy_fd < 0 ? 0 : io_write_at(copy_fd, data, length, offset);
+		if (status < 0)
+			return error_set(error, status, "cannot copy from %s", store_name(store));
+	}
+	*checksum = XXH3_64bits_digest(hash);
+	return 0;
+}
