@@ -5,6 +5,7 @@ AM_CFLAGS = -std=c11 -pthread -Wall -Wextra -Wshadow -Wformat=2 -Wno-format-nonl
 LDADD = libstridefs.a $(FUSE_LIBS) $(LIBRARIES_LIBS) $(SQUASHFUSE_LIBS) -lm
 
 # Everything but main(), so that the unit tests link what the program links.
+ARFLAGS = cr
 noinst_LIBRARIES = libstridefs.a
 libstridefs_a_SOURCES =
 check_PROGRAMS =

@@ -44,7 +44,10 @@ static void print_loader(FILE *stream, const struct loader_stats *loader)
 	        loader->predictor, loader->position);
 	fprintf(stream, ", %.1f%% right, %s fetched ahead%s\n",
 	        100 - 100 * share(loader->skipped, loader->followed + loader->skipped),
-	        size_format(loader->held_bytes).text, loader->active ? "" : ", paused");
+	        size_format(loader->held_bytes).text,
+	        loader->ended    ? ", ended"
+	        : loader->active ? ""
+	                         : ", paused");
 }
 
 void stats_print_text(FILE *stream, const struct cache_stats *stats)
@@ -108,6 +111,7 @@ static void json_loader(FILE *stream, const struct loader_stats *loader)
 {
 	json_count(stream, "process", loader->process);
 	json_flag(stream, "active", loader->active);
+	json_flag(stream, "ended", loader->ended);
 	json_count(stream, "position", loader->position);
 	json_count(stream, "followed", loader->followed);
 	json_count(stream, "skipped", loader->skipped);

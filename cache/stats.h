@@ -13,6 +13,7 @@ struct loader_stats {
 	char predictor[16];
 	uint32_t process;
 	bool active;
+	bool ended;
 	uint64_t position;
 	uint64_t followed; /* samples read when they were due */
 	uint64_t skipped;  /* samples that were due and never read */

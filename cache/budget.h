@@ -1,0 +1,30 @@
+/* How much memory a mount may use, and how that is divided. */
+#pragma once
+
+#include "base/memory.h"
+#include "image/index.h"
+
+#define MIN_BUDGET_BYTES (64 * MIB)
+#define PAGE_BYTES 4096
+/* The kernel's inode, dentry and page tree for one cached file. */
+#define KERNEL_INODE_BYTES 1640
+
+struct budget {
+	uint64_t total_bytes;
+	uint64_t index_bytes;
+	uint64_t kernel_bytes; /* for its copy of what was served, unless it holds the data */
+	uint64_t scheduler_bytes;
+	bool data_fit;
+	bool kernel_holds_data;
+};
+
+/* What all the files take once the kernel has cached them. */
+uint64_t budget_footprint(const struct index_summary *summary);
+
+/* The total for now, given the `memory` setting or 0, and what the daemon holds already. */
+uint64_t budget_total(uint64_t setting_bytes, struct memory_state memory, uint64_t daemon_bytes);
+
+bool budget_holds_footprint(const struct index_summary *summary, uint64_t total_bytes);
+
+struct budget budget_divide(const struct index_summary *summary, uint64_t total_bytes,
+                            bool kernel_holds_data, uint64_t predictor_bytes);

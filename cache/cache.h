@@ -1,0 +1,69 @@
+/* Serves an image's files within a memory budget, fetching ahead. Any thread may call. */
+#pragma once
+
+#include <sys/uio.h>
+
+#include "cache/budget.h"
+#include "cache/demand.h"
+#include "cache/stats.h"
+#include "cache/warm.h"
+#include "image/image.h"
+
+struct cache;
+
+struct cache_options {
+	uint64_t memory_bytes; /* 0: follow the memory that is free */
+	bool predict;
+	const char *trace_file;
+};
+
+/* Starts a thread. The image must outlive the cache. */
+int cache_open(struct image *image, const struct cache_options *options, struct cache **out,
+               struct error *error);
+
+/* No other call may be running. Cancels the image's requests. */
+void cache_close(struct cache *cache);
+DEFINE_AUTO(cache, cache_close);
+
+/* It changes as free memory does. Once kernel_holds_data is false, it stays so. */
+struct budget cache_budget(struct cache *cache);
+
+void cache_note_open(struct cache *cache, const struct node *file, struct reader reader);
+
+struct cache_read {
+	const struct node *file;
+	uint64_t offset;
+	uint32_t length; /* above 0, at most MAX_READ_BYTES, and within the file */
+	struct reader reader;
+	bool implies_open; /* the kernel does not tell us of opens */
+	bool is_cached;    /* the kernel will keep what it is given */
+
+	void *context;
+	/* The bytes are lent for the length of this call. */
+	void (*deliver)(void *context, const struct iovec *parts, int count);
+	/* Asked a few times a second during a wait. */
+	bool (*is_abandoned)(void *context);
+};
+
+/* Waits for the bytes, checks them and delivers them, or else returns a negative errno. */
+int cache_read(struct cache *cache, const struct cache_read *read, struct error *error);
+
+/*
+ * While the kernel holds the data, offers it each block that a fill brings, ahead of any read.
+ * @push returns whether it was taken. Runs until cache_stop_offering().
+ */
+void cache_offer(struct cache *cache,
+                 bool (*push)(void *context, uint32_t inode, uint64_t offset,
+                              const struct iovec *data),
+                 void *context);
+void cache_stop_offering(struct cache *cache);
+
+/* As hint_receive(). */
+int cache_hint(struct cache *cache, void *payload, size_t length, size_t capacity,
+               uint32_t process);
+
+/* Starts to load a file or folder. Gives -EBUSY while an earlier request is being served. */
+int cache_warm(struct cache *cache, const struct node *scope);
+struct warm_progress cache_warm_progress(struct cache *cache);
+
+void cache_describe(struct cache *cache, struct cache_stats *stats);

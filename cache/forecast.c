@@ -1,0 +1,340 @@
+#include "cache/forecast.h"
+
+/*
+ * A block fetched in a lap waits half a lap on average, so the horizon could advance by twice the
+ * cache in each. The rest absorbs chance: when memory runs out, the arm stalls.
+ */
+#define CACHES_PER_LAP 1.92
+#define STEPS_PER_LAP 256
+
+#define READS_PER_BALANCE 64
+#define FIRST_WINDOW_BYTES MIB
+/* Duplicates can have thousands of claims on one block. The near ones come first. */
+#define CLAIMS_SEARCHED 32
+
+void forecast_init(struct forecast *forecast, struct shelf *shelf,
+                   const struct storage_profile *storage)
+{
+	*forecast = (struct forecast){.shelf = shelf, .storage = storage};
+	list_init(&forecast->plans);
+}
+
+void forecast_destroy(struct forecast *forecast)
+{
+	sweep_clear(&forecast->windows);
+	sweep_clear(&forecast->laps);
+}
+
+static bool is_lapping(const struct forecast *forecast, const struct plan *plan)
+{
+	return !plan->sequential && forecast->storage->seek_bound;
+}
+
+static struct sweep *sweep_of(struct forecast *forecast, const struct plan *plan)
+{
+	return is_lapping(forecast, plan) ? &forecast->laps : &forecast->windows;
+}
+
+void forecast_add(struct forecast *forecast, struct plan *plan)
+{
+	plan->last_read = forecast->reads;
+	list_append(&forecast->plans, &plan->link);
+	forecast_balance(forecast);
+}
+
+void forecast_remove(struct forecast *forecast, struct plan *plan)
+{
+	bool any_scattered = false;
+
+	plan_end(plan, forecast->shelf, PLAN_OVER);
+	list_remove(&plan->link);
+	FOR_EACH_PLAN(other, forecast)
+		any_scattered |= !other->sequential;
+	if (!any_scattered)
+		sweep_clear(&forecast->laps);
+	forecast_balance(forecast);
+}
+
+/* A loader counts as paused once others have read a good deal and it has read nothing. */
+static void judge_activity(struct forecast *forecast, struct plan *plan)
+{
+	uint64_t idle_reads = forecast->reads - plan->last_read;
+	uint64_t pause_reads = 512 + 2 * (uint64_t)plan->spread;
+	bool at_end = plan->complete && plan->cursor + plan->spread >= plan->next_position;
+
+	plan->active = plan->outcome == PLAN_RUNNING && idle_reads < pause_reads;
+
+	/* A run along the disk is soon found again. A shuffle is not, so it waits for its loader.
+	 */
+	if ((plan->sequential && idle_reads > 16 * pause_reads) || (at_end && !plan->active) ||
+	    (plan->complete && list_is_empty(&plan->claims)))
+		plan_end(plan, forecast->shelf, PLAN_OVER);
+}
+
+/* A window opens as the plan proves itself, so that a short run wastes little. */
+static uint64_t window_bytes(const struct forecast *forecast, const struct plan *plan,
+                             unsigned windows)
+{
+	uint64_t share = forecast->shelf->capacity_bytes / windows / (plan->sequential ? 8 : 2);
+	uint64_t ample = forecast->storage->seek_bound ? 64 * MIB : 256 * MIB;
+	uint64_t earned = 2 * plan->read_bytes + (plan->sequential ? 0 : 8 * MIB);
+
+	return MAX(MIN(MIN(share, ample), earned), FIRST_WINDOW_BYTES);
+}
+
+static bool retract_paused_plan(struct forecast *forecast)
+{
+	FOR_EACH_PLAN(plan, forecast)
+		if (!plan->active && plan->pinned_bytes &&
+		    plan_retract_horizon(plan, forecast->shelf))
+			return true;
+	return false;
+}
+
+static bool retract_largest_plan(struct forecast *forecast)
+{
+	struct plan *largest = NULL;
+
+	FOR_EACH_PLAN(plan, forecast)
+		if (plan->pinned_bytes > (largest ? largest->pinned_bytes : 0))
+			largest = plan;
+	return largest && plan_retract_horizon(largest, forecast->shelf);
+}
+
+void forecast_balance(struct forecast *forecast)
+{
+	struct shelf *shelf = forecast->shelf;
+	uint64_t free_bytes = shelf->capacity_bytes - shelf->recent_limit_bytes;
+	unsigned windows = 0;
+
+	forecast->balanced_at = forecast->reads;
+	forecast->lapping_plans = 0;
+	FOR_EACH_PLAN(plan, forecast) {
+		judge_activity(forecast, plan);
+		if (plan->active)
+			*(is_lapping(forecast, plan) ? &forecast->lapping_plans : &windows) += 1;
+	}
+	FOR_EACH_PLAN(plan, forecast) {
+		if (plan->active && !is_lapping(forecast, plan)) {
+			plan->window_bytes = window_bytes(forecast, plan, windows);
+			free_bytes -= MIN(plan->window_bytes, free_bytes / 2);
+		}
+	}
+	FOR_EACH_PLAN(plan, forecast)
+		if (plan->active && is_lapping(forecast, plan))
+			plan->window_bytes = free_bytes / forecast->lapping_plans;
+
+	while (!shelf_make_room(shelf, 0))
+		if (!retract_paused_plan(forecast) && !retract_largest_plan(forecast))
+			break;
+}
+
+uint64_t forecast_claims_wanted(const struct forecast *forecast, const struct plan *plan,
+                                bool urgent)
+{
+	const uint64_t batch = 1024;
+	uint64_t most_ahead = forecast->shelf->capacity_bytes / 32 /
+	                      (ENTRY_OVERHEAD_BYTES + CLAIM_OVERHEAD_BYTES);
+	uint64_t eagerness = urgent ? 2 : 3;
+	uint64_t wanted_position = plan->cursor + (plan->spread + 8) * eagerness / 2;
+	uint64_t wanted_bytes = is_lapping(forecast, plan)
+	                                ? plan->horizon_bytes + plan->window_bytes * eagerness / 32
+	                                : plan->cursor_bytes + plan->window_bytes * eagerness / 2;
+
+	if (!plan->active || plan->complete || plan->ahead_count > most_ahead * eagerness / 3)
+		return 0;
+	return plan->next_position <= wanted_position || plan->end_bytes < wanted_bytes ? batch : 0;
+}
+
+bool forecast_needs_tending(const struct forecast *forecast)
+{
+	FOR_EACH_PLAN(plan, forecast)
+		if (plan->outcome != PLAN_RUNNING ||
+		    (!plan->starved && forecast_claims_wanted(forecast, plan, true)))
+			return true;
+	return false;
+}
+
+/* The reader's own plan comes first: two jobs may be reading the same files in the same order. */
+static struct claim *find_claim(const struct entry *entry, struct reader reader)
+{
+	struct claim *found = NULL;
+	int searched = 0;
+
+	LIST_FOR_EACH(link, &entry->claims) {
+		struct claim *claim = CONTAINER_OF(link, struct claim, in_entry);
+		uint32_t owner = claim->plan->owner;
+
+		if (++searched > CLAIMS_SEARCHED)
+			break;
+		if (!claim_is_near(claim))
+			continue;
+		if (owner == reader.process || owner == reader.parent)
+			return claim;
+		found = found ? found : claim;
+	}
+	return found;
+}
+
+bool forecast_expects(const struct entry *entry, struct reader reader)
+{
+	return find_claim(entry, reader) != NULL;
+}
+
+struct plan *forecast_redeem(struct forecast *forecast, struct entry *entry, struct reader reader)
+{
+	struct claim *claim = find_claim(entry, reader);
+	struct plan *plan = claim ? claim->plan : NULL;
+	bool window_is_opening = false;
+
+	forecast->reads++;
+	if (plan) {
+		if (entry->state == ENTRY_ABSENT && claim->state != CLAIM_DUE)
+			sweep_add(sweep_of(forecast, plan), entry->offset.key);
+		plan->last_read = forecast->reads;
+		window_is_opening = !plan->active || plan->read_bytes < 4 * MIB;
+		claim_redeem(claim, forecast->shelf);
+	}
+	if (window_is_opening || forecast->reads - forecast->balanced_at >= READS_PER_BALANCE)
+		forecast_balance(forecast);
+	return plan;
+}
+
+static bool find_room(struct forecast *forecast, uint64_t bytes)
+{
+	while (shelf_room_ahead(forecast->shelf) < bytes)
+		if (!retract_paused_plan(forecast))
+			return false;
+	return true;
+}
+
+/* Deals with the sweep's next stop. False if it has to wait, for another fetch or for room. */
+static bool visit(struct forecast *forecast, struct sweep *sweep, uint64_t offset,
+                  struct fetch *fetch)
+{
+	struct shelf *shelf = forecast->shelf;
+	struct entry *entry = shelf_find(shelf, offset);
+
+	if (entry && entry->state == ENTRY_ABSENT && (entry->due || entry->holds)) {
+		/* Waiting for room for a whole fetch keeps a slow reader from making them tiny. */
+		uint64_t whole_bytes = MIN(fetch->max_length, shelf->capacity_bytes / 64);
+		uint64_t bytes = MAX(entry->bytes, fetch->length ? 0 : whole_bytes);
+
+		if (!fetch_can_take(fetch, entry))
+			return false;
+		entry->holds++;
+		bool taken = find_room(forecast, bytes) && shelf_make_room(shelf, entry->bytes) &&
+		             fetch_take(fetch, shelf, entry);
+
+		entry->holds--;
+		if (!taken)
+			return false;
+	}
+	sweep_pop(sweep);
+	if (entry && entry->state != ENTRY_ABSENT)
+		claims_pin(entry, shelf);
+	return true;
+}
+
+/* Windows move in strides, so that there are neighbours to merge and few seeks between plans. */
+static void slide_window(struct forecast *forecast, struct plan *plan)
+{
+	uint64_t target = plan->cursor_bytes + plan->window_bytes;
+	uint64_t stride = plan->window_bytes / (forecast->storage->seek_bound ? 2 : 8);
+
+	if (plan->horizon_bytes + stride > target)
+		return;
+	while (plan->horizon_bytes < target)
+		if (!plan_advance_horizon(plan, forecast->shelf, &forecast->windows))
+			break;
+}
+
+void forecast_fetch_windows(struct forecast *forecast, struct fetch *fetch)
+{
+	struct sweep *sweep = &forecast->windows;
+	uint64_t offset;
+
+	FOR_EACH_PLAN(plan, forecast)
+		if (plan->active && !is_lapping(forecast, plan))
+			slide_window(forecast, plan);
+
+	while (sweep->heap.count) {
+		if (!sweep_peek(sweep, &offset))
+			sweep_wrap(sweep, 0);
+		else if (!visit(forecast, sweep, offset, fetch))
+			return;
+	}
+}
+
+/* A loader that falls behind the others must not come to hold their share. */
+static bool may_advance(const struct forecast *forecast, const struct plan *plan)
+{
+	return plan->active && is_lapping(forecast, plan) &&
+	       (plan->ahead_count || !(plan->complete || plan->starved)) &&
+	       plan->horizon_bytes < plan->cursor_bytes + plan->window_bytes * 9 / 4 &&
+	       plan->pinned_bytes < plan->window_bytes + plan->window_bytes / 8;
+}
+
+bool forecast_awaits_claims(const struct forecast *forecast)
+{
+	FOR_EACH_PLAN(plan, forecast)
+		if (may_advance(forecast, plan) && !plan->ahead_count)
+			return true;
+	return false;
+}
+
+/* The arm has covered @share of a lap. False if no horizon can move. */
+static bool advance_horizons(struct forecast *forecast, double share)
+{
+	bool any = false;
+
+	FOR_EACH_PLAN(plan, forecast) {
+		if (!may_advance(forecast, plan)) {
+			plan->credit_bytes = 0;
+			continue;
+		}
+		any = true;
+		plan->credit_bytes += share * CACHES_PER_LAP * (double)plan->window_bytes;
+		while (plan->credit_bytes > 0 && plan->ahead_count)
+			plan->credit_bytes -= (double)plan_advance_horizon(plan, forecast->shelf,
+			                                                   &forecast->laps);
+	}
+	return any;
+}
+
+void forecast_fetch_laps(struct forecast *forecast, struct fetch *fetch)
+{
+	struct sweep *sweep = &forecast->laps;
+	uint64_t low = UINT64_MAX, high = 0;
+
+	FOR_EACH_PLAN(plan, forecast) {
+		if (plan->active && !plan->sequential) {
+			low = MIN(low, plan->low_offset);
+			high = MAX(high, plan->high_offset);
+		}
+	}
+	if (low >= high)
+		return;
+
+	uint64_t step = DIVIDE_UP(high - low, STEPS_PER_LAP);
+
+	while (!forecast_awaits_claims(forecast)) {
+		uint64_t from = CLAMP(sweep->arm, low, high), offset = 0;
+		bool has_stop = sweep_peek(sweep, &offset);
+
+		if (has_stop && (offset <= from + step || from == high)) {
+			if (!visit(forecast, sweep, offset, fetch))
+				return;
+		} else if (from < high) {
+			sweep->arm = from + step;
+		} else {
+			sweep_wrap(sweep, 0);
+			from = low;
+		}
+
+		double share = (double)(CLAMP(sweep->arm, low, high) - from) / (double)(high - low);
+
+		if (!advance_horizons(forecast, share) && !sweep->heap.count)
+			return;
+	}
+}

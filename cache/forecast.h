@@ -1,0 +1,64 @@
+/*
+ * All the plans of a mount: how far each may look ahead, and which of their blocks to fetch next.
+ *
+ * A plan that follows the disk, and any plan on storage that does not mind distance, keeps a
+ * window ahead of its readers. A scattered plan on seek-bound storage is served in laps: the arm
+ * circles the image, and the horizon advances with it.
+ */
+#pragma once
+
+#include "cache/fetch.h"
+#include "cache/plan.h"
+
+#define MAX_PLANS 64
+
+struct forecast {
+	struct shelf *shelf;
+	const struct storage_profile *storage;
+	struct list plans;
+	uint64_t reads;
+	uint64_t balanced_at;
+	struct sweep windows;
+	struct sweep laps;
+	unsigned lapping_plans;
+};
+
+#define FOR_EACH_PLAN(variable, forecast)                                                        \
+	for (struct plan * (variable) = CONTAINER_OF((forecast)->plans.next, struct plan, link); \
+	     &(variable)->link != &(forecast)->plans;                                            \
+	     (variable) = CONTAINER_OF((variable)->link.next, struct plan, link))
+
+/* Who is reading, which decides between plans that expect the same block. */
+struct reader {
+	uint32_t process;
+	uint32_t parent;
+};
+
+void forecast_init(struct forecast *forecast, struct shelf *shelf,
+                   const struct storage_profile *storage);
+void forecast_destroy(struct forecast *forecast);
+
+/* The caller keeps the plan, and removes it when it has an outcome or earlier. */
+void forecast_add(struct forecast *forecast, struct plan *plan);
+void forecast_remove(struct forecast *forecast, struct plan *plan);
+
+/* Shares out the cache anew, and takes back what no longer fits. */
+void forecast_balance(struct forecast *forecast);
+
+/* How many more claims the plan should be given now. With @urgent, only if it is running short. */
+uint64_t forecast_claims_wanted(const struct forecast *forecast, const struct plan *plan,
+                                bool urgent);
+/* Whether any plan is running short of claims, or has an outcome. */
+bool forecast_needs_tending(const struct forecast *forecast);
+
+bool forecast_expects(const struct entry *entry, struct reader reader);
+
+/* Notes a read of a held entry. Returns the plan that expected it, or NULL. */
+struct plan *forecast_redeem(struct forecast *forecast, struct entry *entry, struct reader reader);
+
+/* Add blocks to an empty fetch, if any are due and have room. */
+void forecast_fetch_windows(struct forecast *forecast, struct fetch *fetch);
+void forecast_fetch_laps(struct forecast *forecast, struct fetch *fetch);
+
+/* Whether the next lap is held up only by claims that are being looked up. */
+bool forecast_awaits_claims(const struct forecast *forecast);

@@ -1,0 +1,57 @@
+/*
+ * When the kernel can cache every file, the daemon only passes data on. This tracks what the
+ * kernel has been given, so that our copy is freed and the block is not fetched again.
+ */
+#pragma once
+
+#include "base/array.h"
+#include "cache/shelf.h"
+#include "image/index.h"
+
+/* One block of one file. */
+struct piece {
+	uint32_t inode;
+	uint64_t offset; /* in the file */
+	uint64_t record;
+	struct block block;
+};
+
+int piece_look_up(struct piece *piece, struct index *index, const struct node *file,
+                  uint64_t number);
+
+struct handoff {
+	uint32_t *records; /* NULL while nothing is handed off */
+	uint64_t record_count;
+	uint64_t kernel_bytes;
+
+	/* Reads of what the kernel had been given, which show that it has dropped it. */
+	uint64_t relapses;
+	uint64_t tolerated_relapses;
+
+	ARRAY(struct piece) offers;
+	size_t next_offer;
+};
+
+int handoff_init(struct handoff *handoff, uint64_t record_count);
+
+/* From here on the calls below have no effect. */
+void handoff_stop(struct handoff *handoff);
+
+/* Whether the kernel has the piece, so that a fill can leave it out. */
+bool handoff_is_done(const struct handoff *handoff, const struct piece *piece);
+
+/* A fill has come to the piece. It will be offered to the kernel once @entry is ready. */
+void handoff_expect(struct handoff *handoff, const struct piece *piece, struct entry *entry);
+
+/* Gives the next piece to offer, and holds its entry. NULL if none is ready. */
+struct entry *handoff_take_offer(struct handoff *handoff, struct shelf *shelf, struct piece *piece);
+
+/* The kernel has taken these bytes of the piece, whose entry is held. */
+void handoff_note(struct handoff *handoff, const struct piece *piece, struct entry *entry,
+                  uint32_t from, uint32_t to);
+
+/* A read of the piece found it missing. */
+void handoff_note_miss(struct handoff *handoff, const struct piece *piece);
+
+/* Before a fill: forgets what the kernel was given, if it seems to have dropped it. */
+void handoff_review(struct handoff *handoff);

@@ -1,0 +1,187 @@
+#include "cache/plan.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+/* For every block in memory about one more is due and absent, with bookkeeping of its own. */
+static uint64_t claim_cost(const struct claim *claim)
+{
+	return claim->entry->bytes + ALLOCATION_OVERHEAD_BYTES +
+	       2 * (ENTRY_OVERHEAD_BYTES + CLAIM_OVERHEAD_BYTES);
+}
+
+static struct claim *claim_at(const struct plan *plan, struct list *link)
+{
+	return link == &plan->claims ? NULL : CONTAINER_OF(link, struct claim, in_plan);
+}
+
+static void claim_count(struct claim *claim, int sign)
+{
+	if (claim->state == CLAIM_AHEAD) {
+		claim->plan->ahead_count += sign;
+	} else if (claim->state == CLAIM_DUE) {
+		claim->entry->due += sign;
+	} else {
+		claim->entry->pins += sign;
+		claim->plan->pinned_bytes += sign * claim_cost(claim);
+	}
+}
+
+static void claim_set_state(struct claim *claim, enum claim_state state)
+{
+	claim_count(claim, -1);
+	claim->state = state;
+	claim_count(claim, +1);
+}
+
+static void claim_free(struct claim *claim, struct shelf *shelf)
+{
+	if (claim->plan->horizon == &claim->in_plan)
+		claim->plan->horizon = claim->in_plan.next;
+	claim_count(claim, -1);
+	list_remove(&claim->in_plan);
+	list_remove(&claim->in_entry);
+	shelf->used_bytes -= CLAIM_OVERHEAD_BYTES;
+	shelf_settle(shelf, claim->entry);
+	free(claim);
+}
+
+void plan_init(struct plan *plan, uint64_t start)
+{
+	*plan = (struct plan){.cursor = start, .next_position = start, .low_offset = UINT64_MAX};
+	list_init(&plan->link);
+	list_init(&plan->claims);
+	plan->horizon = &plan->claims;
+}
+
+int plan_add_claim(struct plan *plan, struct shelf *shelf, uint64_t position, uint64_t offset,
+                   uint32_t bytes, bool opens_sample)
+{
+	struct claim *claim = malloc(sizeof(*claim));
+	struct entry *entry = claim ? shelf_get(shelf, offset, bytes) : NULL;
+
+	if (!entry) {
+		free(claim);
+		return -ENOMEM;
+	}
+	*claim = (struct claim){
+		.plan = plan,
+		.entry = entry,
+		.position = position,
+		.opens_sample = opens_sample,
+	};
+	claim->end_bytes = plan->end_bytes += claim_cost(claim);
+	claim_count(claim, +1);
+	list_append(&plan->claims, &claim->in_plan);
+	list_append(&entry->claims, &claim->in_entry);
+	if (plan->horizon == &plan->claims)
+		plan->horizon = &claim->in_plan;
+	plan->low_offset = MIN(plan->low_offset, offset);
+	plan->high_offset = MAX(plan->high_offset, offset + bytes);
+	shelf->used_bytes += CLAIM_OVERHEAD_BYTES;
+	return 0;
+}
+
+struct loader_stats plan_describe(const struct plan *plan)
+{
+	struct loader_stats loader = {
+		.process = plan->owner,
+		.active = plan->active,
+		.ended = plan->outcome != PLAN_RUNNING,
+		.position = plan->cursor,
+		.followed = plan->followed,
+		.skipped = plan->skipped,
+		.held_bytes = plan->pinned_bytes,
+	};
+
+	snprintf(loader.predictor, sizeof(loader.predictor), "%s", plan->predictor);
+	return loader;
+}
+
+void plan_end(struct plan *plan, struct shelf *shelf, enum plan_outcome outcome)
+{
+	LIST_FOR_EACH(link, &plan->claims)
+		claim_free(claim_at(plan, link), shelf);
+	if (plan->outcome == PLAN_RUNNING)
+		plan->outcome = outcome;
+	plan->active = false;
+}
+
+uint64_t plan_advance_horizon(struct plan *plan, struct shelf *shelf, struct sweep *sweep)
+{
+	struct claim *claim = claim_at(plan, plan->horizon);
+
+	if (!claim)
+		return 0;
+	claim_set_state(claim, CLAIM_DUE);
+	plan->horizon = claim->in_plan.next;
+	plan->horizon_bytes = claim->end_bytes;
+	sweep_add(sweep, claim->entry->offset.key);
+	shelf_settle(shelf, claim->entry);
+	return claim_cost(claim);
+}
+
+bool plan_retract_horizon(struct plan *plan, struct shelf *shelf)
+{
+	struct claim *claim = claim_at(plan, plan->horizon->previous);
+
+	if (!claim)
+		return false;
+	claim_set_state(claim, CLAIM_AHEAD);
+	plan->horizon = &claim->in_plan;
+	plan->horizon_bytes = claim->end_bytes - claim_cost(claim);
+	shelf_settle(shelf, claim->entry);
+	return true;
+}
+
+bool claim_is_near(const struct claim *claim)
+{
+	const struct plan *plan = claim->plan;
+	uint64_t first_position = claim_at(plan, plan->claims.next)->position;
+
+	return claim->position <= MAX(plan->cursor, first_position) + plan->spread;
+}
+
+static void expire_claims(struct plan *plan, struct shelf *shelf)
+{
+	LIST_FOR_EACH(link, &plan->claims) {
+		struct claim *claim = claim_at(plan, link);
+
+		if (claim->position + plan->spread >= plan->cursor)
+			break;
+		plan->skipped += claim->opens_sample;
+		plan->doubt += claim->opens_sample;
+		claim_free(claim, shelf);
+	}
+}
+
+void claim_redeem(struct claim *claim, struct shelf *shelf)
+{
+	struct plan *plan = claim->plan;
+
+	plan->cursor = MAX(plan->cursor, claim->position);
+	plan->cursor_bytes = MAX(plan->cursor_bytes, claim->end_bytes);
+	plan->read_bytes += claim_cost(claim);
+	plan->followed += claim->opens_sample;
+	/* Reading one sample in three is still worth following. */
+	plan->doubt = MAX(plan->doubt - 2 * claim->opens_sample, 0);
+	claim_free(claim, shelf);
+	expire_claims(plan, shelf);
+
+	/* Up to `spread` samples were read before the plan began, and expire without fault. */
+	if (plan->doubt > (int64_t)plan->spread + 16)
+		plan_end(plan, shelf, PLAN_WRONG);
+}
+
+void claims_pin(struct entry *entry, struct shelf *shelf)
+{
+	LIST_FOR_EACH(link, &entry->claims) {
+		struct claim *claim = CONTAINER_OF(link, struct claim, in_entry);
+
+		if (!entry->due)
+			break;
+		if (claim->state == CLAIM_DUE)
+			claim_set_state(claim, CLAIM_PINNED);
+	}
+	shelf_settle(shelf, entry);
+}

@@ -1,0 +1,84 @@
+/*
+ * Decides what to fetch next: for a waiting reader, for a plan, or to fill the cache.
+ *
+ * It has no I/O, no threads and no clock. The mount calls it under one lock, and a replay calls it
+ * from a loop.
+ */
+#pragma once
+
+#include "cache/demand.h"
+#include "cache/stats.h"
+
+enum fill_state {
+	FILL_OFF,
+	FILL_FOR_EPOCH, /* it pauses when the readers do */
+	FILL_ON_REQUEST,
+};
+
+#define ENDED_LOADERS 8
+
+struct scheduler {
+	struct shelf shelf;
+	struct forecast forecast;
+	struct storage_profile storage;
+	struct read_counters counters;
+	struct loader_stats ended[ENDED_LOADERS]; /* the latest first */
+	uint64_t flight_limit_bytes;
+
+	struct list waiting;
+	uint64_t waiting_since_ns;
+	uint64_t last_read_ns;
+	uint64_t demand_bytes; /* of a large recent demand */
+
+	uint64_t flight_bytes;
+	unsigned flights;
+	unsigned reader_flights;
+	unsigned fill_flights;
+	uint64_t bytes_since_reader; /* fetched ahead since a reader last had the device */
+	unsigned turn;
+
+	enum fill_state fill;
+	bool fill_has_more; /* blocks are still to be queued */
+	int fill_status;    /* why it stopped early: -ENOSPC, or an error of the storage */
+
+	/* The worker that makes the first batch, as far as can be told. */
+	struct {
+		uint32_t process;
+		unsigned reads;
+		unsigned allowance;
+		unsigned reads_by_others;
+		uint64_t expected_until_ns;
+	} leader;
+};
+
+void scheduler_init(struct scheduler *scheduler, uint64_t image_bytes, bool remote);
+void scheduler_destroy(struct scheduler *scheduler);
+
+/* @bytes covers the blocks, their bookkeeping and the buffers of requests in flight. */
+void scheduler_set_memory(struct scheduler *scheduler, uint64_t bytes);
+
+/* Says whether the open of a file that begins with the block at @offset is predicted or missed. */
+void scheduler_judge_open(struct scheduler *scheduler, uint64_t offset, struct access *access);
+
+/* Holds the demand's blocks until scheduler_end_demand(), which is due whatever its status. */
+void scheduler_begin_demand(struct scheduler *scheduler, struct demand *demand, uint64_t now_ns);
+void scheduler_end_demand(struct scheduler *scheduler, struct demand *demand, uint64_t now_ns);
+
+void scheduler_add_plan(struct scheduler *scheduler, struct plan *plan);
+void scheduler_remove_plan(struct scheduler *scheduler, struct plan *plan);
+
+/* The caller then queues about @expected_bytes on the shelf, as scheduler_fill_wants() allows. */
+void scheduler_start_fill(struct scheduler *scheduler, enum fill_state fill,
+                          uint64_t expected_bytes);
+bool scheduler_fill_wants(const struct scheduler *scheduler, bool urgent);
+bool scheduler_is_filling(const struct scheduler *scheduler, uint64_t now_ns);
+
+/* Call it until it gives false after any change, and again at scheduler_deadline_ns(). */
+bool scheduler_next_fetch(struct scheduler *scheduler, struct fetch *fetch, uint64_t now_ns);
+uint64_t scheduler_deadline_ns(const struct scheduler *scheduler, uint64_t now_ns);
+
+/* Takes over a copy of each of the fetch's blocks. On failure @copies is NULL. */
+void scheduler_end_fetch(struct scheduler *scheduler, struct fetch *fetch, uint8_t **copies,
+                         int status, uint64_t now_ns);
+
+struct read_counters scheduler_counters(const struct scheduler *scheduler, uint64_t now_ns);

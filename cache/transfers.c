@@ -1,0 +1,104 @@
+/* Carries out the scheduler's fetches. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/clock.h"
+#include "cache/private.h"
+
+struct transfer {
+	struct cache *cache;
+	struct fetch fetch;
+	struct store_request request;
+};
+
+/* Each block gets memory of its own, so that it can be freed alone and the gaps are not kept. */
+static uint8_t **copy_blocks(const struct fetch *fetch, const uint8_t *data)
+{
+	uint8_t **copies = calloc(fetch->entries.count, sizeof(*copies));
+
+	for (size_t i = 0; copies && i < fetch->entries.count; i++) {
+		const struct entry *entry = fetch->entries.items[i];
+
+		copies[i] = malloc(entry->bytes);
+		if (!copies[i]) {
+			while (i > 0)
+				free(copies[--i]);
+			free(copies);
+			return NULL;
+		}
+		memcpy(copies[i], data + (entry->offset.key - fetch->offset), entry->bytes);
+	}
+	return copies;
+}
+
+static void end_fetch(struct cache *cache, struct fetch *fetch, uint8_t **copies, int status,
+                      uint64_t now_ns)
+{
+	scheduler_end_fetch(&cache->scheduler, fetch, copies, status, now_ns);
+	LIST_FOR_EACH(link, &cache->waiters) {
+		struct waiter *waiter = CONTAINER_OF(link, struct waiter, link);
+
+		if (!demand_is_waiting(&waiter->demand))
+			pthread_cond_signal(&waiter->served);
+	}
+	if (fetch->purpose == FETCH_FILL && !cache->scheduler.fill_flights)
+		planning_request(cache);
+	pthread_cond_broadcast(&cache->fetch_ended);
+}
+
+static void transfer_done(struct store_request *request)
+{
+	AUTO_FREE struct transfer *transfer = CONTAINER_OF(request, struct transfer, request);
+	struct cache *cache = transfer->cache;
+	int status = request->status;
+	AUTO_FREE uint8_t **copies = status ? NULL : copy_blocks(&transfer->fetch, request->data);
+
+	if (status == 0 && !copies)
+		status = error_no_memory(&request->error);
+	free(request->buffer);
+
+	pthread_mutex_lock(&cache->lock);
+	if (status < 0)
+		cache->storage_error = request->error;
+	end_fetch(cache, &transfer->fetch, copies, status, clock_now_ns());
+	transfers_start(cache);
+	pthread_mutex_unlock(&cache->lock);
+}
+
+static int transfer_submit(struct cache *cache, const struct fetch *fetch)
+{
+	size_t buffer_bytes = ROUND_UP(fetch->length, STORE_ALIGNMENT) + 2 * STORE_ALIGNMENT;
+	AUTO_FREE uint8_t *buffer = aligned_alloc(STORE_ALIGNMENT, buffer_bytes);
+	struct transfer *transfer = buffer ? malloc(sizeof(*transfer)) : NULL;
+
+	if (!transfer)
+		return error_no_memory(&cache->storage_error);
+	transfer->cache = cache;
+	transfer->fetch = *fetch;
+	transfer->request = (struct store_request){
+		.offset = fetch->offset,
+		.length = fetch->length,
+		.flags = (cache->budget.data_fit ? STORE_SOLE_COPY : 0) |
+	                 (fetch->fresh ? STORE_FRESH : 0),
+		.buffer = TAKE(buffer),
+		.done = transfer_done,
+	};
+	store_submit(cache->image->store, &transfer->request);
+	return 0;
+}
+
+void transfers_start(struct cache *cache)
+{
+	struct scheduler *scheduler = &cache->scheduler;
+	uint64_t now_ns = clock_now_ns();
+	struct fetch fetch;
+
+	while (!cache->closing && scheduler_next_fetch(scheduler, &fetch, now_ns))
+		if (transfer_submit(cache, &fetch) < 0)
+			end_fetch(cache, &fetch, NULL, -ENOMEM, now_ns);
+
+	if (scheduler_fill_wants(scheduler, true) || forecast_needs_tending(&scheduler->forecast))
+		planning_request(cache);
+	else if (scheduler_deadline_ns(scheduler, now_ns) != UINT64_MAX)
+		pthread_cond_signal(&cache->planning_wanted);
+}

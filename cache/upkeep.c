@@ -1,0 +1,96 @@
+/* Keeps the daemon's real memory in step with a budget that follows what is free. */
+#include <inttypes.h>
+#include <malloc.h>
+
+#include "base/clock.h"
+#include "base/log.h"
+#include "base/size.h"
+#include "cache/private.h"
+
+#define TRIM_INTERVAL_NS (500 * NS_PER_MS)
+
+/*
+ * Blocks are allocated by one thread and freed by another, so arenas of their own would each keep
+ * their holes. Fetch buffers stay in the heap, where reusing them costs no page faults.
+ */
+void upkeep_prepare_allocator(void)
+{
+	mallopt(M_ARENA_MAX, 1);
+	mallopt(M_MMAP_THRESHOLD, 16 * MIB);
+	mallopt(M_TRIM_THRESHOLD, 16 * MIB);
+}
+
+uint64_t upkeep_resident_bytes(void)
+{
+	FILE *stream = fopen("/proc/self/statm", "re");
+	uint64_t pages = 0;
+
+	if (!stream)
+		return 0;
+	if (fscanf(stream, "%*u %" SCNu64, &pages) != 1)
+		pages = 0;
+	fclose(stream);
+	return pages * sysconf(_SC_PAGESIZE);
+}
+
+static struct budget next_budget(struct cache *cache, uint64_t resident_bytes)
+{
+	const struct index_summary *summary = index_summary(cache->image->index);
+	struct memory_state memory = memory_measure();
+	struct budget last = cache_budget(cache);
+	uint64_t total_bytes = budget_total(cache->memory_setting_bytes, memory, resident_bytes);
+	bool kernel_holds_data = last.kernel_holds_data;
+
+	/* Free memory flickers, and a budget that followed it would keep refetching its margin. */
+	if (total_bytes != cache->memory_setting_bytes &&
+	    MAX(total_bytes, last.total_bytes) - MIN(total_bytes, last.total_bytes) <
+	            last.total_bytes / 16)
+		total_bytes = last.total_bytes;
+
+	/* The kernel's copy gives way by itself, so it may stay for as long as it fits at all. */
+	if (kernel_holds_data && !budget_holds_footprint(summary, total_bytes) &&
+	    budget_footprint(summary) > memory.available_bytes + resident_bytes) {
+		log_notice("memory has become short: going on with %s",
+		           size_format(total_bytes).text);
+		kernel_holds_data = false;
+	}
+	return budget_divide(summary, total_bytes, kernel_holds_data,
+	                     planner_memory_bytes(cache->planner));
+}
+
+void upkeep_review_memory(struct cache *cache)
+{
+	uint64_t resident_bytes = upkeep_resident_bytes();
+	struct budget budget = next_budget(cache, resident_bytes);
+	uint64_t now_ns = clock_now_ns();
+
+	index_set_memory_limit(cache->image->index, budget.index_bytes);
+	planner_set_budget(cache->planner, &budget);
+
+	pthread_mutex_lock(&cache->lock);
+	bool has_shrunk = budget.total_bytes < cache->budget.total_bytes;
+
+	cache->budget = budget;
+	if (!budget.kernel_holds_data && cache->handoff.records) {
+		handoff_stop(&cache->handoff);
+		pthread_cond_broadcast(&cache->fetch_ended);
+	}
+	scheduler_set_memory(&cache->scheduler, budget.scheduler_bytes);
+
+	uint64_t used_bytes = cache->scheduler.shelf.used_bytes + cache->scheduler.flight_bytes;
+
+	pthread_mutex_unlock(&cache->lock);
+
+	/* Holes in the heap are worth keeping while we may fill them, since refilling them faults.
+	 */
+	uint64_t allowed_bytes =
+		budget.kernel_holds_data
+			? used_bytes + index_memory_bytes(cache->image->index) + 32 * MIB
+			: budget.total_bytes - budget.kernel_bytes;
+
+	if (resident_bytes > allowed_bytes && (has_shrunk || now_ns >= cache->next_trim_ns)) {
+		malloc_trim(0);
+		cache->next_trim_ns =
+			now_ns + MAX(TRIM_INTERVAL_NS, 20 * (clock_now_ns() - now_ns));
+	}
+}
