@@ -1,13 +1,15 @@
 #include <stdbool.h>
 #include <stdio.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "base/log.h"
 #include "cli/command.h"
 
 static const struct command *const commands[] = {
-	&pack_command,    &info_command,  &ls_command, &verify_command,
-	&extract_command, &index_command, NULL,
+	&pack_command, &mount_command, &unmount_command, &stats_command,   &warm_command,
+	&info_command, &ls_command,    &verify_command,  &extract_command, &index_command,
+	NULL,
 };
 
 static void print_overview(FILE *stream)
@@ -67,6 +69,10 @@ static int dispatch(int argc, char **argv)
 
 	if (command)
 		return run(command, argc - 1, argv + 1);
+
+	/* fstab and `mount -t fuse.stridefs` call us as `stridefs IMAGE DIR -o OPTIONS`. */
+	if (argc > 2 && (strpbrk(argv[1], "/.") || argv[1][0] == '-' || access(argv[1], F_OK) == 0))
+		return run(&mount_command, argc, argv);
 
 	log_error("unknown command '%s'; see 'stridefs --help'", argv[1]);
 	return EXIT_USAGE;

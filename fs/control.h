@@ -1,6 +1,6 @@
 /*
- * The control channel: one ioctl on any folder of a mount. The kernel thereby finds the daemon,
- * from any container, and admits only those who may read the mount.
+ * The control channel: one ioctl on any file or folder of a mount. The kernel thereby finds the
+ * daemon, from any container, and admits only those who may read the mount.
  */
 #pragma once
 
@@ -14,8 +14,8 @@ enum control_command {
 	CONTROL_IDENTIFY = 1,   /* reply: the daemon's pid as a uint32_t */
 	CONTROL_STATS_TEXT = 2, /* reply: what `stats` prints */
 	CONTROL_STATS_JSON = 3,
-	CONTROL_WARM = 4,        /* request: a path in the mount; see control_warm_progress */
-	CONTROL_WARM_STATUS = 5, /* reply: a control_warm_progress */
+	CONTROL_WARM = 4,        /* starts to load the file or folder that is open */
+	CONTROL_WARM_STATUS = 5, /* reply: a warm_progress */
 	CONTROL_HINT = 6,        /* request and reply: see cache/order/hint.h */
 	CONTROL_COUNTERS = 7,    /* reply: a cache_stats, for the same build of the program */
 };
@@ -32,6 +32,6 @@ struct control_message {
 #define CONTROL_IOCTL _IOWR(0xb9, 1, struct control_message)
 static_assert(sizeof(struct control_message) <= _IOC_SIZEMASK, "an ioctl's number holds its size");
 
-/* Opens @folder for control_call(). Gives -ENOTTY if it is not on a stridefs mount. */
-int control_open(const char *folder, struct error *error);
+/* Opens @path for control_call(). Gives -ENOTTY if it is not on a stridefs mount. */
+int control_open(const char *path, struct error *error);
 int control_call(int fd, struct control_message *message, struct error *error);

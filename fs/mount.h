@@ -3,11 +3,11 @@
 
 #include <stdbool.h>
 #include <stdint.h>
+#include <sys/types.h>
 
 #include "base/error.h"
+#include "cache/budget.h"
 #include "image/store/store.h"
-
-#define MIN_BUDGET_BYTES (64 * MIB)
 
 struct mount_options {
 	struct store_options store;
@@ -20,6 +20,8 @@ struct mount_options {
 	const char *log_file;     /* NULL: syslog, or standard error in the foreground */
 	const char *trace_file;   /* NULL: accesses are not recorded */
 	const char *fuse_options; /* comma-separated, for libfuse; may be NULL */
+	/* If set, the daemon ignores signals and unmounts when this process ends. */
+	pid_t tied_to;
 };
 
 /* Serves in this process until the folder is unmounted, or SIGINT, SIGTERM or SIGHUP arrives. */

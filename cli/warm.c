@@ -1,0 +1,94 @@
+#include "cache/warm.h"
+
+#include <getopt.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "base/log.h"
+#include "base/progress.h"
+#include "base/size.h"
+#include "cli/command.h"
+#include "fs/control.h"
+
+#define POLL_US 20000
+
+static int start_warming(int fd, struct error *error)
+{
+	for (;; usleep(POLL_US)) {
+		struct control_message message = {.command = CONTROL_WARM};
+		int status = control_call(fd, &message, error);
+
+		if (status != -EBUSY)
+			return status;
+	}
+}
+
+static int follow_warming(int fd, struct warm_progress *warm, struct error *error)
+{
+	AUTO(progress) progress = progress_start();
+	uint64_t shown_bytes = 0, total_bytes = 0;
+
+	for (;; usleep(POLL_US)) {
+		struct control_message message = {.command = CONTROL_WARM_STATUS};
+		int status = control_call(fd, &message, error);
+
+		if (status < 0)
+			return status;
+		memcpy(warm, message.payload, sizeof(*warm));
+		if (warm->finished && !warm->disk_cache_pending_bytes)
+			return 0;
+		if (!total_bytes)
+			progress_phase(progress, "warming", 0, total_bytes = warm->total_bytes);
+
+		/* A disk cache goes on filling after the memory is full. */
+		uint64_t done_bytes =
+			warm->disk_cache_pending_bytes
+				? total_bytes - MIN(warm->disk_cache_pending_bytes, total_bytes)
+				: warm->done_bytes;
+
+		progress_add(progress, 0, done_bytes - MIN(shown_bytes, done_bytes));
+		shown_bytes = MAX(shown_bytes, done_bytes);
+	}
+}
+
+static int warm_path(const char *path, struct error *error)
+{
+	struct warm_progress warm;
+	AUTO_CLOSE int fd = control_open(path, error);
+	int status = fd < 0 ? fd : start_warming(fd, error);
+
+	if (status == 0)
+		status = follow_warming(fd, &warm, error);
+	if (status < 0)
+		return status;
+	if (warm.status == -ENOSPC)
+		log_notice("memory holds about %s of the %s in %s",
+		           size_format(warm.done_bytes).text, size_format(warm.total_bytes).text,
+		           path);
+	else if (warm.status < 0)
+		return error_set(error, warm.status, "cannot load all of %s", path);
+	return 0;
+}
+
+static int warm_main(int argc, char **argv)
+{
+	int option = getopt_long(argc, argv, ":", (const struct option[]){{0}}, NULL);
+	struct error error;
+
+	if (option != -1)
+		return command_bad_option(&warm_command, option, argv);
+	if (argc - optind != 1)
+		return command_misused(&warm_command, "give one path");
+	return warm_path(argv[optind], &error) < 0 ? command_fail(&error) : EXIT_OK;
+}
+
+const struct command warm_command = {
+	.name = "warm",
+	.summary = "load a mount, or part of it, ahead of time",
+	.help = "Usage: stridefs warm PATH\n"
+		"Stream a mount, or a folder or file in it, into memory and into the disk cache,\n"
+		"as far as they have room. Returns when that is done.\n"
+		"\nExample:\n"
+		"  stridefs warm /mnt/imagenet/val\n",
+	.run = warm_main,
+};

@@ -1,0 +1,41 @@
+#include "fs/control.h"
+
+#include <fcntl.h>
+#include <linux/magic.h>
+#include <sys/vfs.h>
+
+#include "base/cleanup.h"
+
+int control_open(const char *path, struct error *error)
+{
+	struct control_message message = {.command = CONTROL_IDENTIFY};
+	struct statfs file_system;
+	int status = statfs(path, &file_system);
+
+	if (status < 0 && errno == ENOTCONN)
+		return error_say(error, -ENOTCONN,
+		                 "the daemon that served %s has ended; mount or unmount it", path);
+	if (status < 0)
+		return error_set(error, -errno, "cannot open %s", path);
+
+	/* Our ioctl's number may mean something else to another file system or to a device. */
+	if (file_system.f_type != FUSE_SUPER_MAGIC)
+		return error_say(error, -ENOTTY, "%s is not on a stridefs mount", path);
+
+	AUTO_CLOSE int fd = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+
+	if (fd < 0)
+		return error_set(error, -errno, "cannot open %s", path);
+	if (ioctl(fd, CONTROL_IOCTL, &message) < 0 || message.length != sizeof(uint32_t))
+		return error_say(error, -ENOTTY, "%s is not on a stridefs mount", path);
+	return take_descriptor(&fd);
+}
+
+int control_call(int fd, struct control_message *message, struct error *error)
+{
+	if (ioctl(fd, CONTROL_IOCTL, message) < 0)
+		return error_set(error, -errno, "the mount does not answer");
+	if (message->length > sizeof(message->payload))
+		return error_say(error, -EPROTO, "the mount's answer makes no sense");
+	return 0;
+}

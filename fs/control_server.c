@@ -1,0 +1,78 @@
+/* The daemon's end of the control channel. */
+#include <string.h>
+
+#include "fs/control.h"
+#include "fs/server.h"
+
+static_assert(sizeof(struct cache_stats) <= CONTROL_PAYLOAD_BYTES, "it travels in one message");
+
+static int reply(struct control_message *message, const void *data, size_t length)
+{
+	memcpy(message->payload, data, length);
+	message->length = length;
+	return 0;
+}
+
+static int reply_stats(struct server *server, struct control_message *message)
+{
+	struct cache_stats stats;
+
+	cache_describe(server->cache, &stats);
+	stats.kernel_bytes += kernel_copy_bytes(server->kernel_copy);
+	if (message->command == CONTROL_COUNTERS)
+		return reply(message, &stats, sizeof(stats));
+
+	FILE *stream = fmemopen(message->payload, sizeof(message->payload), "w");
+
+	if (!stream)
+		return -errno;
+	(message->command == CONTROL_STATS_JSON ? stats_print_json : stats_print_text)(stream,
+	                                                                               &stats);
+	message->length = ftell(stream);
+	return fclose(stream) == 0 ? 0 : -EMSGSIZE;
+}
+
+static int start_warming(struct server *server, struct control_message *message, uint32_t node)
+{
+	struct node scope;
+	int status = index_node(server->image->index, node, &scope);
+
+	message->length = 0;
+	return status < 0 ? status : cache_warm(server->cache, &scope);
+}
+
+static int receive_hint(struct server *server, struct control_message *message, uint32_t process)
+{
+	int length = cache_hint(server->cache, message->payload, message->length,
+	                        sizeof(message->payload), process);
+
+	message->length = MAX(length, 0);
+	return MIN(length, 0);
+}
+
+int server_control(struct server *server, struct control_message *message, uint32_t node,
+                   struct reader sender)
+{
+	if (message->length > sizeof(message->payload))
+		return -EINVAL;
+
+	switch (message->command) {
+	case CONTROL_IDENTIFY:
+		return reply(message, &(uint32_t){getpid()}, sizeof(uint32_t));
+	case CONTROL_STATS_TEXT:
+	case CONTROL_STATS_JSON:
+	case CONTROL_COUNTERS:
+		return reply_stats(server, message);
+	case CONTROL_WARM:
+		return start_warming(server, message, node);
+	case CONTROL_WARM_STATUS: {
+		struct warm_progress progress = cache_warm_progress(server->cache);
+
+		return reply(message, &progress, sizeof(progress));
+	}
+	case CONTROL_HINT:
+		return receive_hint(server, message, sender.process);
+	default:
+		return -EOPNOTSUPP;
+	}
+}

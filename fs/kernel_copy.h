@@ -1,0 +1,28 @@
+/*
+ * Manages the kernel's copy of our files. Where it may hold all of them, data are pushed into its
+ * page cache as they arrive. Otherwise the oldest pages and inodes are taken back, to keep that
+ * copy within its share of the budget.
+ *
+ * Both can wait for a lock that a request holds, so they run on a thread that answers none.
+ */
+#pragma once
+
+#include "cache/cache.h"
+
+struct fuse_session;
+struct kernel_copy;
+
+int kernel_copy_start(struct fuse_session *session, struct index *index, struct cache *cache,
+                      struct kernel_copy **out, struct error *error);
+
+/* Ends the thread. Requests must still be answered meanwhile. */
+void kernel_copy_stop(struct kernel_copy *copy);
+void kernel_copy_free(struct kernel_copy *copy);
+
+/* The rest never block, and any thread may call them. */
+
+bool kernel_copy_is_limited(struct kernel_copy *copy);
+void kernel_copy_note_lookup(struct kernel_copy *copy, const struct node *entry);
+void kernel_copy_note_read(struct kernel_copy *copy, const struct node *file, uint64_t offset,
+                           uint32_t length);
+uint64_t kernel_copy_bytes(struct kernel_copy *copy);

@@ -1,0 +1,146 @@
+/* Preparing a mount point, and putting a session in the foreground or in a daemon. */
+#include "fs/mount.h"
+
+#include <fcntl.h>
+#include <sys/vfs.h>
+#include <sys/wait.h>
+
+#include "base/log.h"
+#include "fs/control.h"
+#include "fs/mount_table.h"
+#include "fs/session.h"
+
+/* What a daemon tells the process that started it. It fits one atomic write to a pipe. */
+struct outcome {
+	int status;
+	struct error error;
+};
+
+static int prepare_mount_point(const char *folder, char path[PATH_MAX], struct error *error)
+{
+	struct statfs file_system;
+	int status = mount_table_resolve(folder, path, error);
+
+	while (status == 0 && mount_table_has(path)) {
+		if (statfs(path, &file_system) == 0 || errno != ENOTCONN)
+			return error_say(error, -EBUSY, "an image is already mounted on %s",
+			                 folder);
+		log_notice("%s: removing a mount whose daemon has ended", folder);
+		status = mount_remove(path, true, error);
+	}
+	return status;
+}
+
+static int open_log(const struct mount_options *options, struct error *error)
+{
+	const char *path = options->log_file ? options->log_file : "/dev/null";
+	int fd = open(path, O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC, 0600);
+
+	return fd < 0 ? error_set(error, -errno, "cannot write the log %s", path) : fd;
+}
+
+int mount_serve(const char *location, const char *folder, const struct mount_options *options,
+                struct error *error)
+{
+	AUTO(server) server = NULL;
+	AUTO_CLOSE int log = open_log(options, error);
+	char path[PATH_MAX];
+	int status = log < 0 ? log : prepare_mount_point(folder, path, error);
+
+	if (status == 0)
+		status = session_open(location, path, options, &server, error);
+	if (status < 0)
+		return status;
+	if (options->log_file)
+		dup2(log, STDERR_FILENO);
+	return session_serve(server, error);
+}
+
+/* Whoever waits for a pipe or a lock of ours to close must not wait for the daemon. */
+static int keep_only(int fd)
+{
+	const int kept = STDERR_FILENO + 1;
+	int copy = fcntl(fd, F_DUPFD, kept);
+
+	close(fd);
+	for (int null = 0; null >= 0 && null < kept;)
+		null = open("/dev/null", O_RDWR);
+	dup2(copy, kept);
+	fcntl(kept, F_SETFD, FD_CLOEXEC);
+	closefrom(kept + 1);
+	return kept;
+}
+
+static void detach(const struct mount_options *options, int log)
+{
+	AUTO_CLOSE int null = open("/dev/null", O_RDWR | O_CLOEXEC);
+
+	if (chdir("/") < 0)
+		log_warning("the daemon keeps its working folder busy");
+	if (!options->log_file)
+		log_to_syslog();
+	dup2(null, STDIN_FILENO);
+	dup2(null, STDOUT_FILENO);
+	dup2(log, STDERR_FILENO);
+}
+
+static int run_daemon(const char *location, const char *path, const struct mount_options *options,
+                      int report)
+{
+	struct outcome outcome = {0};
+	AUTO(server) server = NULL;
+	AUTO_CLOSE int log = open_log(options, &outcome.error);
+
+	outcome.status =
+		log < 0 ? log : session_open(location, path, options, &server, &outcome.error);
+	if (outcome.status == 0)
+		detach(options, log);
+
+	/* If the user gave up while the image was being opened, no mount should turn up later. */
+	if (write(report, &outcome, sizeof(outcome)) < 0 || outcome.status < 0)
+		return -1;
+	close(report);
+	outcome.status = session_serve(server, &outcome.error);
+	if (outcome.status < 0)
+		log_error("%s", outcome.error.message);
+	return outcome.status;
+}
+
+int mount_detached(const char *location, const char *folder, const struct mount_options *options,
+                   struct error *error)
+{
+	struct outcome outcome;
+	char path[PATH_MAX];
+	int ends[2];
+	int status = prepare_mount_point(folder, path, error);
+
+	if (status < 0)
+		return status;
+	if (pipe2(ends, O_CLOEXEC) < 0)
+		return error_set(error, -errno, "cannot start the daemon");
+
+	AUTO_CLOSE int report = ends[0];
+	pid_t child = fork();
+
+	/* Forking twice leaves the caller no child to wait for. */
+	if (child == 0) {
+		close(report);
+		if (setsid() < 0 || fork() != 0)
+			_exit(0);
+		_exit(run_daemon(location, path, options, keep_only(ends[1])) < 0);
+	}
+	close(ends[1]);
+	if (child < 0)
+		return error_set(error, -errno, "cannot start the daemon");
+	TEMP_FAILURE_RETRY(waitpid(child, NULL, 0));
+	if (TEMP_FAILURE_RETRY(read(report, &outcome, sizeof(outcome))) != sizeof(outcome))
+		return error_say(error, -ECHILD, "the daemon ended while it was opening the image");
+	if (outcome.status < 0) {
+		*error = outcome.error;
+		return outcome.status;
+	}
+
+	AUTO_CLOSE int control = control_open(path, error);
+
+	return MIN(control, 0);
+}

@@ -1,0 +1,350 @@
+/* The FUSE requests. Those without a handler are ones that the kernel then stops sending. */
+#include <fcntl.h>
+#include <string.h>
+
+#include "base/log.h"
+#include "fs/control.h"
+#include "fs/server.h"
+
+/* An image never changes. */
+#define FOREVER_S 1e9
+#define MAX_BACKGROUND_READS 256
+
+static struct server *server_of(fuse_req_t request)
+{
+	return fuse_req_userdata(request);
+}
+
+/* Answers the request itself if it fails. */
+static bool find_node(fuse_req_t request, fuse_ino_t inode, struct node *node)
+{
+	if (index_node(server_of(request)->image->index, inode - FUSE_ROOT_ID, node) == 0)
+		return true;
+	fuse_reply_err(request, EIO);
+	return false;
+}
+
+static struct reader reader_of(fuse_req_t request)
+{
+	return process_identify(server_of(request)->processes, fuse_req_ctx(request)->pid);
+}
+
+/* The kernel reads 128 KiB around a mapped page. Around a row of an array, that is all seeks. */
+static bool holds_only_arrays(const struct index_summary *summary)
+{
+	return summary->file_count <= 64 && summary->file_bytes >= 32 * MIB * summary->file_count;
+}
+
+static void on_init(void *argument, struct fuse_conn_info *connection)
+{
+	struct server *server = argument;
+	const struct index_summary *summary = index_summary(server->image->index);
+	struct budget budget = cache_budget(server->cache);
+	unsigned wanted = FUSE_CAP_ASYNC_READ | FUSE_CAP_IOCTL_DIR | FUSE_CAP_PARALLEL_DIROPS |
+	                  FUSE_CAP_CACHE_SYMLINKS;
+
+	/*
+	 * If a listing makes the inodes, data can be pushed to them, and an epoch needs no lookups.
+	 * That is worth a small part of the budget, even though the listing may be only an `ls`.
+	 */
+	if (budget.kernel_holds_data &&
+	    (uint64_t)summary->node_count * KERNEL_INODE_BYTES <= MIN(budget.total_bytes / 8, GIB))
+		wanted |= FUSE_CAP_READDIRPLUS;
+	connection->want = wanted & connection->capable;
+	connection->max_write = MAX_READ_BYTES;
+	connection->max_background = connection->congestion_threshold = MAX_BACKGROUND_READS;
+	if (!budget.data_fit && holds_only_arrays(summary))
+		connection->max_readahead = PAGE_BYTES;
+
+	/* This cannot be undone, and prediction needs the opens: so only with ample room. */
+	bool is_ample = budget.kernel_holds_data &&
+	                budget_footprint(summary) <= memory_measure().available_bytes / 2;
+
+	server->skips_opens = is_ample && server->options->zero_message_open &&
+	                      connection->capable & FUSE_CAP_NO_OPEN_SUPPORT;
+	server->skips_opendirs =
+		server->skips_opens && connection->capable & FUSE_CAP_NO_OPENDIR_SUPPORT;
+}
+
+static struct stat describe(const struct server *server, const struct node *node)
+{
+	struct stat attributes = {
+		.st_ino = inode_number(node->inode),
+		.st_mode = node->mode,
+		.st_nlink = node->links,
+		.st_uid = server->options->uid,
+		.st_gid = server->options->gid,
+		.st_size = (off_t)node->size,
+		.st_blocks = (blkcnt_t)DIVIDE_UP(node->size, 512),
+		.st_blksize = PAGE_BYTES,
+	};
+
+	/* Only a shared mount has its modes enforced, and they must not lock out its owner. */
+	if (server->options->allow_other)
+		attributes.st_mode |= S_ISDIR(node->mode) ? S_IRUSR | S_IXUSR : S_IRUSR;
+	attributes.st_atime = attributes.st_mtime = attributes.st_ctime = node->mtime;
+	return attributes;
+}
+
+static struct fuse_entry_param describe_entry(const struct server *server, const struct node *node)
+{
+	return (struct fuse_entry_param){
+		.ino = inode_number(node->inode),
+		.attr = describe(server, node),
+		.attr_timeout = FOREVER_S,
+		.entry_timeout = FOREVER_S,
+	};
+}
+
+static void on_lookup(fuse_req_t request, fuse_ino_t parent, const char *name)
+{
+	struct server *server = server_of(request);
+	struct fuse_entry_param entry = {.entry_timeout = FOREVER_S};
+	struct node folder, node;
+
+	if (!find_node(request, parent, &folder))
+		return;
+
+	int status = strlen(name) > MAX_NAME_BYTES
+	                     ? -ENAMETOOLONG
+	                     : index_lookup(server->image->index, &folder, name, &node);
+
+	if (status < 0 && status != -ENOENT) {
+		fuse_reply_err(request, status == -ENAMETOOLONG ? ENAMETOOLONG : EIO);
+		return;
+	}
+	if (status == 0) {
+		entry = describe_entry(server, &node);
+		kernel_copy_note_lookup(server->kernel_copy, &node);
+	}
+	fuse_reply_entry(request, &entry);
+}
+
+static void on_getattr(fuse_req_t request, fuse_ino_t inode, UNUSED struct fuse_file_info *file)
+{
+	struct node node;
+
+	if (find_node(request, inode, &node)) {
+		struct stat attributes = describe(server_of(request), &node);
+
+		fuse_reply_attr(request, &attributes, FOREVER_S);
+	}
+}
+
+static void on_readlink(fuse_req_t request, fuse_ino_t inode)
+{
+	char target[MAX_TARGET_BYTES + 1];
+	struct node link;
+
+	if (!find_node(request, inode, &link))
+		return;
+	if (index_target(server_of(request)->image->index, &link, target) < 0)
+		fuse_reply_err(request, EIO);
+	else
+		fuse_reply_readlink(request, target);
+}
+
+static void on_opendir(fuse_req_t request, UNUSED fuse_ino_t inode, struct fuse_file_info *file)
+{
+	struct server *server = server_of(request);
+
+	file->keep_cache = file->cache_readdir = !kernel_copy_is_limited(server->kernel_copy);
+	if (server->skips_opendirs)
+		fuse_reply_err(request, ENOSYS);
+	else
+		fuse_reply_open(request, file);
+}
+
+/* Positions 0 and 1 of a listing are "." and "..". */
+static int read_entry(struct index *index, const struct node *folder, uint64_t position,
+                      struct node *node, char name[MAX_NAME_BYTES + 1])
+{
+	if (position < 2) {
+		snprintf(name, MAX_NAME_BYTES + 1, "%s", position ? ".." : ".");
+		return index_node(index, position ? folder->parent : folder->number, node);
+	}
+
+	int status = index_entry(index, folder, position - 2, node);
+
+	return status < 0 ? status : index_name(index, node, name);
+}
+
+static void list_folder(fuse_req_t request, fuse_ino_t inode, size_t capacity, off_t offset,
+                        bool with_attributes)
+{
+	struct server *server = server_of(request);
+	AUTO_FREE char *buffer = malloc(capacity);
+	char name[MAX_NAME_BYTES + 1];
+	struct node folder, node;
+	int status = buffer ? 0 : -ENOMEM;
+	size_t used = 0;
+
+	if (!find_node(request, inode, &folder))
+		return;
+	for (uint64_t at = offset; status == 0 && at < folder.size + 2; at++) {
+		status = read_entry(server->image->index, &folder, at, &node, name);
+		if (status < 0)
+			break;
+
+		struct fuse_entry_param entry = describe_entry(server, &node);
+
+		if (kernel_copy_is_limited(server->kernel_copy))
+			entry.ino = 0;
+
+		size_t length =
+			with_attributes
+				? fuse_add_direntry_plus(request, buffer + used, capacity - used,
+		                                         name, &entry, (off_t)at + 1)
+				: fuse_add_direntry(request, buffer + used, capacity - used, name,
+		                                    &entry.attr, (off_t)at + 1);
+
+		if (length > capacity - used)
+			break;
+		used += length;
+	}
+	if (status < 0 && used == 0)
+		fuse_reply_err(request, EIO);
+	else
+		fuse_reply_buf(request, buffer, used);
+}
+
+static void on_readdir(fuse_req_t request, fuse_ino_t inode, size_t capacity, off_t offset,
+                       UNUSED struct fuse_file_info *file)
+{
+	list_folder(request, inode, capacity, offset, false);
+}
+
+static void on_readdirplus(fuse_req_t request, fuse_ino_t inode, size_t capacity, off_t offset,
+                           UNUSED struct fuse_file_info *file)
+{
+	list_folder(request, inode, capacity, offset, true);
+}
+
+static void on_open(fuse_req_t request, fuse_ino_t inode, struct fuse_file_info *file)
+{
+	struct server *server = server_of(request);
+	struct node node;
+
+	if (server->skips_opens) {
+		fuse_reply_err(request, ENOSYS);
+	} else if (find_node(request, inode, &node)) {
+		cache_note_open(server->cache, &node, reader_of(request));
+
+		/* A prediction is followed by the reads, so the kernel must not hide a second one.
+		 */
+		file->keep_cache =
+			!server->options->trace_file && cache_budget(server->cache).data_fit;
+		fuse_reply_open(request, file);
+	}
+}
+
+static void deliver(void *request, const struct iovec *parts, int count)
+{
+	fuse_reply_iov(request, parts, count);
+}
+
+/* Any other signal must not end the wait: to a mapped file, a failed read is SIGBUS. */
+static bool is_abandoned(void *request)
+{
+	return server_of(request)->stopping || process_is_dying(fuse_req_ctx(request)->pid);
+}
+
+static void report_failed_read(struct server *server, const struct node *file,
+                               const struct error *error)
+{
+	char path[PATH_MAX];
+
+	if (index_path(server->image->index, file->number, path) < 0)
+		snprintf(path, sizeof(path), "file %u", (unsigned)file->number);
+	log_error("%s: cannot read %s: %s", store_name(server->image->store), path, error->message);
+}
+
+static void on_read(fuse_req_t request, fuse_ino_t inode, size_t length, off_t offset,
+                    struct fuse_file_info *file)
+{
+	struct server *server = server_of(request);
+	struct error error;
+	struct node node;
+
+	if (!find_node(request, inode, &node))
+		return;
+	if ((uint64_t)offset >= node.size || length == 0) {
+		fuse_reply_buf(request, NULL, 0);
+		return;
+	}
+
+	struct cache_read read = {
+		.file = &node,
+		.offset = offset,
+		.length = MIN(length, node.size - offset),
+		.reader = reader_of(request),
+		.implies_open = server->skips_opens,
+		.is_cached = !(file->flags & O_DIRECT),
+		.context = request,
+		.deliver = deliver,
+		.is_abandoned = is_abandoned,
+	};
+	int status = length > MAX_READ_BYTES
+	                     ? error_say(&error, -EINVAL, "the kernel asks for too much at once")
+	                     : cache_read(server->cache, &read, &error);
+
+	if (status == 0) {
+		kernel_copy_note_read(server->kernel_copy, &node, read.offset, read.length);
+		return;
+	}
+	if (status != -EINTR && !server->stopping)
+		report_failed_read(server, &node, &error);
+	fuse_reply_err(request, EIO);
+}
+
+static void on_statfs(fuse_req_t request, UNUSED fuse_ino_t inode)
+{
+	const struct index_summary *summary = index_summary(server_of(request)->image->index);
+	struct statvfs totals = {
+		.f_bsize = PAGE_BYTES,
+		.f_frsize = PAGE_BYTES,
+		.f_blocks = summary->file_page_count,
+		.f_files = summary->node_count,
+		.f_namemax = MAX_NAME_BYTES,
+	};
+
+	fuse_reply_statfs(request, &totals);
+}
+
+/* Python asks of every file that it opens whether it is a terminal, and nothing turns that off. */
+static void on_ioctl(fuse_req_t request, fuse_ino_t inode, unsigned command, UNUSED void *address,
+                     UNUSED struct fuse_file_info *file, UNUSED unsigned flags, const void *in,
+                     size_t in_bytes, UNUSED size_t out_bytes)
+{
+	if (command != CONTROL_IOCTL || in_bytes != sizeof(struct control_message)) {
+		fuse_reply_err(request, ENOTTY);
+		return;
+	}
+
+	struct control_message message;
+
+	memcpy(&message, in, sizeof(message));
+
+	int status = server_control(server_of(request), &message, inode - FUSE_ROOT_ID,
+	                            reader_of(request));
+
+	if (status < 0)
+		fuse_reply_err(request, -status);
+	else
+		fuse_reply_ioctl(request, 0, &message,
+		                 offsetof(struct control_message, payload) + message.length);
+}
+
+const struct fuse_lowlevel_ops server_operations = {
+	.init = on_init,
+	.lookup = on_lookup,
+	.getattr = on_getattr,
+	.readlink = on_readlink,
+	.opendir = on_opendir,
+	.readdir = on_readdir,
+	.readdirplus = on_readdirplus,
+	.open = on_open,
+	.read = on_read,
+	.statfs = on_statfs,
+	.ioctl = on_ioctl,
+};

@@ -1,0 +1,211 @@
+#include "fs/session.h"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <signal.h>
+#include <string.h>
+#include <sys/eventfd.h>
+#include <sys/signalfd.h>
+#include <sys/syscall.h>
+
+#include "base/clock.h"
+#include "base/log.h"
+#include "fs/server.h"
+
+/* A waiting read holds a thread, and there must be one left for the reads that need not wait. */
+#define MAX_THREADS 320
+#define MAX_IDLE_THREADS 32
+#define WAKE_SIGNAL SIGUSR1
+
+static void log_for_libfuse(enum fuse_log_level level, const char *format, va_list arguments)
+{
+	char line[512];
+
+	vsnprintf(line, sizeof(line), format, arguments);
+	line[strcspn(line, "\n")] = '\0';
+	if (level <= FUSE_LOG_WARNING)
+		log_error("%s", line);
+}
+
+/* Without allow_other the kernel admits only the mounting user, who may read everything. */
+static int add_mount_options(char **list, const struct server *server)
+{
+	const struct mount_options *options = server->options;
+	const char *name = store_name(server->image->store);
+	AUTO_FREE char *absolute =
+		store_is_remote(server->image->store) ? NULL : realpath(name, NULL);
+	AUTO_FREE char *source = NULL;
+
+	return asprintf(&source, "fsname=%.1024s", absolute ? absolute : name) < 0 ||
+	       fuse_opt_add_opt_escaped(list, source) ||
+	       fuse_opt_add_opt(list, "ro,subtype=stridefs") ||
+	       (options->allow_other &&
+	        fuse_opt_add_opt(list, "allow_other,default_permissions")) ||
+	       (options->fuse_options && fuse_opt_add_opt(list, options->fuse_options));
+}
+
+static int explain_mount_failure(const char *path, struct error *error)
+{
+	if (access("/dev/fuse", R_OK | W_OK) < 0)
+		return error_say(
+			error, -ENODEV,
+			"cannot mount: /dev/fuse is %s. Load the fuse module, start a container "
+			"with --device /dev/fuse --cap-add SYS_ADMIN, or mount on its host; "
+			"'stridefs extract' needs no FUSE",
+			errno == ENOENT ? "missing" : "closed to this user");
+	if (access("/usr/bin/fusermount3", X_OK) < 0 && geteuid() != 0)
+		return error_say(
+			error, -EPERM,
+			"cannot mount: an ordinary user needs fusermount3. Install the fuse3 "
+			"package, or run inside 'unshare -Urm'; 'stridefs extract' needs neither");
+	return error_say(error, -EPERM, "cannot mount on %s", path);
+}
+
+static int mount_session(struct server *server, const char *path, struct error *error)
+{
+	AUTO_FREE char *options = NULL;
+
+	if (add_mount_options(&options, server) != 0)
+		return error_no_memory(error);
+
+	struct fuse_args arguments =
+		FUSE_ARGS_INIT(3, ((char *[]){"stridefs", "-o", options, NULL}));
+
+	fuse_set_log_func(log_for_libfuse);
+	server->session =
+		fuse_session_new(&arguments, &server_operations, sizeof(server_operations), server);
+	fuse_opt_free_args(&arguments);
+	if (!server->session)
+		return error_say(error, -EINVAL, "libfuse does not accept the options %s", options);
+	if (fuse_session_mount(server->session, path) != 0)
+		return explain_mount_failure(path, error);
+	return 0;
+}
+
+static sigset_t ending_signals(void)
+{
+	sigset_t signals;
+
+	sigemptyset(&signals);
+	sigaddset(&signals, SIGINT);
+	sigaddset(&signals, SIGTERM);
+	sigaddset(&signals, SIGHUP);
+	return signals;
+}
+
+int session_open(const char *location, const char *path, const struct mount_options *options,
+                 struct server **out, struct error *error)
+{
+	struct cache_options cache_options = {
+		.memory_bytes = options->memory_bytes,
+		.predict = options->predict,
+		.trace_file = options->trace_file,
+	};
+	AUTO(server) server = calloc(1, sizeof(*server));
+	sigset_t signals = ending_signals();
+
+	if (!server || !(server->processes = process_table_new()))
+		return error_no_memory(error);
+	server->options = options;
+	signal(SIGPIPE, SIG_IGN);
+
+	int status = image_open(location, &options->store, &server->image, error);
+
+	if (status == 0)
+		status = cache_open(server->image, &cache_options, &server->cache, error);
+	if (status < 0)
+		return status;
+
+	/* From here on, a signal must not leave a dead mount behind. */
+	pthread_sigmask(SIG_BLOCK, &signals, NULL);
+	status = mount_session(server, path, error);
+	if (status == 0)
+		status = kernel_copy_start(server->session, server->image->index, server->cache,
+		                           &server->kernel_copy, error);
+	if (status == 0)
+		*out = TAKE(server);
+	return status;
+}
+
+struct loop {
+	struct fuse_session *session;
+	int ended;
+	int status;
+};
+
+static void *loop_run(void *argument)
+{
+	struct fuse_loop_config *config = fuse_loop_cfg_create();
+	struct loop *loop = argument;
+
+	loop->status = -ENOMEM;
+	if (config) {
+		fuse_loop_cfg_set_max_threads(config, MAX_THREADS);
+		fuse_loop_cfg_set_idle_threads(config, MAX_IDLE_THREADS);
+		loop->status = fuse_session_loop_mt(loop->session, config);
+		fuse_loop_cfg_destroy(config);
+	}
+	eventfd_write(loop->ended, 1);
+	return NULL;
+}
+
+static void on_wake(UNUSED int signal)
+{
+}
+
+/* libfuse's loop notices that it should end only when a signal interrupts its wait. */
+static void loop_stop(struct loop *loop, pthread_t thread)
+{
+	fuse_session_exit(loop->session);
+	while (poll(&(struct pollfd){.fd = loop->ended, .events = POLLIN}, 1, 10) <= 0)
+		pthread_kill(thread, WAKE_SIGNAL);
+	pthread_join(thread, NULL);
+}
+
+static int watch_for_end(const struct mount_options *options)
+{
+	sigset_t signals = ending_signals();
+
+	return options->tied_to ? (int)syscall(SYS_pidfd_open, options->tied_to, 0)
+	                        : signalfd(-1, &signals, SFD_CLOEXEC);
+}
+
+int session_serve(struct server *server, struct error *error)
+{
+	AUTO_CLOSE int told_to_end = watch_for_end(server->options);
+	AUTO_CLOSE int ended = eventfd(0, EFD_CLOEXEC);
+	struct pollfd events[] = {{.fd = told_to_end, .events = POLLIN},
+	                          {.fd = ended, .events = POLLIN}};
+	struct loop loop = {.session = server->session, .ended = ended};
+	pthread_t thread;
+
+	sigaction(WAKE_SIGNAL, &(struct sigaction){.sa_handler = on_wake}, NULL);
+	signal(SIGUSR2, SIG_IGN);
+
+	int status = ended < 0 ? errno : pthread_create(&thread, NULL, loop_run, &loop);
+
+	if (status != 0)
+		return error_set(error, -status, "cannot start serving");
+	TEMP_FAILURE_RETRY(poll(events, ARRAY_SIZE(events), -1));
+
+	server->stopping = true;
+	image_cancel(server->image);
+	kernel_copy_stop(server->kernel_copy);
+	loop_stop(&loop, thread);
+	return loop.status < 0 ? error_set(error, loop.status, "cannot go on serving") : 0;
+}
+
+void session_close(struct server *server)
+{
+	if (!server)
+		return;
+	kernel_copy_free(server->kernel_copy);
+	if (server->session) {
+		fuse_session_unmount(server->session);
+		fuse_session_destroy(server->session);
+	}
+	cache_close(server->cache);
+	image_close(server->image);
+	process_table_free(server->processes);
+	free(server);
+}
