@@ -9,14 +9,9 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from .system import Failure
+from .system import Failure, peak_resident_bytes
 
 ROOT = Path("/sys/fs/cgroup")
-
-
-def _status_bytes(pid: int, field: str) -> int:
-    found = re.search(rf"{field}:\s*(\d+) kB", Path(f"/proc/{pid}/status").read_text())
-    return int(found[1]) * 1024 if found else 0
 
 
 @dataclass(frozen=True)
@@ -50,7 +45,7 @@ class Cgroup:
 
     def peak_resident_bytes(self) -> int:
         """Summed over the members that are still running."""
-        return sum(_status_bytes(pid, "VmHWM") for pid in self.members())
+        return sum(map(peak_resident_bytes, self.members()))
 
     def remove(self) -> None:
         """Lets daemons finish on their own for five seconds."""

@@ -1,6 +1,7 @@
 """Running programs, mounting file systems and minding the page cache."""
 
 import os
+import re
 import shutil
 import subprocess
 import time
@@ -59,6 +60,14 @@ def need_tool(name: str, package: str) -> None:
 def python_command(module: str, *arguments: object) -> list[str]:
     """Runs a module of bench.torch_side with PYTHON. The working folder must be SCRIPTS_DIR."""
     return [PYTHON, "-B", "-m", f"bench.torch_side.{module}", *map(str, arguments)]
+
+
+def peak_resident_bytes(pid: int) -> int:
+    """0 once the process has ended."""
+    with suppress(OSError):
+        if found := re.search(r"VmHWM:\s*(\d+) kB", Path(f"/proc/{pid}/status").read_text()):
+            return int(found[1]) * 1024
+    return 0
 
 
 def _busy_ticks() -> int:
