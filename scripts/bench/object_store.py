@@ -1,5 +1,6 @@
 """The object store model: a real S3 server behind a proxy that delays each request."""
 
+import os
 from contextlib import ExitStack
 
 from .datasets import Dataset
@@ -31,5 +32,6 @@ class ObjectStore:
                 else:
                     for sample in self._workspace.samples(dataset):
                         self._server.upload(source / sample.name, f"{key}/{sample.name}")
+            os.sync()  # or the server's files would be written back on the clock
             self._uploaded.add(key)
         return f"{BUCKET}/{key}"
