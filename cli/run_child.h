@@ -1,0 +1,17 @@
+/* The command that `run` runs, and the signals that are meant for it. */
+#pragma once
+
+#include <stdbool.h>
+
+/* Holds back the signals that schedulers send as warnings. A daemon started later is deaf to them.
+ */
+void run_child_prepare(void);
+
+/*
+ * Runs @argv to its end, passing signals on. Gives its status as a shell would. Signals stay held
+ * back afterwards, so that none cuts the clean-up short.
+ */
+int run_child(char **argv);
+
+/* Sleeps for a moment, after run_child(). False if a signal asks for an end. */
+bool run_child_pause(void);

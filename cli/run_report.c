@@ -1,0 +1,92 @@
+#include "cli/run_report.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#include "base/clock.h"
+#include "base/log.h"
+#include "fs/control.h"
+
+#define GROWTH(field) (after->field - before->field)
+
+static int ask(int control, struct control_message *message, void *reply, size_t length,
+               struct error *error)
+{
+	int status = control_call(control, message, error);
+
+	if (status < 0)
+		return status;
+	if (message->length != length)
+		return error_say(error, -EPROTO, "the mount runs another version of stridefs");
+	memcpy(reply, message->payload, length);
+	return 0;
+}
+
+int run_snapshot_take(int control, struct run_snapshot *snapshot, struct error *error)
+{
+	const struct hint_header header = {.version = HINT_VERSION, .kind = HINT_STATUS};
+	struct control_message message = {.command = CONTROL_COUNTERS};
+	int status = ask(control, &message, &snapshot->cache, sizeof(snapshot->cache), error);
+
+	if (status < 0)
+		return status;
+	message = (struct control_message){.command = CONTROL_HINT, .length = sizeof(header)};
+	memcpy(message.payload, &header, sizeof(header));
+	return ask(control, &message, &snapshot->hints, sizeof(snapshot->hints), error);
+}
+
+static bool reads_are_scattered(const struct run_snapshot *before, const struct run_snapshot *after)
+{
+	/* A worker's first sample may import modules, and makes hundreds of calls for that. */
+	return GROWTH(hints.scattered_samples) >= 2 &&
+	       GROWTH(hints.scattered_samples) * 3 > GROWTH(hints.watched_samples) * 2;
+}
+
+const char *run_report_advice(const struct run_snapshot *before, const struct run_snapshot *after,
+                              bool shuffled_extents)
+{
+	const struct cache_stats *cache = &after->cache;
+
+	if (GROWTH(cache.counters.failed_reads) > 0)
+		return "some reads failed; the mount's log says why, and 'stridefs verify' checks the image";
+	if (reads_are_scattered(before, after))
+		return "that is the sign of badly shaped HDF5 chunks, which no file system can make up for: "
+		       "rechunk to one sample a chunk (see the troubleshooting page)";
+	if (cache->counters.reads == 0)
+		return "nothing was read from the mount; does the command look for its data there?";
+	if (GROWTH(cache.counters.wait_ns) < GROWTH(cache.uptime_ns) / 10)
+		return "storage is not what holds this job up; if loading is slow, add DataLoader "
+		       "workers or make decoding cheaper";
+	if (cache->data_fit)
+		return "the data fit in memory, so only their first reading waits; to pay for it once, "
+		       "leave the image mounted between runs, or set cache_dir on a faster disk";
+	if (GROWTH(cache.counters.predicted_reads) < GROWTH(cache.counters.reads) / 2)
+		return GROWTH(hints.watched_samples) == 0
+		               ? "most reads were not foreseen, and no DataLoader reported its order; set "
+		                 "cache_dir on a local SSD, or give the mount more memory"
+		               : "most reads were not foreseen; keep the samples' paths in a list on the "
+		                 "dataset object, or the first epoch is spent learning them";
+	if (cache->seek_bound && !shuffled_extents)
+		return "the order was known, but the data exceed memory and the disk has to seek; try "
+		       "--shuffle extents, or set cache_dir on a local SSD";
+	return "the order was known, and the storage's own speed is the limit; set cache_dir on a "
+	       "local SSD";
+}
+
+void run_report_print(const struct run_snapshot *before, const struct run_snapshot *after,
+                      bool shuffled_extents)
+{
+	uint64_t reads = GROWTH(cache.counters.reads);
+	double waited_s = (double)GROWTH(cache.counters.wait_ns) / NS_PER_S;
+	double elapsed_s = (double)GROWTH(cache.uptime_ns) / NS_PER_S;
+
+	if (reads > 0)
+		log_notice("readers waited %.1f s of %.1f s for data; hit rate %.1f%% of %" PRIu64
+		           " reads, %.1f%% foreseen",
+		           waited_s, elapsed_s, 100.0 * GROWTH(cache.counters.hits) / reads, reads,
+		           100.0 * GROWTH(cache.counters.predicted_reads) / reads);
+	if (reads_are_scattered(before, after))
+		log_notice("a sample takes about %" PRIu64 " read calls",
+		           GROWTH(hints.scattered_calls) / GROWTH(hints.scattered_samples));
+	log_notice("%s", run_report_advice(before, after, shuffled_extents));
+}
