@@ -27,8 +27,11 @@ DEFINE_AUTO(members, members_close);
 /* Returns 1 for a member, and 0 at the archive's proper end. */
 int members_next(struct members *members, struct member *member, struct error *error);
 
-/* Fits a data_reader that cannot rewind. Reading the last byte checks the member's checksum. */
-int members_read(void *members, uint64_t offset, void *buffer, size_t length, struct error *error);
+/*
+ * The current member of the archive @context, as a data_reader that cannot rewind. Reading the
+ * last byte checks the member's checksum.
+ */
+int members_read(void *context, uint64_t offset, void *buffer, size_t length, struct error *error);
 
 /* The length of "n01" in "n01.tar.gz", or 0 if @name is not that of an archive. */
 size_t members_stem_bytes(const char *name);

@@ -55,8 +55,8 @@ struct origin_file {
 int origin_open(const struct origins *origins, uint32_t inode, struct origin_file *file,
                 struct error *error);
 
-/* Fits a data_reader. A read that reaches the end fails if the file has changed. */
-int origin_read(void *file, uint64_t offset, void *buffer, size_t length, struct error *error);
+/* A data_reader for the origin_file @context. Reading the last byte checks that it is unchanged. */
+int origin_read(void *context, uint64_t offset, void *buffer, size_t length, struct error *error);
 
 /* Harmless after a failed origin_open(). */
 void origin_close(struct origin_file *file);

@@ -125,28 +125,28 @@ static int scan(struct packing *packing, struct error *error)
 	return scan_folders(&packing->packer, error);
 }
 
-static const char *archive_path(const struct packing *packing, size_t number)
+static bool add_file_size(const char *path, uint64_t *bytes)
 {
-	return number < packing->archives.count
-	               ? packing->archives.items[number]
-	               : packing->packer.found_archives.items[number - packing->archives.count]
-	                         .path;
+	struct stat status;
+
+	if (strcmp(path, "-") == 0 || stat(path, &status) < 0 || !S_ISREG(status.st_mode))
+		return false;
+	*bytes += status.st_size;
+	return true;
 }
 
 /* Gives false if one of them is a stream. */
 static bool measure_archives(const struct packing *packing, uint64_t *bytes)
 {
-	*bytes = 0;
-	for (size_t i = 0; i < packing->archives.count + packing->packer.found_archives.count;
-	     i++) {
-		const char *path = archive_path(packing, i);
-		struct stat status;
+	const struct packer *packer = &packing->packer;
+	bool known = true;
 
-		if (strcmp(path, "-") == 0 || stat(path, &status) < 0 || !S_ISREG(status.st_mode))
-			return false;
-		*bytes += status.st_size;
-	}
-	return true;
+	*bytes = 0;
+	for (size_t i = 0; i < packing->archives.count; i++)
+		known &= add_file_size(packing->archives.items[i], bytes);
+	for (size_t i = 0; i < packer->found_archives.count; i++)
+		known &= add_file_size(packer->found_archives.items[i].path, bytes);
+	return known;
 }
 
 static uint64_t estimate_image_bytes(const struct packing *packing)

@@ -105,7 +105,7 @@ static int follow_up(struct scan *scan, uint32_t entry, const struct stat *statu
 static int add_entry(struct scan *scan, uint32_t parent, const char *name,
                      const struct stat *status, const char *target)
 {
-	uint32_t inode, entry;
+	uint32_t inode, entry = NO_ENTRY;
 	int result = make_inode(scan, status, target, &inode);
 
 	if (result == 0)

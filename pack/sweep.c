@@ -99,7 +99,7 @@ static int fill_bins(struct sweep *sweep, size_t count, struct error *error)
 	uint64_t bytes;
 	int result = 0;
 
-	sweep->offsets = calloc(count, sizeof(*sweep->offsets));
+	sweep->offsets = calloc(count + 1, sizeof(*sweep->offsets));
 	sweep->buffer = malloc(BIN_BYTES);
 	if (!sweep->offsets || !sweep->buffer || plan_bins(sweep, count, &bytes) < 0)
 		return error_no_memory(error);
