@@ -230,7 +230,7 @@ static int open_index(struct image *image, const char *location,
 		return own;
 	drop_index(image);
 
-	/* An index beside it also rescues an image whose own index is damaged. */
+	/* An index beside it also rescues an image that has lost its footer. */
 	int decoded = superblock_decode(&image->superblock, store_size(image->store), NULL);
 
 	if (decoded < 0)

@@ -24,7 +24,7 @@ int image_open(const char *location, const struct store_options *options, struct
 
 /*
  * Opens a SquashFS with an index built in memory, whatever lies beside it. Gives -EEXIST if it
- * ends in a sound index of its own.
+ * ends in a fitting index of its own.
  */
 int image_open_unindexed(const char *location, const struct store_options *options,
                          struct image **out, struct error *error);
