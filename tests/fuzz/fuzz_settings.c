@@ -1,0 +1,33 @@
+/* An input is read as a settings file, and as the argument of -o. */
+#include <sys/mman.h>
+
+#include "base/cleanup.h"
+#include "base/io.h"
+#include "cli/settings.h"
+#include "tests/fuzz/fuzz.h"
+
+static void load(int option, const char *argument)
+{
+	AUTO_SETTINGS settings = {0};
+	struct error error = {""};
+
+	CHECK(settings_add_option(&settings, option, argument, &error) == 0);
+	if (settings_load(&settings, &error) < 0)
+		CHECK(error.message[0] != '\0');
+	else
+		CHECK(settings.mount.memory_bytes == 0 ||
+		      settings.mount.memory_bytes >= MIN_BUDGET_BYTES);
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+	AUTO_CLOSE int fd = memfd_create("settings", MFD_CLOEXEC);
+	AUTO_FREE char *text = strndup((const char *)data, size);
+	char path[32];
+
+	CHECK(text && io_write_at(fd, data, size, 0) == 0);
+	snprintf(path, sizeof(path), "/proc/self/fd/%d", fd);
+	load('c', path);
+	load('o', text);
+	return 0;
+}

@@ -1,0 +1,66 @@
+"""Writes valid inputs for each fuzzer into FOLDER/TARGET/. Run from the top of the source tree."""
+
+import struct
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from image_format import DISK_ORDER, FOOTER, Image
+
+FOOTER_HEAD_BYTES = 304
+TEXT = b"".join(b"line %d\n" % number for number in range(200))
+
+
+def indexes():
+    """With and without the blocks' checksums, which a mutation cannot keep right."""
+    image = Image("tests/data/format1.sqfs")
+    last = image.sections[DISK_ORDER]
+    for flags in (0, 2):
+        image.footer.flags = flags
+        yield image.file[-FOOTER:][:FOOTER_HEAD_BYTES] + image.stream[:last.offset + last.size]
+
+
+def blocks():
+    with tempfile.TemporaryDirectory() as folder:
+        text, image = Path(folder, "text"), Path(folder, "image")
+        text.write_bytes(TEXT)
+        for compressor in ("gzip", "lzo", "xz", "lz4", "zstd"):
+            subprocess.run(["mksquashfs", text, image, "-noappend", "-comp", compressor],
+                           check=True, capture_output=True)
+            data = image.read_bytes()
+            start = 96 + 10 * (compressor == "lz4")  # its options come first
+            end, = struct.unpack_from("<Q", data, 64)
+            yield struct.pack("<B3xH", data[20], len(TEXT) - 1) + data[start:end]
+
+
+def hints():
+    def tell(kind, body=b""):
+        return bytes([9, 16 + len(body)]) + struct.pack("<IIQ", 1, kind, 7) + body
+
+    yield tell(1) + tell(2, b"a/two\0link\0a/../rows\0") + tell(3, struct.pack("<I", 5))
+    yield (tell(4, struct.pack("<QQII", 0, 3, 1, 2)) +
+           tell(5, struct.pack("<IIQIIQ", 5, 2**32 - 1, 0, 3, 4096, 8192)))
+    yield (tell(6, struct.pack("<QQ", 4, 0)) + bytes([9, 3, 2, 1, 0, 9, 3, 0, 0, 0]) +
+           tell(6, struct.pack("<QQ", 2**64 - 1, 200)) + tell(7))
+
+
+def main(folder):
+    seeds = {
+        "footer": [seed[:FOOTER_HEAD_BYTES] for seed in indexes()],
+        "index": indexes(),
+        "block": blocks(),
+        "hint": hints(),
+        "trace": [b"=\nopen 10 1 5\nread 10 1 5 0 4096\nread 11 1 3 65536 131072\n",
+                  b"stridefs trace 1 0\n"],
+        "settings": [b"memory=1.5g,predict=no,uid=5,ro,cache_dir=/tmp,cache_size=10%",
+                     b'\xef\xbb\xbf[stridefs]\r\n  Memory = "25%" ; a comment\r\n# another\r\n'],
+    }
+    for target, inputs in seeds.items():
+        Path(folder, target).mkdir(parents=True, exist_ok=True)
+        for number, content in enumerate(inputs):
+            Path(folder, target, f"seed{number}").write_bytes(content)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])
