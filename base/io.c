@@ -1,6 +1,8 @@
 #include "base/io.h"
 
 #include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
 #include <unistd.h>
 
 int io_read_at(int fd, void *data, size_t length, uint64_t offset)
@@ -27,4 +29,13 @@ int io_write_at(int fd, const void *data, size_t length, uint64_t offset)
 		done += count;
 	}
 	return 0;
+}
+
+int io_reopen(int fd, int flags)
+{
+	char path[32];
+
+	snprintf(path, sizeof(path), "/proc/self/fd/%d", fd);
+	fd = open(path, flags | O_CLOEXEC);
+	return fd < 0 ? -errno : fd;
 }

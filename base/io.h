@@ -7,3 +7,6 @@
 /* A file that ends too early gives -ENODATA. */
 int io_read_at(int fd, void *data, size_t length, uint64_t offset);
 int io_write_at(int fd, const void *data, size_t length, uint64_t offset);
+
+/* A new descriptor of the same file, whatever has become of its name; or a negative errno. */
+int io_reopen(int fd, int flags);

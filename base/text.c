@@ -2,6 +2,7 @@
 
 #include <locale.h>
 #include <pthread.h>
+#include <stdarg.h>
 #include <stdbool.h>
 #include <wchar.h>
 #include <wctype.h>
@@ -51,4 +52,16 @@ void text_print_json(FILE *stream, const char *text)
 	fputc('"', stream);
 	print_escaped(stream, text, true);
 	fputc('"', stream);
+}
+
+char *text_format(const char *format, ...)
+{
+	va_list arguments;
+	char *text;
+
+	va_start(arguments, format);
+	if (vasprintf(&text, format, arguments) < 0)
+		text = NULL;
+	va_end(arguments);
+	return text;
 }

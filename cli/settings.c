@@ -75,6 +75,24 @@ static int set_text(const struct assignment *to)
 	return *to->value && !*text ? error_no_memory(to->error) : 0;
 }
 
+static bool is_one_of(const struct assignment *to, const char *pattern)
+{
+	return fnmatch(pattern, to->value, FNM_EXTMATCH | FNM_CASEFOLD) == 0;
+}
+
+static int set_addressing(const struct assignment *to)
+{
+	return is_one_of(to, "@(auto|path|virtual)") ? set_text(to)
+	                                             : expected(to, "auto, path or virtual");
+}
+
+static int set_role(const struct assignment *to)
+{
+	return is_one_of(to, "@(none|container|instance)")
+	               ? set_text(to)
+	               : expected(to, "none, container or instance");
+}
+
 static const char *home_folder(void)
 {
 	const char *home = getenv("HOME");
@@ -207,6 +225,14 @@ static const struct setting {
 	{"cache_dir", set_path, FIELD(mount.store.cache_dir), NULL},
 	{"cache_size", set_cache_size, FIELD(cache_size), "auto"},
 	{"patience", set_seconds, FIELD(mount.store.patience_s), NULL},
+	{"ca_bundle", set_path, FIELD(mount.store.ca_bundle), NULL},
+	{"s3_endpoint", set_text, FIELD(mount.store.s3.endpoint), NULL},
+	{"s3_region", set_text, FIELD(mount.store.s3.region), NULL},
+	{"s3_profile", set_text, FIELD(mount.store.s3.profile), NULL},
+	{"s3_addressing", set_addressing, FIELD(mount.store.s3.addressing), NULL},
+	{"s3_anonymous", set_switch, FIELD(mount.store.s3.anonymous), "no"},
+	{"s3_role", set_role, FIELD(mount.store.s3.role), "none"},
+	{"s3_role_address", set_text, FIELD(mount.store.s3.role_address), NULL},
 	{"io_uring", set_opposite, FIELD(mount.store.no_io_uring), "yes"},
 	{"predict", set_switch, FIELD(mount.predict), "yes"},
 	{"zero_message_open", set_switch, FIELD(mount.zero_message_open), "yes"},

@@ -77,7 +77,12 @@ static int sort_source(struct packing *packing, const char *path, struct error *
 static int open_sink(const struct pack_options *options, uint64_t expected_bytes, struct sink **out,
                      struct error *error)
 {
-	struct sink_options sink = {options->replace, expected_bytes, options->store};
+	struct sink_options sink = {
+		.replace = options->replace,
+		.expected_bytes = expected_bytes,
+		.interrupted = options->interrupted,
+		.store = options->store,
+	};
 
 	return sink_open(options->image, &sink, out, error);
 }

@@ -15,6 +15,7 @@ struct store_operations {
 	void (*cancel)(struct store *store);
 	void (*count)(struct store *store, struct store_counters *counters);
 	void (*keep)(struct store *store, uint64_t offset, uint64_t length);
+	int (*attach)(struct store *store, const uint64_t identity[2], struct error *error);
 };
 
 /* The first member of each kind's own struct, which comes from calloc(). */
@@ -51,4 +52,10 @@ void store_finish_soon(struct store_request *request, int status);
 uint8_t *store_allocate_buffer(size_t length);
 
 int file_store_open(const char *path, const struct store_options *options, struct store **out,
+                    struct error *error);
+int remote_store_open(const char *url, const struct store_options *options, struct store **out,
+                      struct error *error);
+
+/* Takes over @origin, and passes requests through until it is attached. */
+int disk_cache_open(struct store *origin, const struct store_options *options, struct store **out,
                     struct error *error);

@@ -9,6 +9,7 @@
 
 #include "base/clock.h"
 #include "base/io.h"
+#include "base/text.h"
 #include "image/store/sink_backend.h"
 
 #define BUFFER_BYTES (256 * KIB)
@@ -182,17 +183,18 @@ static int create_file(struct file_sink *file, struct error *error)
 {
 	AUTO_FREE char *copy = strdup(file->path);
 	const char *folder = copy ? dirname(copy) : NULL;
-	char *temporary_path;
 
-	if (!folder || asprintf(&temporary_path, "%s/.stridefs-%d-%" PRIx64 ".part", folder,
-	                        getpid(), clock_now_ns()) < 0)
+	if (folder)
+		file->temporary_path = text_format("%s/.stridefs-%d-%" PRIx64 ".part", folder,
+		                                   getpid(), clock_now_ns());
+	if (!file->temporary_path)
 		return error_no_memory(error);
-	file->temporary_path = temporary_path;
 
 	if (access("/proc/self/fd", X_OK) == 0)
 		file->fd = open(folder, O_WRONLY | O_TMPFILE | O_CLOEXEC, 0666);
 	if (file->fd < 0) {
-		file->fd = open(temporary_path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+		file->fd =
+			open(file->temporary_path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
 		file->has_temporary_name = file->fd >= 0;
 	}
 	return file->fd < 0 ? error_set(error, -errno, "cannot create %s", file->path) : 0;

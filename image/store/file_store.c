@@ -4,10 +4,10 @@
  */
 #include <fcntl.h>
 #include <inttypes.h>
-#include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
 
+#include "base/io.h"
 #include "image/store/backend.h"
 #include "image/store/page_cache.h"
 #include "image/store/ring.h"
@@ -190,7 +190,8 @@ static int64_t read_once(struct file_store *file, const struct file_read *read)
 		result = result < 0 ? -errno : result;
 	}
 	file->store.page_cache_bytes += resident_bytes;
-	if (result > (int64_t)resident_bytes) {
+	read->request->was_cached = result <= (int64_t)resident_bytes;
+	if (!read->request->was_cached) {
 		file->store.requests++;
 		file->store.bytes += result - resident_bytes;
 	}
@@ -264,15 +265,6 @@ static void file_close(struct store *store)
 	cleanup_descriptor(&file->fd);
 }
 
-/* Going through /proc gives the same file, even if another has taken its name by now. */
-static int reopen_direct(int fd)
-{
-	char path[32];
-
-	snprintf(path, sizeof(path), "/proc/self/fd/%d", fd);
-	return open(path, O_RDONLY | O_DIRECT | O_CLOEXEC);
-}
-
 static int open_descriptors(struct file_store *file, const char *path, struct error *error)
 {
 	struct stat status;
@@ -288,7 +280,7 @@ static int open_descriptors(struct file_store *file, const char *path, struct er
 	if (file->fd < 0 || (size = lseek(file->fd, 0, SEEK_END)) < 0)
 		return error_set(error, -errno, "cannot open %s", path);
 	file->store.size = size;
-	file->direct_fd = reopen_direct(file->fd);
+	file->direct_fd = io_reopen(file->fd, O_RDONLY | O_DIRECT);
 	file->direct_works = file->direct_fd >= 0;
 	return 0;
 }

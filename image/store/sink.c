@@ -3,6 +3,8 @@
 int sink_open(const char *location, const struct sink_options *options, struct sink **out,
               struct error *error)
 {
+	if (store_is_url(location))
+		return s3_sink_open(location, options, out, error);
 	return file_sink_open(location, options, out, error);
 }
 

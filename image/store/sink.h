@@ -1,6 +1,8 @@
 /* Where a new image goes: a file or an S3 upload. Nothing has its name until sink_commit(). */
 #pragma once
 
+#include <stdatomic.h>
+
 #include "image/store/store.h"
 
 struct sink;
@@ -8,6 +10,8 @@ struct sink;
 struct sink_options {
 	bool replace;
 	uint64_t expected_bytes; /* an upper estimate, to size an upload's parts; 0 if unknown */
+	/* Once this is set, an upload stops waiting for its server. May be NULL. */
+	const atomic_int *interrupted;
 	struct store_options store;
 };
 

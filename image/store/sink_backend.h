@@ -15,3 +15,5 @@ int sink_refuse_existing(const char *name, struct error *error);
 
 int file_sink_open(const char *path, const struct sink_options *options, struct sink **out,
                    struct error *error);
+int s3_sink_open(const char *url, const struct sink_options *options, struct sink **out,
+                 struct error *error);

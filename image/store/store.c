@@ -1,5 +1,6 @@
 #include "image/store/store.h"
 
+#include <fnmatch.h>
 #include <inttypes.h>
 #include <semaphore.h>
 #include <string.h>
@@ -8,10 +9,24 @@
 
 #define MAX_THREADS 64
 
+bool store_is_url(const char *location)
+{
+	return fnmatch("@(s3|http|https)://*", location, FNM_EXTMATCH | FNM_CASEFOLD) == 0;
+}
+
 int store_open(const char *location, const struct store_options *options, struct store **out,
                struct error *error)
 {
-	return file_store_open(location, options, out, error);
+	struct store *origin;
+	int status = store_is_url(location) ? remote_store_open(location, options, &origin, error)
+	                                    : file_store_open(location, options, &origin, error);
+
+	if (status < 0)
+		return status;
+	if (options->cache_dir)
+		return disk_cache_open(origin, options, out, error);
+	*out = origin;
+	return 0;
 }
 
 int store_init(struct store *store, const struct store_operations *operations, const char *name,
@@ -83,6 +98,11 @@ void store_count(struct store *store, struct store_counters *counters)
 		store->operations->count(store, counters);
 }
 
+int store_attach_disk_cache(struct store *store, const uint64_t identity[2], struct error *error)
+{
+	return store->operations->attach ? store->operations->attach(store, identity, error) : 0;
+}
+
 void store_keep(struct store *store, uint64_t offset, uint64_t length)
 {
 	if (store->operations->keep && offset < store->size)
@@ -132,6 +152,7 @@ void store_submit(struct store *store, struct store_request *request)
 
 	request->store = store;
 	request->data = request->buffer;
+	request->was_cached = false;
 	pthread_mutex_lock(&store->lock);
 	store->in_flight++;
 	pthread_mutex_unlock(&store->lock);

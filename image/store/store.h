@@ -11,12 +11,25 @@
 
 struct store;
 
-/* All zeros gives the defaults. */
+/* Whatever is NULL here is looked up as the AWS tools do it. */
+struct s3_options {
+	const char *endpoint;
+	const char *region;
+	const char *profile;
+	const char *addressing; /* "auto", "path" or "virtual" */
+	const char *role;       /* "container" or "instance"; else no metadata service is asked */
+	const char *role_address;
+	bool anonymous;
+};
+
+/* All zeros gives the defaults. The strings are needed only while a store or sink opens. */
 struct store_options {
 	bool no_io_uring;
 	const char *cache_dir; /* NULL: no disk cache */
-	uint64_t cache_bytes;
+	uint64_t cache_bytes;  /* for all images together; 0: half of the room that there is */
 	unsigned patience_s;
+	const char *ca_bundle;
+	struct s3_options s3;
 };
 
 /* A request's buffer is aligned to this, and has twice this to spare, for direct I/O. */
@@ -47,6 +60,7 @@ struct store_request {
 	 */
 	int status;
 	const uint8_t *data;
+	bool was_cached; /* the storage was spared, so the time taken says nothing about it */
 	struct error error;
 
 	/* The store's. */
@@ -63,6 +77,9 @@ struct store_counters {
 	uint64_t disk_cache_held_bytes;
 	uint64_t disk_cache_pending_bytes; /* asked of store_keep() and still to come */
 };
+
+/* Whether @location is s3://bucket/key or an http(s) URL, and so not a path. */
+bool store_is_url(const char *location);
 
 /* @location is a path, s3://bucket/key or an http(s) URL. */
 int store_open(const char *location, const struct store_options *options, struct store **out,
@@ -90,6 +107,12 @@ void store_submit(struct store *store, struct store_request *request);
 /* Submits and waits. @data needs no alignment. */
 int store_read(struct store *store, uint64_t offset, size_t length, void *data,
                struct error *error);
+
+/*
+ * Puts the disk cache to use, if the options asked for one. @identity stands for the image's whole
+ * content. Call it once, with no request in flight. Fails only if cache_dir cannot be ours.
+ */
+int store_attach_disk_cache(struct store *store, const uint64_t identity[2], struct error *error);
 
 /* Streams a range into the disk cache in the background, as far as it has room. Else no effect. */
 void store_keep(struct store *store, uint64_t offset, uint64_t length);

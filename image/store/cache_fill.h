@@ -1,0 +1,34 @@
+/* Paces the streaming of wanted ranges into the disk cache, on a thread of its own. */
+#pragma once
+
+#include "image/store/cache_file.h"
+
+struct cache_fill;
+
+/* The fill's thread calls these without a lock held. */
+struct cache_fill_host {
+	/* The first run in @span that is neither held nor on its way. Even if empty, it ends later.
+	 */
+	struct page_span (*find_gap)(void *context, struct page_span span);
+	/* Starts a fetch, which ends with cache_fill_fetched(). */
+	void (*fetch)(void *context, struct page_span gap);
+	void *context;
+};
+
+/* Borrows @file. Returns 0 or a negative errno. Any thread may call the rest. */
+int cache_fill_create(struct cache_file *file, bool is_remote, const struct cache_fill_host *host,
+                      struct cache_fill **out);
+
+/* Waits for its fetches. */
+void cache_fill_destroy(struct cache_fill *fill);
+
+void cache_fill_want(struct cache_fill *fill, struct page_span span);
+uint64_t cache_fill_pending_bytes(struct cache_fill *fill);
+
+/* A negative @status, or a full cache, ends the fill until more is wanted. */
+void cache_fill_fetched(struct cache_fill *fill, struct page_span gap, int status,
+                        const char *cause);
+
+/* Tells of a reader's miss. If the fill gives way to it, cache_fill_go_on() must follow. */
+bool cache_fill_give_way(struct cache_fill *fill, size_t miss_bytes);
+void cache_fill_go_on(struct cache_fill *fill);

@@ -1,0 +1,81 @@
+/*
+ * Lets the Python tests talk to a store: store_driver LOCATION IDENTITY SETTINGS, then one command
+ * a line. Each answer is a line, and that of a read that worked is followed by its bytes.
+ *
+ *   read FLAGS OFFSET LENGTH [OFFSET LENGTH]...   all at once;  "0", or "-ERRNO message", for each
+ *   keep OFFSET LENGTH                            the counters, as JSON
+ */
+#include <semaphore.h>
+
+#include "cli/settings.h"
+#include "image/store/backend.h"
+#include "tests/unit/check.h"
+
+static sem_t finished;
+
+static void count_finished(UNUSED struct store_request *request)
+{
+	sem_post(&finished);
+}
+
+static void read_ranges(struct store *store, char *numbers)
+{
+	ARRAY(struct store_request) requests = {0};
+	unsigned flags = strtoul(numbers, &numbers, 10);
+
+	while (*numbers == ' ') {
+		struct store_request request = {.flags = flags, .done = count_finished};
+
+		request.offset = strtoull(numbers, &numbers, 10);
+		request.length = strtoull(numbers, &numbers, 10);
+		request.buffer = store_allocate_buffer(request.length);
+		CHECK(array_push(&requests, request) == 0);
+	}
+	for (size_t i = 0; i < requests.count; i++)
+		store_submit(store, &requests.items[i]);
+	for (size_t i = 0; i < requests.count; i++)
+		sem_wait(&finished);
+	for (size_t i = 0; i < requests.count; i++) {
+		const struct store_request *request = &requests.items[i];
+
+		printf("%d %s\n", request->status, request->status ? request->error.message : "");
+		fwrite(request->data, 1, request->status ? 0 : request->length, stdout);
+		free(request->buffer);
+	}
+	free(requests.items);
+}
+
+static void keep_range(struct store *store, char *numbers)
+{
+	uint64_t offset = strtoull(numbers, &numbers, 10);
+	struct store_counters counters;
+
+	store_keep(store, offset, strtoull(numbers, NULL, 10));
+	store_count(store, &counters);
+	printf("{\"requests\": %" PRIu64 ", \"bytes\": %" PRIu64 ", \"retries\": %" PRIu64
+	       ", \"pending\": %" PRIu64 "}\n",
+	       counters.requests, counters.bytes, counters.retries,
+	       counters.disk_cache_pending_bytes);
+}
+
+int main(int argc, char **argv)
+{
+	AUTO_SETTINGS settings = {0};
+	AUTO(store) store = NULL;
+	AUTO_FREE char *line = NULL;
+	struct error error = {""};
+
+	CHECK(argc == 4 && sem_init(&finished, 0, 0) == 0);
+	CHECK(settings_add_option(&settings, 'o', argv[3], &error) == 0);
+
+	int status = settings_load(&settings, &error);
+
+	if (status == 0)
+		status = store_open(argv[1], &settings.mount.store, &store, &error);
+	if (status == 0)
+		status = store_attach_disk_cache(store, (uint64_t[]){atoi(argv[2]), 7}, &error);
+	printf("%d %s\n", status, status ? error.message : store_name(store));
+	for (size_t size = 0; !fflush(stdout) && status == 0 && getline(&line, &size, stdin) > 0;)
+		(*line == 'r' ? read_ranges : keep_range)(store, line + strlen("read"));
+	return 0;
+}
