@@ -247,6 +247,17 @@ static int open_index(struct image *image, const char *location,
 	return build_index(image, location, own == -ENOMSG && beside == -ENOENT, error);
 }
 
+static int attach_disk_cache(struct image *image, struct error *error)
+{
+	const uint64_t *identity = index_summary(image->index)->identity;
+	int status = store_attach_disk_cache(image->store, identity, error);
+
+	if (status < 0 || !image->index_store)
+		return status;
+	return store_attach_disk_cache(image->index_store, (uint64_t[]){~identity[0], identity[1]},
+	                               error);
+}
+
 int image_open(const char *location, const struct store_options *options, struct image **out,
                struct error *error)
 {
@@ -256,6 +267,8 @@ int image_open(const char *location, const struct store_options *options, struct
 
 	if (status == 0)
 		status = open_index(image, location, options, error ? error : &unheard);
+	if (status == 0)
+		status = attach_disk_cache(image, error);
 	if (status == 0)
 		*out = TAKE(image);
 	return status;

@@ -3,6 +3,7 @@ import pytest
 from support import python_with
 
 pytest.register_assert_rewrite("trees")
+pytest_plugins = ["stores"]
 
 
 @pytest.fixture(autouse=True)

@@ -1,9 +1,10 @@
-"""Driving a store directly, and the web server that the tests put behind it."""
+"""Driving a store directly, and the servers that the tests put behind it."""
 
 import contextlib
 import json
 import os
 import random
+import shutil
 import socket
 import subprocess
 import time
@@ -12,8 +13,8 @@ from types import SimpleNamespace
 import pytest
 
 from bench.proxy import Fault, Proxy
-from bench.s3_server import free_ports
-from support import BUILD_DIR, MIB, tool
+from bench.s3_server import free_ports, s3_server
+from support import BUILD_DIR, MIB, need, tool
 
 CONTENT = random.Random(1).randbytes(12 * MIB + 777)
 FRESH = 2
@@ -117,7 +118,7 @@ def first(*faults):
     return lambda request: next(remaining, None)
 
 
-@pytest.fixture(autouse=True)
+@pytest.fixture
 def no_personal_network_settings(monkeypatch, tmp_path):
     for name in list(os.environ):
         if name.startswith("AWS_") or name.lower().endswith(("_proxy", "_ca_bundle")):
@@ -157,7 +158,7 @@ def nginx(folder, locations="", tls=False):
 
 
 @pytest.fixture
-def web(tmp_path):
+def web(tmp_path, no_personal_network_settings):
     """A proxy before nginx, which serves `web.folder`. `web.image` is the URL of CONTENT."""
     folder = tmp_path / "www"
     folder.mkdir()
@@ -166,4 +167,23 @@ def web(tmp_path):
                    location /whole/ { alias ./; max_ranges 0; }"""
     with nginx(folder, locations) as port, Proxy(port) as proxy:
         proxy.folder, proxy.image = folder, f"{proxy.url}/image"
+        yield proxy
+
+
+@pytest.fixture(scope="session")
+def seaweed(tmp_path_factory):
+    need(shutil.which("weed"), "weed, the S3 server that scripts/test installs with micromamba")
+    folder = tmp_path_factory.mktemp("seaweed")
+    with s3_server(folder) as server:
+        server.request("PUT", "/data/image", CONTENT)
+        yield server
+    shutil.rmtree(folder)
+
+
+@pytest.fixture
+def s3(seaweed, monkeypatch, no_personal_network_settings):
+    """A proxy before SeaweedFS, with the environment set up for it. s3://data/image is CONTENT."""
+    with Proxy(seaweed.port) as proxy:
+        for name, value in seaweed.environment(proxy.url).items():
+            monkeypatch.setenv(name, value)
         yield proxy

@@ -11,8 +11,7 @@ import subprocess
 import pytest
 
 from bench.proxy import Fault
-from stores import (CONTENT, FRESH, Store, StoreError, pieces, wait_until,  # noqa: F401
-                    no_personal_network_settings, web)
+from stores import CONTENT, FRESH, Store, StoreError, pieces, wait_until
 from support import KIB, MIB, need_root
 
 SIZE = len(CONTENT)

@@ -7,8 +7,7 @@ import pytest
 
 from bench.proxy import Fault, Proxy, reply
 from bench.s3_server import free_ports
-from stores import (CONTENT, Store, StoreError, failing, first, nginx, pieces,  # noqa: F401
-                    no_personal_network_settings, web)
+from stores import CONTENT, Store, StoreError, failing, first, nginx, pieces
 from support import MIB
 
 
@@ -121,7 +120,7 @@ def test_names_and_errors_hold_no_secret(web):
         assert "hunter2" not in str(failure.value)
 
 
-def test_tls_needs_a_trusted_certificate(tmp_path, monkeypatch):
+def test_tls_needs_a_trusted_certificate(tmp_path, monkeypatch, no_personal_network_settings):
     (tmp_path / "image").write_bytes(CONTENT)
     with nginx(tmp_path, tls=True) as port:
         url = f"https://127.0.0.1:{port}/image"

@@ -17,7 +17,7 @@ struct errand {
 	uint8_t *pages;
 	struct page_span span;
 	struct page_span fetched; /* the part of it that comes from the origin */
-	bool holds_back_fill;
+	bool passes_through, holds_back_fill;
 	struct store_request fetch;
 	struct job job;
 	struct list link;    /* in the cache's fetches, or among a fill's waiters */
@@ -74,7 +74,7 @@ static void fetch_done(struct store_request *fetch)
 {
 	struct errand *errand = CONTAINER_OF(fetch, struct errand, fetch);
 
-	if (errand->cache->fill)
+	if (!errand->passes_through)
 		workers_post(errand->cache->store.workers, &errand->job, end_fetch);
 	else
 		finish_errand(errand, fetch);
@@ -94,7 +94,7 @@ static void start_fetch(struct errand *errand, struct page_span pages)
 		.buffer = address_of(errand, pages.first),
 		.done = fetch_done,
 	};
-	if (cache->fill) {
+	if (!errand->passes_through) {
 		errand->holds_back_fill =
 			errand->request && cache_fill_give_way(cache->fill, errand->fetch.length);
 		pthread_mutex_lock(&cache->lock);
@@ -219,10 +219,11 @@ static void cache_submit(struct store *store, struct store_request *request)
 	errand->request = request;
 	errand->pages = request->buffer;
 	errand->span = page_span_of(request->offset, request->length);
-	if (cache->fill)
-		workers_post(cache->dispatcher, &errand->job, dispatch);
-	else
+	errand->passes_through = !cache->fill;
+	if (errand->passes_through)
 		start_fetch(errand, errand->span);
+	else
+		workers_post(cache->dispatcher, &errand->job, dispatch);
 }
 
 /* Fetches are looked at first: one leaves their list only after its pages are in the file. */

@@ -187,7 +187,7 @@ static int create_file(struct file_sink *file, struct error *error)
 	if (folder)
 		file->temporary_path = text_format("%s/.stridefs-%d-%" PRIx64 ".part", folder,
 		                                   getpid(), clock_now_ns());
-	if (!file->temporary_path)
+	if (!folder || !file->temporary_path)
 		return error_no_memory(error);
 
 	if (access("/proc/self/fd", X_OK) == 0)

@@ -19,5 +19,6 @@ static inline uint64_t rate_limit_next_start_ns(const struct rate_limit *limit)
 
 static inline void rate_limit_count_start(struct rate_limit *limit, uint64_t now_ns)
 {
-	limit->booked_until_ns = MAX(limit->booked_until_ns, now_ns) + NS_PER_S / REQUESTS_PER_SECOND;
+	limit->booked_until_ns =
+		MAX(limit->booked_until_ns, now_ns) + NS_PER_S / REQUESTS_PER_SECOND;
 }

@@ -110,7 +110,7 @@ int store_read(struct store *store, uint64_t offset, size_t length, void *data,
 
 /*
  * Puts the disk cache to use, if the options asked for one. @identity stands for the image's whole
- * content. Call it once, with no request in flight. Fails only if cache_dir cannot be ours.
+ * content. Call it once, before the store is shared. Fails only if cache_dir cannot be ours.
  */
 int store_attach_disk_cache(struct store *store, const uint64_t identity[2], struct error *error);
 

@@ -84,7 +84,7 @@ static void an_eager_client_stays_under_the_rate_of_one_key(void)
 }
 
 TEST_MAIN(CASE(an_eager_client_stays_under_the_rate_of_one_key),
-CASE(aws_is_addressed_by_host_where_its_certificate_allows),
+          CASE(aws_is_addressed_by_host_where_its_certificate_allows),
           CASE(other_endpoints_are_addressed_by_path_but_for_oss),
           CASE(settings_beat_the_environment_which_beats_the_profile),
           CASE(malformed_locations_are_refused))

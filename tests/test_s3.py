@@ -1,0 +1,164 @@
+"""Reading from and writing to SeaweedFS, which checks every signature."""
+
+import random
+import re
+import signal
+import subprocess
+
+import pytest
+
+from bench.proxy import Fault, reply
+from bench.s3_server import ACCESS_KEY, SECRET_KEY, free_ports
+from stores import CONTENT, Store, StoreError, failing, first, wait_until
+from support import MIB, STRIDEFS, pack, stridefs
+from trees import assert_same_tree, make_tree
+
+IMAGE = "s3://data/image"
+
+
+def test_an_epoch_with_one_request_in_ten_failing_gives_the_right_bytes(s3):
+    s3.fault = failing(10)
+    with Store(IMAGE) as store:
+        store.epoch()
+    assert all(ACCESS_KEY in request.headers["authorization"] for request in s3.requests)
+
+
+@pytest.mark.parametrize("key", ["a b+c", "100%25?x=1&y#z", "日本語/é~!*'()", "new\tline=,;:@$"])
+def test_any_key_is_signed_as_the_server_expects(s3, seaweed, key):
+    seaweed.request("PUT", f"/data/{key}", CONTENT[:9000])
+    with Store(f"s3://data/{key}") as store:
+        store.check([(0, 9000)])
+
+
+def test_virtual_host_style(s3):
+    with Store(IMAGE, f"s3_endpoint=http://localhost:{s3.port}", "s3_addressing=virtual") as store:
+        store.check([(0, 10)])
+    assert s3.requests[-1].headers["host"] == f"data.localhost:{s3.port}"
+    assert s3.requests[-1].target == "/image"
+
+
+def test_a_presigned_url_needs_no_keys_and_is_never_shown(s3, seaweed):
+    with Store(seaweed.presign("image", s3.port), env={}) as store:
+        store.epoch()
+        assert store.name == f"{s3.url}/data/image"
+
+
+def test_anonymous_access(s3, seaweed, monkeypatch):
+    seaweed.request("PUT", "/public/image", CONTENT[:9000])
+    Store("s3://public/image", "s3_anonymous").close()
+    monkeypatch.delenv("AWS_ACCESS_KEY_ID")
+    monkeypatch.delenv("AWS_SECRET_ACCESS_KEY")
+    Store("s3://public/image").close()
+    with pytest.raises(StoreError, match="no credentials were found"):
+        Store(IMAGE)
+    assert not any("authorization" in request.headers for request in s3.requests)
+
+
+@pytest.mark.parametrize("location, variable, value, cause", [
+    ("s3://data/absent", "", "", "no such key"),
+    ("s3://absent/image", "", "", "no such bucket"),
+    (IMAGE, "AWS_ACCESS_KEY_ID", "STRANGER", "does not know the access key"),
+    (IMAGE, "AWS_SECRET_ACCESS_KEY", "hunter2", "check the secret key"),
+    (IMAGE, "AWS_ENDPOINT_URL", "http://127.0.0.1:{}", "cannot reach the endpoint")])
+def test_a_mistake_fails_at_once_with_its_cause(s3, monkeypatch, location, variable, value, cause):
+    if variable:
+        monkeypatch.setenv(variable, value.format(*free_ports(1)))
+    message = stridefs("info", location, status=1).stderr
+    assert cause in message and location in message
+    assert "hunter2" not in message and SECRET_KEY not in message
+    assert len(s3.requests) <= 1
+
+
+@pytest.mark.parametrize("refusal", [
+    reply(301, x_amz_bucket_region="eu-north-1", Location="http://127.0.0.1:1/"),
+    reply(400, b"<Error><Code>AuthorizationHeaderMalformed</Code><Region>eu-north-1</Region>")],
+    ids=["header", "body"])
+def test_a_wrong_region_is_named_and_an_unset_one_is_learnt(s3, monkeypatch, refusal):
+    s3.fault = lambda request: None if "eu-north-1" in request.headers["authorization"] else refusal
+    with pytest.raises(StoreError, match="in region eu-north-1, not in us-east-1"):
+        Store(IMAGE)
+    monkeypatch.delenv("AWS_REGION")
+    with Store(IMAGE) as store:
+        store.check([(0, 10)])
+    assert len(s3.requests) == 4
+
+
+def test_a_replaced_object_is_noticed(s3, seaweed):
+    seaweed.request("PUT", "/data/replaced", CONTENT[:9000])
+    with Store("s3://data/replaced") as store:
+        seaweed.request("PUT", "/data/replaced", bytes(9000))
+        with pytest.raises(StoreError, match="was replaced"):
+            store.check([(0, 10)])
+
+
+@pytest.fixture(scope="module")
+def source(tmp_path_factory):
+    """A tree whose image takes four parts."""
+    tree = make_tree(tmp_path_factory.mktemp("upload") / "tree", seed=4, entries=30)
+    (tree / "large").write_bytes(random.Random(0).randbytes(25 * MIB))
+    return tree
+
+
+def assert_nothing_is_left(seaweed, key):
+    assert f"<Key>{key}</Key>".encode() not in seaweed.request("GET", "/data", query="uploads=")
+    with pytest.raises(OSError, match="404"):
+        seaweed.request("GET", f"/data/{key}")
+
+
+def test_an_upload_through_faults_is_the_same_image(s3, seaweed, source, tmp_path):
+    s3.fault = failing(3)
+    stridefs("pack", source, "s3://data/up load")
+    assert seaweed.request("GET", "/data/up load") == pack(source, "--force").read_bytes()
+    parts = [re.search(r"partNumber=(\d+)", request.target) for request in s3.requests]
+    assert {part[1] for part in parts if part} == {"1", "2", "3", "4"}
+
+    s3.fault = failing(10)
+    stridefs("verify", "s3://data/up load")
+    stridefs("extract", "s3://data/up load", tmp_path / "out")
+    assert_same_tree(source, tmp_path / "out")
+
+
+def test_an_object_is_replaced_only_by_force(s3, seaweed, tmp_path):
+    tree = make_tree(tmp_path / "tree", seed=1, entries=5)
+    seaweed.request("PUT", "/data/taken", b"old")
+    assert "exists already" in stridefs("pack", tree, "s3://data/taken", status=1).stderr
+    s3.fault = first(reply(403))  # so that only the last step can notice
+    assert "exists already" in stridefs("pack", tree, "s3://data/taken", status=1).stderr
+    assert seaweed.request("GET", "/data/taken") == b"old"
+    stridefs("pack", "--force", tree, "s3://data/taken")
+    assert seaweed.request("GET", "/data/taken") == pack(tree).read_bytes()
+
+
+@pytest.mark.parametrize("step, fault", [
+    ("PUT", Fault.UNAVAILABLE), ("PUT", reply(400)),
+    ("POST", reply(200, b"<Error><Code>InvalidPart</Code></Error>"))],
+    ids=["outage", "refusal", "error inside a 200"])
+def test_a_failed_upload_is_aborted(s3, seaweed, source, step, fault):
+    s3.fault = lambda request: (fault if request.method == step and "uploadId" in request.target
+                                else None)
+    result = stridefs("pack", "-opatience=1", source, "s3://data/failed", status=1)
+    assert "cannot write s3://data/failed" in result.stderr
+    assert_nothing_is_left(seaweed, "failed")
+
+
+def test_ctrl_c_aborts_an_upload_that_hangs(s3, seaweed, source):
+    s3.fault = lambda request: Fault.STALL if request.method == "PUT" else None
+    with subprocess.Popen([STRIDEFS, "pack", "-opatience=1h", source, "s3://data/hung"]) as process:
+        wait_until(lambda: any(request.method == "PUT" for request in s3.requests))
+        assert b"<Key>hung</Key>" in seaweed.request("GET", "/data", query="uploads=")
+        process.send_signal(signal.SIGINT)
+    assert process.returncode == -signal.SIGINT
+    assert_nothing_is_left(seaweed, "hung")
+
+
+def test_a_lost_reply_to_the_last_step_is_no_failure(s3, seaweed, tmp_path):
+    tree = make_tree(tmp_path / "tree", seed=2, entries=5)
+    last_step = first(Fault.CUT_BODY, reply(404, b"<Error><Code>NoSuchUpload</Code></Error>"))
+    s3.fault = lambda request: (last_step(request) if request.method == "POST"
+                                and "uploadId" in request.target else None)
+    stridefs("pack", tree, "s3://data/lost")
+    assert seaweed.request("GET", "/data/lost") == pack(tree).read_bytes()
+
+
+def test_a_web_server_is_no_place_to_pack_to(source):
+    assert "s3://" in stridefs("pack", source, "http://127.0.0.1:1/image", status=1).stderr
