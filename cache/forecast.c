@@ -181,9 +181,15 @@ bool forecast_expects(const struct entry *entry, struct reader reader)
 	return find_claim(entry, reader) != NULL;
 }
 
-struct plan *forecast_redeem(struct forecast *forecast, struct entry *entry, struct reader reader)
+struct plan *forecast_redeem(struct forecast *forecast, struct entry *entry, struct reader reader,
+                             bool resumes)
 {
 	struct claim *claim = find_claim(entry, reader);
+
+	/* A mapped row arrives page by page, and must not use up the claims of its neighbours. */
+	if (claim && resumes && claim->position > claim->plan->cursor + 1)
+		claim = NULL;
+
 	struct plan *plan = claim ? claim->plan : NULL;
 	bool window_is_opening = false;
 

@@ -53,8 +53,12 @@ bool forecast_needs_tending(const struct forecast *forecast);
 
 bool forecast_expects(const struct entry *entry, struct reader reader);
 
-/* Notes a read of a held entry. Returns the plan that expected it, or NULL. */
-struct plan *forecast_redeem(struct forecast *forecast, struct entry *entry, struct reader reader);
+/*
+ * Notes a read of a held entry, which @resumes if it may belong to the same sample as the last.
+ * Returns the plan that expected it, or NULL.
+ */
+struct plan *forecast_redeem(struct forecast *forecast, struct entry *entry, struct reader reader,
+                             bool resumes);
 
 /* Add blocks to an empty fetch, if any are due and have room. */
 void forecast_fetch_windows(struct forecast *forecast, struct fetch *fetch);

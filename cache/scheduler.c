@@ -152,16 +152,19 @@ static void note_read(struct scheduler *scheduler, struct demand *demand, struct
 
 	/* A second read of part of a block counts as its first did. */
 	bool repeated = entry->rack == RACK_RECENT;
+	bool resumes = entry->touched && entry->reader == demand->reader.process &&
+	               demand->pieces[0].offset > 0;
 
+	entry->reader = demand->reader.process;
 	shelf_settle(&scheduler->shelf, entry);
 
-	struct plan *plan = forecast_redeem(&scheduler->forecast, entry, demand->reader);
+	struct plan *plan = forecast_redeem(&scheduler->forecast, entry, demand->reader, resumes);
 
 	if (plan) {
 		demand->plan = plan;
 		entry->expected = true;
 		entry->proven = false;
-	} else if (!repeated) {
+	} else if (!repeated && !resumes) {
 		entry->expected = false;
 		entry->proven |= rested;
 	}
