@@ -1,0 +1,50 @@
+/* The files of a dataset, in the order in which a script numbers them. */
+#pragma once
+
+#include "base/list.h"
+#include "image/index.h"
+
+#define NO_NODE UINT32_MAX
+#define NO_ITEM UINT32_MAX
+/* Set in an item whose file is in the list under other names too. Also set in NO_ITEM. */
+#define ITEM_UNSURE 0x80000000U
+
+#define MAX_EXTENSION_BYTES 15
+
+enum listing {
+	LISTING_CLASSES,  /* as torchvision's DatasetFolder lists a folder of class folders */
+	LISTING_FLAT,     /* sorted(glob("*.EXTENSION")) */
+	LISTING_NUMBERED, /* the same files, with 2.pt before 10.pt */
+};
+
+struct file_rule {
+	uint32_t root;
+	enum listing listing;
+	char extension[MAX_EXTENSION_BYTES + 1]; /* with its dot; empty for ImageFolder's own set */
+};
+
+bool file_rule_equal(const struct file_rule *rule, const struct file_rule *other);
+
+struct file_list;
+
+/* Shares an equal list in @pool, or begins a new one. NULL without memory. */
+struct file_list *file_list_get(struct list *pool, struct index *index,
+                                const struct file_rule *rule);
+struct file_list *file_list_share(struct file_list *list);
+void file_list_put(struct file_list *list);
+uint64_t file_list_pool_bytes(struct list *pool);
+
+/*
+ * Does some milliseconds of the listing, on any one thread. True once it is complete, and only
+ * then may the calls below be made. A list that could not be made is empty.
+ */
+bool file_list_build(struct file_list *list);
+bool file_list_is_built(const struct file_list *list);
+
+const struct file_rule *file_list_rule(const struct file_list *list);
+uint32_t file_list_count(const struct file_list *list);
+bool file_list_equal(const struct file_list *list, const struct file_list *other);
+
+/* These speak of the node by which an open arrives, that is after following all links. */
+uint32_t file_list_node(const struct file_list *list, uint32_t item);
+uint32_t file_list_item(const struct file_list *list, uint32_t node);

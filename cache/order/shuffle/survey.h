@@ -1,0 +1,15 @@
+/* Guesses from a process's opens how its script listed the files. */
+#pragma once
+
+#include "cache/order/shuffle/file_list.h"
+
+#define MAX_RULES 8
+
+struct survey {
+	struct file_rule rules[MAX_RULES];
+	bool is_likely[MAX_RULES];
+	unsigned count;
+};
+
+/* Adds the rules that @nodes suggest, if there is room. Damage to the index leaves some out. */
+void survey_opens(struct survey *survey, struct index *index, const uint32_t *nodes, size_t count);

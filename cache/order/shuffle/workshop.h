@@ -1,0 +1,13 @@
+/* What all the parts of the shuffle predictor share. */
+#pragma once
+
+#include "base/list.h"
+#include "image/index.h"
+
+struct workshop {
+	struct index *index;
+	struct list file_lists;
+	struct list permutations;
+	uint64_t now; /* the opens so far */
+	uint64_t loaders_made;
+};
