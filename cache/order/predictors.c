@@ -3,6 +3,7 @@
 #include "cache/order/hint.h"
 #include "cache/order/readahead.h"
 #include "cache/order/repeat.h"
+#include "cache/order/shuffle.h"
 #include "cache/order/streams.h"
 
 int predictors_init(struct predictors *predictors, struct index *index, bool allowed)
@@ -30,6 +31,8 @@ void predictors_set_budget(struct predictors *predictors, bool data_fit, uint64_
 	if (!predictors->needed || all[PREDICTOR_STREAMS])
 		return;
 	all[PREDICTOR_STREAMS] = streams_predictor_new(predictors->index);
+	if (!all[PREDICTOR_SHUFFLE])
+		all[PREDICTOR_SHUFFLE] = shuffle_predictor_new(predictors->index);
 	if (!all[PREDICTOR_REPEAT])
 		all[PREDICTOR_REPEAT] = repeat_predictor_new(predictors->index, budget_bytes / 16);
 }
