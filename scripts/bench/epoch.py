@@ -106,9 +106,8 @@ class _Measurement:
                 for rank in range(setup.ranks)]
 
     def preload(self, site: Site) -> None:
-        share = 1 if self.setup.storage == "ram" else self.setup.preloaded_share
         reader = 'tar --sort=name -cf - "$0"'
-        if share:
+        if share := self.setup.preloaded_share:
             cut = f"head -c {int(share * self.data_bytes)}" if share < 1 else "cat"
             run(*site.cgroup.wrap("sh", "-c", f"{reader} | {cut} >/dev/null", site.source))
 

@@ -1,6 +1,5 @@
 """Data that fit in memory, and packing a folder."""
 
-from dataclasses import replace
 from pathlib import Path
 
 from ..contenders import (KERNEL_EROFS, KERNEL_SQUASHFS, LOOSE, OURS, SQUASHFUSE,
@@ -35,7 +34,7 @@ def cold_tiny(session: Session) -> Outcome:
     """A cold shuffled epoch of Fashion-MNIST as 60,000 PNGs, on the hard disk model."""
     setup = Setup(FASHION_MNIST)
     ours, loose = epoch(session, setup, OURS), epoch(session, setup, LOOSE)
-    in_ram = epoch(session, replace(setup, storage="ram"), LOOSE, "warm in RAM")
+    in_ram = epoch(session, Setup(FASHION_MNIST, "ram", preloaded_share=1), LOOSE, "warm in RAM")
     return Outcome([ours, loose, in_ram], [
         at_least(0.4, "against loose files warm in RAM", ours.rate / in_ram.rate),
         Figure("against loose files", ours.rate / loose.rate)])

@@ -70,7 +70,8 @@ def sparse_rows(session: Session) -> Outcome:
         # ext4 stores zeros like any other bytes.
         plain = epoch(session, with_full_cache(replace(setup, dataset=rows(dense_kind))), ON_EXT4,
                       label)
-        in_ram = epoch(session, Setup(rows(kind), "ram"), ON_EXT4, f"{label}, warm in RAM")
+        in_ram = epoch(session, Setup(rows(kind), "ram", preloaded_share=1), ON_EXT4,
+                       f"{label}, warm in RAM")
         outcome.runs += ours, plain, in_ram
         either = [at_least(10, f"{label}, against ext4", ours.rate / plain.rate),
                   at_least(0.8, f"{label}, against warm speed", ours.rate / in_ram.rate)]
