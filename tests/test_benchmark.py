@@ -1,3 +1,4 @@
+import json
 import math
 import subprocess
 import tarfile
@@ -12,7 +13,7 @@ from bench.manifest import fingerprint
 from bench.report import write_report
 from bench.results import Outcome, Run, at_least, at_most
 from bench.system import Failure
-from support import BUILD_DIR, SOURCE_DIR
+from support import BUILD_DIR, SOURCE_DIR, need_root
 
 
 def report(fingerprints, length=3, started=0.0, ended=1.0):
@@ -66,3 +67,17 @@ def test_the_tar_stream_holds_different_files_of_the_sizes_asked_for():
         files = {member.name: archive.extractfile(member).read() for member in archive}
     assert len(set(files.values())) == 2500 and "000002/00002499.txt" in files
     assert {len(data) for data in files.values()} == {16, 17, 18, 19}
+
+
+def test_a_case_runs_from_nothing_counts_the_device_and_leaves_no_mount(tmp_path):
+    need_root()
+    result = subprocess.run([SOURCE_DIR / "scripts/benchmark", "--quick", "--json", "--peers=none",
+                             "--work", tmp_path, "cold"], capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+    ours, loose = json.loads(result.stdout)["cold"]["runs"][:2]
+    assert ours["items"] == 1000 and loose["seconds"] is None
+    assert ours["read_bytes"] >= ours["details"]["data_bytes"] and ours["seeks"] > 0
+    with open("/proc/mounts") as mounts:
+        assert str(tmp_path) not in mounts.read()
+    for volume in tmp_path.glob("*.ext4"):
+        volume.unlink()

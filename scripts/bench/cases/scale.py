@@ -20,6 +20,8 @@ from ..workspace import MKSQUASHFS, PACK, Packer
 
 MKSQUASHFS_TAR = Packer("mksquashfs", ("-tar", "-no-duplicates"))
 SQUASHFUSE_FROM_TAR = replace(SQUASHFUSE, packer=MKSQUASHFS_TAR)
+# mksquashfs -tar takes minutes over 100,000 entries in one folder.
+SQUASHFUSE_ON_OURS = replace(SQUASHFUSE, label="squashfuse_ll on our image", packer=PACK)
 # Ten times the entries would cost ten times as much each if the cost were one order worse.
 LINEAR, LOGARITHMIC = 1.5, 3
 LOOKUPS = 2000
@@ -50,6 +52,10 @@ def pack_tar(tar: Tar, packer: Packer, image: Path) -> Run:
         return timed_pack(packer, "-", image, tar.files, source.stdout)
 
 
+def fuse_inodes() -> int:
+    return int(Path("/proc/slabinfo").read_text().partition("fuse_inode")[2].split()[0])
+
+
 def on_cold_mount(session: Session, tar: Tar, contender: Contender, label: str,
                   action: Callable[[Path, Tar], Run]) -> Run:
     """Adds to the action's figures the time to mount, the daemon's memory and the new inodes."""
@@ -59,18 +65,15 @@ def on_cold_mount(session: Session, tar: Tar, contender: Contender, label: str,
         return workspace.kept(f"tar-{'-'.join(map(str, vars(tar).values()))}.{packer.name}",
                               lambda path: pack_tar(tar, packer, path), workspace.stamp(packer))
 
-    def kernel_inodes() -> int:
-        return int(Path("/proc/sys/fs/inode-nr").read_text().split()[0])
-
     def perform() -> Run:
         drop_from_page_cache(image())
         with memory_cgroup() as cgroup:
             site = Site(str(image()), workspace.new_folder(), cgroup)
-            inodes, start = kernel_inodes(), time.monotonic()
+            inodes, start = fuse_inodes(), time.monotonic()
             with contender.mount(site) as root:
                 mount_seconds = time.monotonic() - start
                 run = action(root, tar)
-                run.details |= {"mount_seconds": mount_seconds, "inodes": kernel_inodes() - inodes}
+                run.details |= {"mount_seconds": mount_seconds, "inodes": fuse_inodes() - inodes}
                 run.resident_bytes = cgroup.peak_resident_bytes()
         return run
 
@@ -155,7 +158,7 @@ def wide_folders(session: Session) -> Outcome:
         for verb, action, limit in ("listing", walk, LINEAR), ("lookup", look_up, LOGARITHMIC):
             small, large, theirs = (
                 on_cold_mount(session, tar, contender, f"{verb} in {tar.files:,} {entries}", action)
-                for tar, contender in ((narrow, OURS), (wide, OURS), (wide, SQUASHFUSE_FROM_TAR)))
+                for tar, contender in ((narrow, OURS), (wide, OURS), (wide, SQUASHFUSE_ON_OURS)))
             outcome.runs += small, large, theirs
             outcome.figures += [
                 at_most(limit, f"{verb}, time an entry among ten times the {entries}",
