@@ -89,6 +89,11 @@ static void choose_formats(struct members *members)
 {
 	struct archive *archive = members->archive;
 
+	/* The reader that seeks does not recognise a zip without members. */
+	if (tape_format(members->tape) == FORMAT_EMPTY_ZIP) {
+		archive_read_support_format_zip_streamable(archive);
+		return;
+	}
 	if (members->is_zip) {
 		archive_read_support_format_zip_seekable(archive);
 		archive_read_set_format_option(archive, "zip", "mac-ext", NULL);
@@ -148,7 +153,7 @@ int members_open(const struct tape_input *input, const char *name_encoding, stru
 	 * libarchive converts names to the locale's encoding. In "C" it leaves a tar's as they are,
 	 * but drops a zip's; in UTF-8 it keeps both, but composes their accents.
 	 */
-	members->is_zip = tape_is_zip(members->tape);
+	members->is_zip = tape_format(members->tape) != FORMAT_TAR;
 	members->converts_names = members->is_zip || name_encoding;
 	members->locale =
 		newlocale(LC_CTYPE_MASK, members->converts_names ? "C.UTF-8" : "C", (locale_t)0);
@@ -193,7 +198,7 @@ static int check_end(struct members *members, struct error *error)
 	return 0;
 }
 
-/* libarchive turns Windows' separators into '/', but only in names that it can decode. */
+/* In a name without '/', libarchive takes '\' for Windows' separator, if it can decode the name. */
 static int adopt_legacy_name(struct members *members, struct member *member, struct error *error)
 {
 	member->has_legacy_name = true;

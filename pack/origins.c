@@ -154,6 +154,17 @@ int origin_check_unchanged(int fd, const struct stat *before, const char *path, 
 	return has_stamp(fd, stamp_of(before)) ? 0 : changed(path, error);
 }
 
+/* Reading a hole would fill the page cache with zeros. */
+static int read_or_clear(int fd, void *buffer, size_t length, uint64_t offset)
+{
+	off_t data = length >= SMALL_FILE_BYTES ? lseek(fd, offset, SEEK_DATA) : 0;
+
+	if (data < 0 ? errno != ENXIO : (uint64_t)data < offset + length)
+		return io_read_at(fd, buffer, length, offset);
+	memset(buffer, 0, length);
+	return 0;
+}
+
 int origin_read(void *context, uint64_t offset, void *buffer, size_t length, struct error *error)
 {
 	const struct origin_file *file = context;
@@ -163,7 +174,7 @@ int origin_read(void *context, uint64_t offset, void *buffer, size_t length, str
 	if (*file->origins->interrupted)
 		return interrupt_check(file->origins->interrupted, path_of(file, path), error);
 
-	int result = io_read_at(file->fd, buffer, length, file->offset + offset);
+	int result = read_or_clear(file->fd, buffer, length, file->offset + offset);
 	bool is_last = result < 0 || offset + length == file->size;
 
 	if (is_last && origin->place != PLACE_HELD && !has_stamp(file->fd, origin->stamp))

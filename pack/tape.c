@@ -16,7 +16,7 @@
 struct tape {
 	struct tape_input input;
 	int copy_fd;
-	bool is_zip;
+	enum tape_format format;
 	uint64_t position;
 	uint64_t counted_bytes;
 	size_t unread_bytes; /* in the buffer, from the look at the magic number */
@@ -82,7 +82,8 @@ static ssize_t fill(struct tape *tape, size_t kept, struct error *error)
 
 	/* A zip is read from its end first, which is no progress. */
 	if (tape->position > tape->counted_bytes &&
-	    (!tape->is_zip || tape->position - tape->counted_bytes <= 2 * BUFFER_BYTES)) {
+	    (tape->format != FORMAT_ZIP ||
+	     tape->position - tape->counted_bytes <= 2 * BUFFER_BYTES)) {
 		progress_add(input->progress, 0, tape->position - tape->counted_bytes);
 		tape->counted_bytes = tape->position;
 	}
@@ -199,13 +200,17 @@ int tape_open(const struct tape_input *input, struct tape **out, struct error *e
 	if (tape->unread_bytes == 0)
 		return error_say(error, -ENODATA, "it is empty, not a tar or zip archive");
 
-	tape->is_zip = begins_with(tape, "PK\3\4") || begins_with(tape, "PK\5\6") ||
-	               begins_with(tape, "PK\7\10");
+	if (begins_with(tape, "PK\3\4") || begins_with(tape, "PK\7\10"))
+		tape->format = FORMAT_ZIP;
+	else if (begins_with(tape, "PK\5\6"))
+		tape->format = FORMAT_EMPTY_ZIP;
 	tape->is_gzip = begins_with(tape, "\37\213\10");
 	if (tape->is_gzip && inflateInit2(&tape->inflater, GZIP_WINDOW_BITS) != Z_OK)
 		return error_no_memory(error);
 
-	int result = tape->is_zip && input->kind != TAPE_RANGE ? copy_to_file(tape, error) : 0;
+	int result = tape->format == FORMAT_ZIP && input->kind != TAPE_RANGE
+	                     ? copy_to_file(tape, error)
+	                     : 0;
 
 	if (result == 0)
 		*out = TAKE(tape);
@@ -221,9 +226,9 @@ void tape_close(struct tape *tape)
 	free(tape);
 }
 
-bool tape_is_zip(const struct tape *tape)
+enum tape_format tape_format(const struct tape *tape)
 {
-	return tape->is_zip;
+	return tape->format;
 }
 
 bool tape_can_seek(const struct tape *tape)

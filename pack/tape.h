@@ -9,6 +9,12 @@
 
 struct tape;
 
+enum tape_format {
+	FORMAT_TAR, /* or anything else that is no zip */
+	FORMAT_ZIP,
+	FORMAT_EMPTY_ZIP,
+};
+
 struct tape_input {
 	enum {
 		TAPE_STREAM, /* all that can be read from @fd */
@@ -30,7 +36,7 @@ int tape_open(const struct tape_input *input, struct tape **out, struct error *e
 void tape_close(struct tape *tape);
 DEFINE_AUTO(tape, tape_close);
 
-bool tape_is_zip(const struct tape *tape);
+enum tape_format tape_format(const struct tape *tape);
 
 /* Lends the next bytes until the next call, with gzip undone. Returns their count, 0 at the end. */
 ssize_t tape_read(struct tape *tape, const void **data, struct error *error);
