@@ -195,13 +195,16 @@ static int compare_inode_numbers(const void *left, const void *right)
 	return (a->inode_number > b->inode_number) - (a->inode_number < b->inode_number);
 }
 
-static void reverse(uint32_t *items, size_t count)
+/* Turns round the folders from @first on, so that they are taken off the end in the order met. */
+static void reverse_folders(struct scan *scan, size_t first)
 {
-	for (size_t i = 0; i < count / 2; i++) {
-		uint32_t kept = items[i];
+	uint32_t *folders = scan->folders.items;
 
-		items[i] = items[count - 1 - i];
-		items[count - 1 - i] = kept;
+	for (size_t low = first, high = scan->folders.count; low + 1 < high; low++, high--) {
+		uint32_t kept = folders[low];
+
+		folders[low] = folders[high - 1];
+		folders[high - 1] = kept;
 	}
 }
 
@@ -235,7 +238,7 @@ static int list_folder(struct scan *scan, uint32_t entry)
 		if (result == 0)
 			result = visit(scan, entry, dirfd(folder), name, path);
 	}
-	reverse(scan->folders.items + earlier_folders, scan->folders.count - earlier_folders);
+	reverse_folders(scan, earlier_folders);
 	free(listing.entries.items);
 	free(listing.names.items);
 	closedir(folder);
