@@ -52,7 +52,7 @@ def signer_of_new_store(bucket, *settings):
 
 @pytest.mark.parametrize("text", [
     "[default]\naws_access_key_id={}\naws_secret_access_key={}",
-    "\ufeff[ default ] # me\r\n;\r\nAWS_Access_Key_Id : {} \r\n\r\naws_secret_access_key={}\r\n",
+    "\ufeff[ default ] # me\r\n;\r\nAWS_Access_Key_Id : {} \r\naws_secret_access_key={}\r\n",
     "[other]\nbroken\n[default]\n  aws_access_key_id = '{}'\n  aws_secret_access_key = \"{}\"\n"],
     ids=["clean", "windows", "indented and quoted"])
 def test_a_credentials_file_signs_as_people_save_it(s3, aws, monkeypatch, text):

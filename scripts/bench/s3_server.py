@@ -116,7 +116,7 @@ def _start(folder: Path, ports: list[int]) -> subprocess.Popen[bytes]:
         "weed", "server", "-s3", "-s3.config=s3.json", "-dir=.", "-ip=127.0.0.1",
         "-ip.bind=127.0.0.1", "-master.telemetry=false", f"-s3.domainName={DOMAIN}",
         "-s3.port.iceberg=0", "-volume.max=100", "-master.volumeSizeLimitMB=4096",
-        "-master.raftHashicorp", "-master.electionTimeout=1s",
+        "-master.peers=none",
         "-filer.localSocket=filer.sock", "-s3.localSocket=s3.sock",
         *(f"-{option}={port}" for option, port in zip(PORT_OPTIONS, ports))]
     with (folder / "weed.log").open("wb") as log:

@@ -1,0 +1,113 @@
+"""Real mounts of remote images, through faults."""
+
+import errno
+import random
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+from bench.proxy import Fault
+from bench.s3_server import SECRET_KEY
+from stores import failing, first, wait_until
+from support import KIB, mounted, pack, stats, stridefs
+from trees import make_image_folder
+
+IMAGE = "s3://data/dataset"
+
+
+@pytest.fixture(scope="module")
+def source(tmp_path_factory, seaweed):
+    tree = make_image_folder(tmp_path_factory.mktemp("remote") / "tree", 900, 100 * KIB)
+    seaweed.upload(pack(tree), "dataset")
+    return tree
+
+
+def names(source):
+    return sorted(path.relative_to(source) for path in source.glob("*/*"))
+
+
+def check_epoch(source, mount, seed=0):
+    def is_same(name):
+        return (mount / name).read_bytes() == (source / name).read_bytes()
+
+    order = names(source)
+    random.Random(seed).shuffle(order)
+    with ThreadPoolExecutor(4) as readers:
+        assert all(readers.map(is_same, order))
+
+
+def assert_fails_with_eio(path):
+    with pytest.raises(OSError) as failure:
+        path.read_bytes()
+    assert failure.value.errno == errno.EIO
+
+
+@pytest.mark.parametrize("memory", ["64M", "1G"])
+def test_an_epoch_with_one_request_in_ten_failing(s3, source, tmp_path, memory):
+    with mounted(IMAGE, tmp_path / "mount", f"memory={memory}") as mount:
+        assert len(s3.requests) <= 4
+        s3.fault = failing(10)
+        check_epoch(source, mount)
+        assert stats(mount)["storage_retries"] > 0
+
+
+def test_an_outage_gives_eio_and_reads_work_again_after_it(s3, source, tmp_path):
+    with mounted(IMAGE, tmp_path / "mount", "patience=1") as mount:
+        s3.fault = lambda request: Fault.RESET
+        assert_fails_with_eio(mount / names(source)[0])  # the index is out of reach
+        s3.fault = first()
+        (mount / names(source)[400]).stat()
+        s3.fault = lambda request: Fault.UNAVAILABLE
+        assert_fails_with_eio(mount / names(source)[400])
+        s3.fault = first()
+        check_epoch(source, mount)
+
+
+def test_a_reader_that_waits_for_data_can_be_killed(s3, source, tmp_path):
+    with mounted(IMAGE, tmp_path / "mount", "patience=1h") as mount:
+        path = mount / names(source)[500]
+        path.stat()
+        s3.requests.clear()
+        s3.fault = lambda request: Fault.STALL
+        reader = subprocess.Popen(["cat", path], stdout=subprocess.DEVNULL)
+        try:
+            wait_until(lambda: s3.requests)
+            reader.kill()
+            assert reader.wait(timeout=20) < 0
+        finally:
+            s3.fault = first()
+
+
+def test_two_versions_are_never_mixed(s3, seaweed, source, tmp_path):
+    seaweed.upload(pack(make_image_folder(tmp_path / "old", 20, 100 * KIB, seed=1)), "changing")
+    with mounted("s3://data/changing", tmp_path / "mount", f"log_file={tmp_path}/log") as mount:
+        path = sorted(mount.glob("*/*"))[10]
+        seaweed.upload(pack(make_image_folder(tmp_path / "new", 20, 100 * KIB)), "changing")
+        assert_fails_with_eio(path)
+    assert "was replaced" in (tmp_path / "log").read_text()
+
+
+@pytest.mark.parametrize("memory, filled_by", [("1G", "epoch"), ("64M", "epoch"), ("64M", "warm")])
+def test_a_second_mount_reads_from_the_disk_cache_alone(s3, source, tmp_path, memory, filled_by):
+    settings = f"cache_dir={tmp_path}/cache", f"memory={memory}"
+    with mounted(IMAGE, tmp_path / "mount", *settings) as mount:
+        if filled_by == "warm":
+            stridefs("warm", mount)
+        else:
+            check_epoch(source, mount)
+            wait_until(lambda: stats(mount)["disk_cache_pending_bytes"] == 0)
+    assert s3.body_bytes < 1.1 * Path(f"{source}.sqfs").stat().st_size
+    with mounted(IMAGE, tmp_path / "mount", *settings) as mount:
+        s3.requests.clear()
+        check_epoch(source, mount, seed=1)
+    assert s3.requests == []
+
+
+def test_the_mount_table_and_stats_hold_no_secret(s3, seaweed, source, tmp_path):
+    url = seaweed.presign("dataset", s3.port)
+    with mounted(url, tmp_path / "mount") as mount:
+        shown = Path("/proc/self/mountinfo").read_text() + str(stats(mount))
+    assert f"{s3.url}/data/dataset " in shown
+    assert url.rpartition("=")[2] not in shown and SECRET_KEY not in shown
