@@ -1,11 +1,13 @@
 """Damaged, truncated and forged images give the right bytes or an error with its cause."""
 
+import contextlib
 import errno
 import json
 import os
 import random
 import shutil
 import stat
+import subprocess
 
 import pytest
 
@@ -37,7 +39,7 @@ def verify(image):
     assert not report["intact"]
     for kind in ("file", "folder"):
         report[kind] = {os.fsencode(entry["path"]) for entry in report["damaged"]
-                              if entry["type"] == kind}
+                        if entry["type"] == kind}
     return report
 
 
@@ -211,6 +213,17 @@ def test_a_forged_index_is_caught_and_stays_inside_the_target(forged, tmp_path, 
     assert stridefs("extract", forged.path, tmp_path / "out", status=None).returncode in (0, 1)
     assert {path: entry for path, entry in describe(tmp_path).items()
             if path.split(b"/")[0] != b"out"} == before
+
+
+@pytest.mark.parametrize("forgery", FORGERIES)
+def test_a_mount_outlives_a_forged_index(forged, tmp_path, forgery):
+    FORGERIES[forgery](forged)
+    forged.save()
+    with mounted(forged.path, tmp_path / "mnt") as folder:
+        subprocess.run(["grep", "-rcs", "x", folder], stdout=subprocess.DEVNULL, timeout=30)
+        with contextlib.suppress(OSError):
+            assert read(folder / "b/payload") == read(tmp_path / "tree/b/payload")
+        assert stats(folder)
 
 
 def test_a_link_that_leads_outside_is_extracted_as_a_link(forged, tmp_path):
