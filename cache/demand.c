@@ -6,6 +6,10 @@ int demand_look_up(struct demand *demand, struct index *index, const struct node
 	uint64_t first = offset / node_block_bytes(file);
 	int status = 0;
 
+	demand->node = file->number;
+	demand->offset = offset;
+	demand->length = length;
+	demand->fresh = false;
 	demand->needed = DIVIDE_UP(offset + length, node_block_bytes(file)) - first;
 	demand->count = demand->needed;
 
@@ -16,4 +20,27 @@ int demand_look_up(struct demand *demand, struct index *index, const struct node
 	for (unsigned i = 0; status == 0 && i < demand->count; i++)
 		status = piece_look_up(&demand->pieces[i], index, file, first + i);
 	return status;
+}
+
+struct access demand_access(const struct demand *demand)
+{
+	return (struct access){
+		.kind = ACCESS_READ,
+		.node = demand->node,
+		.process = demand->reader.process,
+		.parent = demand->reader.parent,
+		.offset = demand->offset,
+		.length = demand->length,
+		.predicted = demand->predicted,
+		.missed = demand->missed,
+	};
+}
+
+uint64_t demand_first_offset(struct index *index, const struct node *file)
+{
+	struct block block;
+	bool has_data =
+		file->size && index_block(index, file, 0, &block) == 0 && block.codec != CODEC_HOLE;
+
+	return has_data ? block.offset : NO_OFFSET;
 }

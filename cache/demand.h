@@ -14,6 +14,9 @@
 /* One read. The reader needs the first blocks, and would like the others. */
 struct demand {
 	struct reader reader;
+	uint32_t node;
+	uint32_t length;
+	uint64_t offset;
 	unsigned needed;
 	unsigned count;
 	bool fresh; /* an earlier copy failed its checksum */
@@ -33,6 +36,14 @@ struct demand {
 /* The range must lie in the file, and be at most MAX_READ_BYTES. May block on the index. */
 int demand_look_up(struct demand *demand, struct index *index, const struct node *file,
                    uint64_t offset, uint32_t length);
+
+#define NO_OFFSET UINT64_MAX
+
+/* Where the block lies that a read of this file would need first. May block on the index. */
+uint64_t demand_first_offset(struct index *index, const struct node *file);
+
+/* What the predictors see of a demand that has begun. */
+struct access demand_access(const struct demand *demand);
 
 /* Until it is false, the blocks needed are neither ready nor failed. */
 static inline bool demand_is_waiting(const struct demand *demand)

@@ -17,7 +17,7 @@ struct fetch {
 	uint64_t length;
 	bool fresh; /* a block of it failed its checksum before */
 	enum fetch_purpose purpose;
-	ARRAY(struct entry *) entries; /* loading, so they stay as they are until it ends */
+	ARRAY(struct entry *) entries; /* loading: until it ends, their data are its own */
 	struct request_timing timing;
 
 	uint64_t max_length;

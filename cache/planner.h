@@ -28,6 +28,12 @@ void planner_withdraw(struct planner *planner, struct scheduler *scheduler);
 void planner_set_budget(struct planner *planner, const struct budget *budget);
 void planner_observe(struct planner *planner, const struct access *accesses, size_t count);
 
+/* Other accesses can wait to be observed in a batch. */
+static inline bool planner_wants_at_once(const struct access *access)
+{
+	return access->kind == ACCESS_READ && access->missed && !access->predicted;
+}
+
 /* As hint_receive(). */
 int planner_hint(struct planner *planner, void *payload, size_t length, size_t capacity,
                  uint32_t process);

@@ -119,12 +119,13 @@ static void allow_first_batch(struct scheduler *scheduler, uint64_t stream_bytes
 		scheduler->leader.allowance *= 2;
 }
 
-void scheduler_judge_open(struct scheduler *scheduler, uint64_t offset, struct access *access)
+void scheduler_note_open(struct scheduler *scheduler, uint64_t offset, struct access *access)
 {
 	const struct entry *entry = shelf_find(&scheduler->shelf, offset);
 	struct reader reader = {access->process, access->parent};
 
-	access->missed = !entry || entry->state != ENTRY_READY;
+	scheduler->counters.opens++;
+	access->missed = offset != NO_OFFSET && (!entry || entry->state != ENTRY_READY);
 	access->predicted = entry && (forecast_expects(entry, reader) ||
 	                              (entry->rack == RACK_RECENT && entry->expected));
 }
@@ -198,6 +199,7 @@ void scheduler_begin_demand(struct scheduler *scheduler, struct demand *demand, 
 
 	scheduler->last_read_ns = now_ns;
 	scheduler->counters.reads++;
+	scheduler->counters.read_bytes += demand->length;
 	scheduler->counters.hits += !demand->missed;
 	scheduler->counters.predicted_reads += demand->predicted;
 	scheduler->demand_bytes =
@@ -288,6 +290,11 @@ bool scheduler_is_filling(const struct scheduler *scheduler, uint64_t now_ns)
 		return !list_is_empty(&scheduler->waiting) ||
 		       now_ns - scheduler->last_read_ns < FILL_PAUSE_NS;
 	return scheduler->fill == FILL_ON_REQUEST;
+}
+
+bool scheduler_needs_planner(const struct scheduler *scheduler)
+{
+	return scheduler_fill_wants(scheduler, true) || forecast_needs_tending(&scheduler->forecast);
 }
 
 static void fetch_fill(struct scheduler *scheduler, struct fetch *fetch)
@@ -506,8 +513,7 @@ uint64_t scheduler_deadline_ns(const struct scheduler *scheduler, uint64_t now_n
 	return scheduler->storage.seek_bound && until_ns > now_ns ? until_ns : UINT64_MAX;
 }
 
-void scheduler_end_fetch(struct scheduler *scheduler, struct fetch *fetch, uint8_t **copies,
-                         int status, uint64_t now_ns)
+void scheduler_end_fetch(struct scheduler *scheduler, struct fetch *fetch, int status, uint64_t now_ns)
 {
 	scheduler->flights--;
 	scheduler->flight_bytes -= fetch->length;
@@ -518,7 +524,9 @@ void scheduler_end_fetch(struct scheduler *scheduler, struct fetch *fetch, uint8
 	for (size_t i = 0; i < fetch->entries.count; i++) {
 		struct entry *entry = fetch->entries.items[i];
 
-		shelf_end_load(&scheduler->shelf, entry, copies ? copies[i] : NULL);
+		entry->state = ENTRY_READY;
+		if (status < 0)
+			shelf_drop_data(&scheduler->shelf, entry);
 		shelf_settle(&scheduler->shelf, entry);
 	}
 	if (status < 0)

@@ -58,7 +58,7 @@ void scheduler_destroy(struct scheduler *scheduler);
 void scheduler_set_memory(struct scheduler *scheduler, uint64_t bytes);
 
 /* Says whether the open of a file that begins with the block at @offset is predicted or missed. */
-void scheduler_judge_open(struct scheduler *scheduler, uint64_t offset, struct access *access);
+void scheduler_note_open(struct scheduler *scheduler, uint64_t offset, struct access *access);
 
 /* Holds the demand's blocks until scheduler_end_demand(), which is due whatever its status. */
 void scheduler_begin_demand(struct scheduler *scheduler, struct demand *demand, uint64_t now_ns);
@@ -73,12 +73,13 @@ void scheduler_start_fill(struct scheduler *scheduler, enum fill_state fill,
 bool scheduler_fill_wants(const struct scheduler *scheduler, bool urgent);
 bool scheduler_is_filling(const struct scheduler *scheduler, uint64_t now_ns);
 
+bool scheduler_needs_planner(const struct scheduler *scheduler);
+
 /* Call it until it gives false after any change, and again at scheduler_deadline_ns(). */
 bool scheduler_next_fetch(struct scheduler *scheduler, struct fetch *fetch, uint64_t now_ns);
 uint64_t scheduler_deadline_ns(const struct scheduler *scheduler, uint64_t now_ns);
 
-/* Takes over a copy of each of the fetch's blocks. On failure @copies is NULL. */
-void scheduler_end_fetch(struct scheduler *scheduler, struct fetch *fetch, uint8_t **copies,
-                         int status, uint64_t now_ns);
+/* On success, the caller has given each of the fetch's entries its data. */
+void scheduler_end_fetch(struct scheduler *scheduler, struct fetch *fetch, int status, uint64_t now_ns);
 
 struct read_counters scheduler_counters(const struct scheduler *scheduler, uint64_t now_ns);

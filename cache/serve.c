@@ -100,24 +100,14 @@ static int wait_for_blocks(struct cache *cache, const struct cache_read *read,
 static void note_read(struct cache *cache, const struct cache_read *read,
                       const struct demand *demand)
 {
-	struct access access = {
-		.kind = ACCESS_OPEN,
-		.node = read->file->number,
-		.process = read->reader.process,
-		.parent = read->reader.parent,
-		.predicted = demand->predicted,
-		.missed = demand->missed,
-	};
+	struct access access = demand_access(demand), open = access;
 
+	open.kind = ACCESS_OPEN;
 	if (read->implies_open && read->offset == 0)
-		planning_note(cache, &access);
-	access.kind = ACCESS_READ;
-	access.offset = read->offset;
-	access.length = read->length;
+		planning_note(cache, &open);
 	planning_note(cache, &access);
 	if (demand->missed)
 		handoff_note_miss(&cache->handoff, &demand->pieces[0]);
-	cache->scheduler.counters.read_bytes += read->length;
 }
 
 static void note_delivery(struct cache *cache, const struct cache_read *read,
@@ -185,7 +175,6 @@ int cache_read(struct cache *cache, const struct cache_read *read, struct error 
 	if (status < 0)
 		return error_set(error, status, "cannot find its blocks in the index");
 	waiter.demand.reader = read->reader;
-	waiter.demand.fresh = false;
 	status = attempt_read(cache, read, &waiter, error);
 	if (status != -EBADMSG)
 		return status;
@@ -203,14 +192,10 @@ void cache_note_open(struct cache *cache, const struct node *file, struct reader
 		.process = reader.process,
 		.parent = reader.parent,
 	};
-	struct block block;
-	bool has_data = file->size && index_block(cache->image->index, file, 0, &block) == 0 &&
-	                block.codec != CODEC_HOLE;
+	uint64_t offset = demand_first_offset(cache->image->index, file);
 
 	pthread_mutex_lock(&cache->lock);
-	if (has_data)
-		scheduler_judge_open(&cache->scheduler, block.offset, &access);
-	cache->scheduler.counters.opens++;
+	scheduler_note_open(&cache->scheduler, offset, &access);
 	planning_note(cache, &access);
 	pthread_mutex_unlock(&cache->lock);
 }

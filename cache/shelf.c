@@ -149,14 +149,6 @@ void shelf_begin_load(struct shelf *shelf, struct entry *entry)
 	shelf->data_bytes += entry->bytes;
 }
 
-void shelf_end_load(struct shelf *shelf, struct entry *entry, uint8_t *data)
-{
-	entry->state = ENTRY_READY;
-	entry->data = data;
-	if (!data)
-		shelf_drop_data(shelf, entry);
-}
-
 void shelf_drop_data(struct shelf *shelf, struct entry *entry)
 {
 	move_to_rack(shelf, entry, RACK_NONE);

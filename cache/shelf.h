@@ -84,10 +84,8 @@ void shelf_queue(struct shelf *shelf, struct entry *entry);
 void shelf_unqueue(struct shelf *shelf, struct entry *entry);
 
 void shelf_begin_load(struct shelf *shelf, struct entry *entry);
-/* Takes over @data. NULL means that the load failed. The caller settles the entry. */
-void shelf_end_load(struct shelf *shelf, struct entry *entry, uint8_t *data);
 
-/* Frees a ready entry's data. The caller settles it. */
+/* Makes a loading or ready entry absent. The caller settles it. */
 void shelf_drop_data(struct shelf *shelf, struct entry *entry);
 
 /* Makes a resting entry the newest of its rack. */

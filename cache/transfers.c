@@ -12,29 +12,23 @@ struct transfer {
 };
 
 /* Each block gets memory of its own, so that it can be freed alone and the gaps are not kept. */
-static uint8_t **copy_blocks(const struct fetch *fetch, const uint8_t *data)
+static int copy_blocks(const struct fetch *fetch, struct store_request *request)
 {
-	uint8_t **copies = calloc(fetch->entries.count, sizeof(*copies));
+	for (size_t i = 0; i < fetch->entries.count; i++) {
+		struct entry *entry = fetch->entries.items[i];
 
-	for (size_t i = 0; copies && i < fetch->entries.count; i++) {
-		const struct entry *entry = fetch->entries.items[i];
-
-		copies[i] = malloc(entry->bytes);
-		if (!copies[i]) {
-			while (i > 0)
-				free(copies[--i]);
-			free(copies);
-			return NULL;
-		}
-		memcpy(copies[i], data + (entry->offset.key - fetch->offset), entry->bytes);
+		entry->data = malloc(entry->bytes);
+		if (!entry->data)
+			return error_no_memory(&request->error);
+		memcpy(entry->data, request->data + (entry->offset.key - fetch->offset), entry->bytes);
 	}
-	return copies;
+	return 0;
 }
 
-static void end_fetch(struct cache *cache, struct fetch *fetch, uint8_t **copies, int status,
+static void end_fetch(struct cache *cache, struct fetch *fetch, int status,
                       uint64_t now_ns)
 {
-	scheduler_end_fetch(&cache->scheduler, fetch, copies, status, now_ns);
+	scheduler_end_fetch(&cache->scheduler, fetch, status, now_ns);
 	LIST_FOR_EACH(link, &cache->waiters) {
 		struct waiter *waiter = CONTAINER_OF(link, struct waiter, link);
 
@@ -50,17 +44,14 @@ static void transfer_done(struct store_request *request)
 {
 	AUTO_FREE struct transfer *transfer = CONTAINER_OF(request, struct transfer, request);
 	struct cache *cache = transfer->cache;
-	int status = request->status;
-	AUTO_FREE uint8_t **copies = status ? NULL : copy_blocks(&transfer->fetch, request->data);
+	int status = request->status < 0 ? request->status : copy_blocks(&transfer->fetch, request);
 
-	if (status == 0 && !copies)
-		status = error_no_memory(&request->error);
 	free(request->buffer);
 
 	pthread_mutex_lock(&cache->lock);
 	if (status < 0)
 		cache->storage_error = request->error;
-	end_fetch(cache, &transfer->fetch, copies, status, clock_now_ns());
+	end_fetch(cache, &transfer->fetch, status, clock_now_ns());
 	transfers_start(cache);
 	pthread_mutex_unlock(&cache->lock);
 }
@@ -95,9 +86,9 @@ void transfers_start(struct cache *cache)
 
 	while (!cache->closing && scheduler_next_fetch(scheduler, &fetch, now_ns))
 		if (transfer_submit(cache, &fetch) < 0)
-			end_fetch(cache, &fetch, NULL, -ENOMEM, now_ns);
+			end_fetch(cache, &fetch, -ENOMEM, now_ns);
 
-	if (scheduler_fill_wants(scheduler, true) || forecast_needs_tending(&scheduler->forecast))
+	if (scheduler_needs_planner(scheduler))
 		planning_request(cache);
 	else if (scheduler_deadline_ns(scheduler, now_ns) != UINT64_MAX)
 		pthread_cond_signal(&cache->planning_wanted);

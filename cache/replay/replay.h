@@ -1,0 +1,38 @@
+/* Runs accesses through the real planner and scheduler, on simulated storage and time. */
+#pragma once
+
+#include "cache/order/predictor.h"
+#include "cache/replay/device.h"
+#include "cache/stats.h"
+
+struct replay;
+
+struct replay_options {
+	enum device_kind device;
+	uint64_t memory_bytes;
+	uint64_t sample_ns; /* what a process spends on a file before it opens the next */
+	bool predict;
+};
+
+struct replay_result {
+	uint64_t elapsed_ns;
+	uint64_t unaided_ns; /* the same reads as one request each, with no cache */
+	struct read_counters counters;
+	uint64_t requests, seeks, bytes;
+	uint64_t capacity_bytes;
+	uint64_t peak_bytes; /* of what the capacity bounds */
+	bool seek_bound;
+};
+
+struct replay *replay_new(struct index *index, const struct replay_options *options);
+void replay_free(struct replay *replay);
+DEFINE_AUTO(replay, replay_free);
+
+/* Begins the access as soon as its process has finished its last one. */
+int replay_access(struct replay *replay, const struct access *access);
+
+/* An open, and reads of the whole file. */
+int replay_file(struct replay *replay, uint32_t node, uint32_t process, uint32_t parent);
+
+/* Lets all accesses so far finish. More may follow. */
+struct replay_result replay_settle(struct replay *replay);

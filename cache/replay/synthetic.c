@@ -1,0 +1,130 @@
+#include "cache/replay/synthetic.h"
+
+#include <sys/mman.h>
+#include <sys/stat.h>
+
+#include "cache/order/shuffle/permutation.h"
+#include "image/index_writer.h"
+
+#define FILES_PER_CLASS 1000
+
+/* The nodes are the root, the classes and then the files. */
+struct dataset {
+	uint32_t class_count, file_count;
+	uint64_t file_bytes, blocks_per_file;
+	char name[16];
+};
+
+static int dataset_node(void *context, uint32_t number, struct node *node, const char **name,
+			UNUSED const char **target)
+{
+	struct dataset *dataset = context;
+	uint32_t first_file = 1 + dataset->class_count;
+
+	*node = (struct node){.inode = number, .links = 1, .mode = S_IFDIR | 0755};
+	if (number == ROOT_NODE) {
+		node->first = 1;
+		node->size = dataset->class_count;
+	} else if (number < first_file) {
+		uint32_t files_before = (number - 1) * FILES_PER_CLASS;
+
+		node->first = first_file + files_before;
+		node->size = MIN(dataset->file_count - files_before, FILES_PER_CLASS);
+	} else {
+		node->mode = S_IFREG | 0644;
+		node->parent = 1 + (number - first_file) / FILES_PER_CLASS;
+		node->first = (number - first_file) * dataset->blocks_per_file;
+		node->size = dataset->file_bytes;
+	}
+	if (number != ROOT_NODE)
+		node->name_bytes = snprintf(dataset->name, sizeof(dataset->name), "%010u%s",
+					    (unsigned)number, number < first_file ? "" : ".jpg");
+	*name = dataset->name;
+	return 0;
+}
+
+static int dataset_block(void *context, uint64_t record, struct block *block)
+{
+	const struct dataset *dataset = context;
+	uint64_t in_file = record % dataset->blocks_per_file * BLOCK_BYTES;
+
+	*block = (struct block){
+		.offset = SQUASHFS_SUPERBLOCK_BYTES +
+			  record / dataset->blocks_per_file * dataset->file_bytes + in_file,
+		.stored_bytes = MIN(dataset->file_bytes - in_file, BLOCK_BYTES),
+	};
+	return 0;
+}
+
+static int dataset_file_on_disk(void *context, uint32_t rank, uint32_t *node)
+{
+	*node = 1 + ((const struct dataset *)context)->class_count + rank;
+	return 0;
+}
+
+int synthetic_index(uint32_t file_count, uint64_t file_bytes, struct index **out,
+		    struct error *error)
+{
+	static const uint8_t superblock[SQUASHFS_SUPERBLOCK_BYTES];
+	struct dataset dataset = {
+		.class_count = DIVIDE_UP(file_count, FILES_PER_CLASS),
+		.file_count = file_count,
+		.file_bytes = file_bytes,
+		.blocks_per_file = DIVIDE_UP(file_bytes, BLOCK_BYTES),
+	};
+	struct index_source source = {
+		.context = &dataset,
+		.superblock = superblock,
+		.flags = FOOTER_FOREIGN | FOOTER_NO_CHECKSUMS,
+		.node_count = 1 + dataset.class_count + file_count,
+		.disk_order_count = file_count,
+		.block_count = file_count * dataset.blocks_per_file,
+		.node = dataset_node,
+		.block = dataset_block,
+		.file_on_disk = dataset_file_on_disk,
+	};
+	AUTO_CLOSE int fd = memfd_create("index", MFD_CLOEXEC);
+	struct index_output output = index_output_to_file(&fd);
+
+	if (fd < 0)
+		return error_set(error, -errno, "cannot make an index in memory");
+
+	int status = index_write(&source, &output, error);
+
+	return status < 0 ? status : index_open_memory(fd, out, error);
+}
+
+uint32_t synthetic_node(const struct index *index, uint32_t number)
+{
+	return index_summary(index)->folder_count + number;
+}
+
+int synthetic_epoch(struct replay *replay, const struct synthetic_loader *loader,
+		    const uint32_t *nodes, size_t count)
+{
+	size_t round = (size_t)loader->workers * loader->batch_size;
+	int status = 0;
+
+	for (size_t step = 0; status == 0 && step < ROUND_UP(count, round); step++) {
+		uint32_t worker = step % loader->workers;
+		size_t position = ROUND_DOWN(step, round) + (size_t)worker * loader->batch_size +
+				  step % round / loader->workers;
+
+		if (position < count)
+			status = replay_file(replay, nodes[position], loader->first_worker + worker,
+					     loader->process);
+	}
+	return status;
+}
+
+uint32_t *synthetic_shuffle(const struct index *index, uint32_t count, uint32_t seed)
+{
+	struct permutation *permutation = permutation_of_seed(NULL, seed, count);
+	uint32_t *nodes = permutation ? calloc(count, sizeof(*nodes)) : NULL;
+
+	for (uint32_t i = 0; nodes && i < count; i++)
+		nodes[i] = synthetic_node(index, permutation_at(permutation, i));
+	if (permutation)
+		permutation_put(permutation);
+	return nodes;
+}

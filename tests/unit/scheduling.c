@@ -1,0 +1,325 @@
+/* The predictors and the scheduler together, on simulated storage. */
+#include "base/clock.h"
+#include "cache/replay/synthetic.h"
+#include "tests/unit/fake_index.h"
+
+#define FILE_BYTES 100000
+#define FILES 12000
+#define DATA_BYTES ((uint64_t)FILES * FILE_BYTES)
+#define QUARTER (DATA_BYTES / 4)
+/* Small enough that the shuffle predictor guesses it from the first reads. */
+#define EASY_SEED 7
+
+struct bench {
+	struct index *index;
+	struct replay *replay;
+	struct replay_result before;
+	uint32_t next_process;
+};
+
+static void bench_close(struct bench *bench)
+{
+	replay_free(bench->replay);
+	index_close(bench->index);
+}
+
+#define BENCH __attribute__((cleanup(bench_close))) struct bench
+
+static struct bench bench_on(struct index *index, struct replay_options options)
+{
+	options.predict = true;
+	return (struct bench){index, replay_new(index, &options), .next_process = 100};
+}
+
+static struct bench bench_open(enum device_kind device, uint64_t memory_bytes, uint64_t sample_ns)
+{
+	struct index *index;
+
+	CHECK(synthetic_index(FILES, FILE_BYTES, &index, NULL) == 0);
+	return bench_on(index, (struct replay_options){device, memory_bytes, sample_ns, true});
+}
+
+/* What has happened since the last call. */
+static struct replay_result measure(struct bench *bench)
+{
+	struct replay_result now = replay_settle(bench->replay), result = now;
+
+	result.elapsed_ns -= bench->before.elapsed_ns;
+	result.bytes -= bench->before.bytes;
+	result.seeks -= bench->before.seeks;
+	result.counters.reads -= bench->before.counters.reads;
+	result.counters.hits -= bench->before.counters.hits;
+	result.counters.predicted_reads -= bench->before.counters.predicted_reads;
+	result.counters.wait_ns -= bench->before.counters.wait_ns;
+	bench->before = now;
+	printf("%.2f s, %" PRIu64 " MB, %" PRIu64 " seeks; of %" PRIu64 " reads %" PRIu64
+	       " hit, %" PRIu64 " predicted; peak %.2f\n",
+	       (double)result.elapsed_ns / NS_PER_S, result.bytes / 1000000, result.seeks,
+	       result.counters.reads, result.counters.hits, result.counters.predicted_reads,
+	       (double)result.peak_bytes / (double)result.capacity_bytes);
+	fflush(stdout);
+	CHECK(result.peak_bytes <= result.capacity_bytes + 6 * MIB);
+	return result;
+}
+
+static struct replay_result run_epoch(struct bench *bench, const uint32_t *nodes, size_t count,
+				      uint32_t workers, uint32_t batch_size)
+{
+	/* Each epoch has new workers under one parent. */
+	struct synthetic_loader loader = {1, bench->next_process, workers, batch_size};
+
+	bench->next_process += workers;
+	CHECK(synthetic_epoch(bench->replay, &loader, nodes, count) == 0);
+	return measure(bench);
+}
+
+static uint32_t *in_order(struct bench *bench)
+{
+	uint32_t *nodes = calloc(FILES, sizeof(*nodes));
+
+	for (uint32_t i = 0; nodes && i < FILES; i++)
+		nodes[i] = synthetic_node(bench->index, i);
+	return nodes;
+}
+
+/* A shuffle that is not PyTorch's. */
+static void scramble(uint32_t *nodes, size_t count, uint64_t seed)
+{
+	for (size_t i = count - 1; i > 0; i--) {
+		size_t other = test_random(&seed) % (i + 1);
+		uint32_t node = nodes[i];
+
+		nodes[i] = nodes[other];
+		nodes[other] = node;
+	}
+}
+
+static struct replay_result run_shuffle(struct bench *bench, uint32_t seed, size_t count)
+{
+	AUTO_FREE uint32_t *nodes = synthetic_shuffle(bench->index, FILES, seed);
+
+	return run_epoch(bench, nodes, count, 2, 32);
+}
+
+static void data_that_fit_are_streamed_once(void)
+{
+	BENCH bench = bench_open(DEVICE_HARD_DISK, 2 * DATA_BYTES, 0);
+	struct replay_result cold = run_shuffle(&bench, 1, FILES);
+	struct replay_result warm = run_shuffle(&bench, 2, FILES);
+
+	CHECK(cold.bytes < DATA_BYTES * 102 / 100 && cold.seeks < 120);
+	CHECK(warm.bytes == 0 && warm.counters.hits == FILES);
+}
+
+static void the_first_batch_is_served_before_the_stream(void)
+{
+	BENCH bench = bench_open(DEVICE_HARD_DISK, 2 * DATA_BYTES, 0);
+	AUTO_FREE uint32_t *nodes = synthetic_shuffle(bench.index, FILES, 1);
+
+	CHECK(run_epoch(&bench, nodes, 60, 1, 60).bytes < DATA_BYTES / 20);
+}
+
+static void a_few_files_do_not_start_a_stream(void)
+{
+	BENCH bench = bench_open(DEVICE_HARD_DISK, 2 * DATA_BYTES, NS_PER_S);
+
+	CHECK(run_shuffle(&bench, 1, 10).bytes == 10 * FILE_BYTES);
+}
+
+static void a_known_shuffle_takes_about_three_laps_with_a_quarter_in_memory(void)
+{
+	BENCH bench = bench_open(DEVICE_HARD_DISK, QUARTER, 0);
+	struct replay_result result = run_shuffle(&bench, EASY_SEED, FILES);
+
+	CHECK(result.seek_bound && result.counters.predicted_reads > FILES * 97 / 100);
+	CHECK(result.bytes < DATA_BYTES * 35 / 10 && result.seeks < FILES / 25);
+}
+
+static void a_slow_loader_does_not_turn_laps_into_seeks(void)
+{
+	BENCH bench = bench_open(DEVICE_HARD_DISK, QUARTER, 10 * NS_PER_MS);
+	struct replay_result result = run_shuffle(&bench, EASY_SEED, FILES);
+
+	CHECK(result.counters.hits > FILES * 95 / 100 && result.seeks < FILES / 25);
+}
+
+static void storage_that_works_in_parallel_fetches_little_but_what_is_read(void)
+{
+	for (enum device_kind device = DEVICE_NETWORK; device <= DEVICE_OBJECT_STORE; device++) {
+		BENCH bench = bench_open(device, QUARTER, 2 * NS_PER_MS);
+		struct replay_result result = run_shuffle(&bench, EASY_SEED, FILES);
+
+		CHECK(!result.seek_bound && result.bytes < DATA_BYTES * 12 / 10);
+		CHECK(result.counters.hits > FILES * 98 / 100);
+	}
+}
+
+static void workers_in_path_order_share_one_stream(void)
+{
+	static const uint32_t shapes[][2] = {{1, 1}, {2, 64}, {4, 1}, {8, 16}, {8, 64}, {3, 250}};
+
+	for (size_t i = 0; i < ARRAY_SIZE(shapes); i++) {
+		BENCH bench = bench_open(DEVICE_HARD_DISK, QUARTER, 0);
+		AUTO_FREE uint32_t *nodes = in_order(&bench);
+		struct replay_result result = run_epoch(&bench, nodes, FILES, shapes[i][0], shapes[i][1]);
+
+		CHECK(result.bytes < DATA_BYTES * 105 / 100 && result.seeks < 100);
+	}
+}
+
+static void a_rank_on_its_own_mount_fetches_only_its_share_of_a_stream(void)
+{
+	BENCH bench = bench_open(DEVICE_OBJECT_STORE, QUARTER / 2, NS_PER_MS);
+	AUTO_FREE uint32_t *nodes = in_order(&bench);
+
+	for (size_t i = 0; i < FILES / 8; i++)
+		nodes[i] = nodes[8 * i];
+
+	struct replay_result result = run_epoch(&bench, nodes, FILES / 8, 1, 1);
+
+	CHECK(result.bytes < DATA_BYTES / 8 * 13 / 10 && result.counters.hits > FILES / 8 * 9 / 10);
+}
+
+static int compare_paths(const void *a, const void *b)
+{
+	return strcmp(((const struct fake_file *)a)->path, ((const struct fake_file *)b)->path);
+}
+
+static void paired_numbered_files_stream_and_part_stays_cached(void)
+{
+	enum { PAIRS = 400 };
+	static char paths[2 * PAIRS][24];
+	struct fake_file files[2 * PAIRS];
+	uint32_t nodes[2 * PAIRS];
+	struct node file;
+
+	for (int i = 0; i < 2 * PAIRS; i++) {
+		snprintf(paths[i], sizeof(paths[i]), "%s/%d.pt", i % 2 ? "labels" : "features", i / 2);
+		files[i] = (struct fake_file){paths[i], i % 2 ? 50000 : 3000000, NULL};
+	}
+	qsort(files, ARRAY_SIZE(files), sizeof(files[0]), compare_paths);
+
+	BENCH bench = bench_on(fake_index(files, ARRAY_SIZE(files)),
+			       (struct replay_options){.memory_bytes = 800000000});
+
+	for (int i = 0; i < 2 * PAIRS; i++) {
+		CHECK(index_resolve(bench.index, paths[i], &file) == 0);
+		nodes[i] = file.number;
+	}
+	for (int epoch = 0; epoch < 3; epoch++) {
+		struct replay_result result = run_epoch(&bench, nodes, ARRAY_SIZE(nodes), 2, 32);
+
+		CHECK(result.seeks < 150);
+		CHECK(result.bytes < (epoch ? 620 : 1400) * UINT64_C(1000000));
+	}
+}
+
+static void an_unknown_order_hits_the_part_that_is_kept(void)
+{
+	BENCH bench = bench_open(DEVICE_HARD_DISK, QUARTER, 0);
+	AUTO_FREE uint32_t *nodes = in_order(&bench);
+
+	for (int epoch = 0; epoch < 3; epoch++) {
+		scramble(nodes, FILES, epoch);
+
+		struct replay_result result = run_epoch(&bench, nodes, FILES, 2, 32);
+
+		CHECK(result.counters.hits * FILE_BYTES > result.capacity_bytes * 93 / 100);
+		CHECK(result.bytes < DATA_BYTES * 102 / 100);
+	}
+}
+
+static void a_pass_that_repeats_is_swept(void)
+{
+	BENCH bench = bench_open(DEVICE_HARD_DISK, QUARTER, 0);
+	AUTO_FREE uint32_t *nodes = in_order(&bench);
+
+	scramble(nodes, FILES, 1);
+	run_epoch(&bench, nodes, FILES, 3, 50);
+
+	struct replay_result result = run_epoch(&bench, nodes, FILES, 3, 50);
+
+	CHECK(result.counters.predicted_reads > FILES * 98 / 100 && result.seeks < FILES / 20);
+}
+
+static void validation_leaves_the_training_part_of_the_cache(void)
+{
+	const size_t training = FILES * 2 / 3;
+	BENCH bench = bench_open(DEVICE_HARD_DISK, QUARTER, 0);
+	AUTO_FREE uint32_t *nodes = in_order(&bench);
+
+	for (int epoch = 0; epoch < 2; epoch++) {
+		scramble(nodes, training, epoch);
+
+		struct replay_result result = run_epoch(&bench, nodes, training, 2, 32);
+
+		CHECK(result.counters.hits * FILE_BYTES > result.capacity_bytes * 3 / 4);
+		CHECK(run_epoch(&bench, nodes + training, FILES - training, 2, 32).seeks < 60);
+	}
+}
+
+static void an_epoch_cut_short_does_not_slow_the_next(void)
+{
+	BENCH bench = bench_open(DEVICE_HARD_DISK, QUARTER, 0);
+
+	run_shuffle(&bench, EASY_SEED, FILES / 3);
+
+	struct replay_result result = run_shuffle(&bench, 1000, FILES);
+
+	CHECK(result.counters.predicted_reads > FILES * 95 / 100 && result.seeks < FILES / 15);
+}
+
+static void two_jobs_share_the_laps(void)
+{
+	BENCH bench = bench_open(DEVICE_HARD_DISK, 2 * QUARTER, 0);
+	AUTO_FREE uint32_t *first = synthetic_shuffle(bench.index, FILES, EASY_SEED);
+	AUTO_FREE uint32_t *second = synthetic_shuffle(bench.index, FILES, 1000);
+
+	for (size_t i = 0; i < FILES; i++) {
+		CHECK(replay_file(bench.replay, first[i], 11, 10) == 0);
+		CHECK(replay_file(bench.replay, second[i], 21, 20) == 0);
+	}
+
+	struct replay_result result = measure(&bench);
+
+	CHECK(result.counters.predicted_reads > 2 * FILES * 97 / 100 && result.seeks < FILES / 15);
+}
+
+/* The replay itself asserts that no reader is left waiting. */
+static void any_mix_of_patterns_is_served_within_the_budget(void)
+{
+	for (uint64_t round = 0; round < 12; round++) {
+		uint64_t seed = round;
+		BENCH bench = bench_open(round % 3, (64 + test_random(&seed) % 200) * MIB, 0);
+		AUTO_FREE uint32_t *shuffled = synthetic_shuffle(bench.index, FILES, round);
+		uint32_t places[8] = {0};
+
+		for (int burst = 0; burst < 300; burst++) {
+			uint32_t reader = test_random(&seed) % ARRAY_SIZE(places);
+
+			if (reader > 0 && test_random(&seed) % 4 == 0)
+				places[reader] = test_random(&seed) % FILES;
+			for (uint64_t left = test_random(&seed) % 60; left > 0; left--) {
+				uint32_t place = places[reader]++ % FILES;
+				uint32_t node = reader < 3 ? shuffled[place]
+							   : synthetic_node(bench.index, place);
+
+				CHECK(replay_file(bench.replay, node, 10 + reader, 1 + reader / 3) == 0);
+			}
+		}
+		CHECK(measure(&bench).counters.reads > 5000);
+	}
+}
+
+TEST_MAIN(CASE(data_that_fit_are_streamed_once), CASE(the_first_batch_is_served_before_the_stream),
+	  CASE(a_few_files_do_not_start_a_stream),
+	  CASE(a_known_shuffle_takes_about_three_laps_with_a_quarter_in_memory),
+	  CASE(a_slow_loader_does_not_turn_laps_into_seeks),
+	  CASE(storage_that_works_in_parallel_fetches_little_but_what_is_read),
+	  CASE(workers_in_path_order_share_one_stream),
+	  CASE(a_rank_on_its_own_mount_fetches_only_its_share_of_a_stream),
+	  CASE(paired_numbered_files_stream_and_part_stays_cached),
+	  CASE(an_unknown_order_hits_the_part_that_is_kept), CASE(a_pass_that_repeats_is_swept),
+	  CASE(validation_leaves_the_training_part_of_the_cache),
+	  CASE(an_epoch_cut_short_does_not_slow_the_next), CASE(two_jobs_share_the_laps),
+	  CASE(any_mix_of_patterns_is_served_within_the_budget))
