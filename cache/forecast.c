@@ -71,15 +71,19 @@ static void judge_activity(struct forecast *forecast, struct plan *plan)
 		plan_end(plan, forecast->shelf, PLAN_OVER);
 }
 
-/* A window opens as the plan proves itself, so that a short run wastes little. */
+/* A plan may fetch more as it proves itself, so that a short run wastes little. */
+static uint64_t earned_bytes(const struct plan *plan)
+{
+	return 2 * plan->read_bytes + FIRST_WINDOW_BYTES * (plan->sequential ? 1 : 8);
+}
+
 static uint64_t window_bytes(const struct forecast *forecast, const struct plan *plan,
                              unsigned windows)
 {
 	uint64_t share = forecast->shelf->capacity_bytes / windows / (plan->sequential ? 8 : 2);
 	uint64_t ample = forecast->storage->seek_bound ? 64 * MIB : 256 * MIB;
-	uint64_t earned = 2 * plan->read_bytes + (plan->sequential ? 0 : 8 * MIB);
 
-	return MAX(MIN(MIN(share, ample), earned), FIRST_WINDOW_BYTES);
+	return MAX(MIN(MIN(share, ample), earned_bytes(plan)), FIRST_WINDOW_BYTES);
 }
 
 static bool retract_paused_plan(struct forecast *forecast)
@@ -155,6 +159,23 @@ bool forecast_needs_tending(const struct forecast *forecast)
 	return false;
 }
 
+/* Windows move in strides, so that there are neighbours to merge and few seeks between plans. */
+static void slide_window(struct forecast *forecast, struct plan *plan)
+{
+	uint64_t target = plan->cursor_bytes + plan->window_bytes;
+	uint64_t stride = plan->window_bytes / (forecast->storage->seek_bound ? 2 : 8);
+
+	/* The window counts from the foremost worker. What the others have yet to read comes on
+	 * top. */
+	uint64_t most_bytes = MIN(earned_bytes(plan), forecast->shelf->capacity_bytes * 3 / 4);
+
+	if (plan->horizon_bytes + stride > target)
+		return;
+	while (plan->horizon_bytes < target && plan->due_bytes + plan->pinned_bytes < most_bytes)
+		if (!plan_advance_horizon(plan, forecast->shelf, &forecast->windows))
+			break;
+}
+
 /* The reader's own plan comes first: two jobs may be reading the same files in the same order. */
 static struct claim *find_claim(const struct entry *entry, struct reader reader)
 {
@@ -203,6 +224,8 @@ struct plan *forecast_redeem(struct forecast *forecast, struct entry *entry, str
 	}
 	if (window_is_opening || forecast->reads - forecast->balanced_at >= READS_PER_BALANCE)
 		forecast_balance(forecast);
+	if (plan && plan->active && !is_lapping(forecast, plan))
+		slide_window(forecast, plan);
 	return plan;
 }
 
@@ -240,19 +263,6 @@ static bool visit(struct forecast *forecast, struct sweep *sweep, uint64_t offse
 	if (entry && entry->state != ENTRY_ABSENT)
 		claims_pin(entry, shelf);
 	return true;
-}
-
-/* Windows move in strides, so that there are neighbours to merge and few seeks between plans. */
-static void slide_window(struct forecast *forecast, struct plan *plan)
-{
-	uint64_t target = plan->cursor_bytes + plan->window_bytes;
-	uint64_t stride = plan->window_bytes / (forecast->storage->seek_bound ? 2 : 8);
-
-	if (plan->horizon_bytes + stride > target)
-		return;
-	while (plan->horizon_bytes < target)
-		if (!plan_advance_horizon(plan, forecast->shelf, &forecast->windows))
-			break;
 }
 
 void forecast_fetch_windows(struct forecast *forecast, struct fetch *fetch)

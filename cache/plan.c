@@ -21,6 +21,7 @@ static void claim_count(struct claim *claim, int sign)
 		claim->plan->ahead_count += sign;
 	} else if (claim->state == CLAIM_DUE) {
 		claim->entry->due += sign;
+		claim->plan->due_bytes += sign * claim_cost(claim);
 	} else {
 		claim->entry->pins += sign;
 		claim->plan->pinned_bytes += sign * claim_cost(claim);
@@ -165,11 +166,19 @@ void claim_redeem(struct claim *claim, struct shelf *shelf)
 	plan->followed += claim->opens_sample;
 	/* Reading one sample in three is still worth following. */
 	plan->doubt = MAX(plan->doubt - 2 * claim->opens_sample, 0);
+	if (claim->state == CLAIM_AHEAD)
+		plan->overtakes += claim->opens_sample;
+	else if (plan->overtakes)
+		plan->overtakes -= claim->opens_sample;
 	claim_free(claim, shelf);
 	expire_claims(plan, shelf);
 
 	/* Up to `spread` samples were read before the plan began, and expire without fault. */
-	if (plan->doubt > (int64_t)plan->spread + 16)
+	bool is_skipped = plan->doubt > (int64_t)plan->spread + 16;
+	/* Its window is stuck on samples that nobody comes for. */
+	bool is_left_behind = plan->sequential && plan->overtakes > 128 + plan->spread / 4;
+
+	if (is_skipped || is_left_behind)
 		plan_end(plan, shelf, PLAN_WRONG);
 }
 

@@ -55,11 +55,12 @@ struct plan {
 	uint64_t cursor_bytes;
 	uint64_t horizon_bytes;
 	uint64_t end_bytes;
-	uint64_t pinned_bytes;
+	uint64_t due_bytes, pinned_bytes;
 	uint64_t read_bytes;
 	uint64_t low_offset, high_offset; /* of all its blocks so far */
 
-	int64_t doubt; /* rises with each sample skipped, and falls with each one read */
+	int64_t doubt;      /* rises with each sample skipped, and falls with each one read */
+	uint32_t overtakes; /* rises with each read beyond the horizon, and falls with any other */
 	uint64_t followed, skipped;
 
 	/* Set by the forecast. */

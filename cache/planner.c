@@ -22,6 +22,7 @@ struct planner {
 	size_t follower_count;
 	bool has_news; /* so an order that had no more samples may have some now */
 	bool follows_shuffle;
+	bool has_room_to_fill;
 
 	struct epoch_detector detector;
 	struct fill_walk walk;
@@ -155,7 +156,8 @@ static void watch_for_epoch(struct planner *planner, const struct access *access
 	begin_epoch(planner);
 
 	/* A random read of an array that does not fit should cost its own blocks and no more. */
-	if (planner->budget.data_fit || (S_ISDIR(scope.mode) && !planner->follows_shuffle))
+	if (planner->budget.data_fit ||
+	    (S_ISDIR(scope.mode) && planner->has_room_to_fill && !planner->follows_shuffle))
 		start_fill(planner, &scope, FILL_FOR_EPOCH);
 }
 
@@ -310,6 +312,7 @@ static bool exchange_fill(struct planner *planner, struct scheduler *scheduler,
 	scheduler->fill_has_more &= planner->walk_status == 0;
 	if (!scheduler->fill_has_more && !scheduler->shelf.queued_bytes && !scheduler->fill_flights)
 		end_fill(planner, scheduler);
+	planner->has_room_to_fill = shelf_has_unused_room(&scheduler->shelf);
 	return planner->fill_is_wanted = scheduler_fill_wants(scheduler, false);
 }
 

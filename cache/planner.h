@@ -29,9 +29,9 @@ void planner_set_budget(struct planner *planner, const struct budget *budget);
 void planner_observe(struct planner *planner, const struct access *accesses, size_t count);
 
 /* Other accesses can wait to be observed in a batch. */
-static inline bool planner_wants_at_once(const struct access *access)
+static inline bool planner_wants_at_once(const struct access *access, bool data_fit)
 {
-	return access->kind == ACCESS_READ && access->missed && !access->predicted;
+	return access->kind == ACCESS_READ && !access->predicted && (access->missed || !data_fit);
 }
 
 /* As hint_receive(). */

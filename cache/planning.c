@@ -25,7 +25,7 @@ void planning_note(struct cache *cache, const struct access *access)
 {
 	if (cache->accesses.count < MAX_PENDING_ACCESSES)
 		array_push(&cache->accesses, *access);
-	if (planner_wants_at_once(access) ||
+	if (planner_wants_at_once(access, cache->budget.data_fit) ||
 	    cache->accesses.count >= ACCESS_BATCH)
 		planning_request(cache);
 }

@@ -66,7 +66,8 @@ static void stop_waiting(struct scheduler *scheduler, struct demand *demand, uin
 
 	/* The leader's next read follows at once. Any other request would cost it two seeks. */
 	if (demand->reader.process == scheduler->leader.process &&
-	    scheduler->leader.reads < scheduler->leader.allowance)
+	    scheduler->leader.reads < scheduler->leader.allowance &&
+	    !(demand->plan && demand->plan->sequential))
 		scheduler->leader.expected_until_ns =
 			now_ns + storage_profile_seek_ns(&scheduler->storage);
 }
@@ -294,7 +295,8 @@ bool scheduler_is_filling(const struct scheduler *scheduler, uint64_t now_ns)
 
 bool scheduler_needs_planner(const struct scheduler *scheduler)
 {
-	return scheduler_fill_wants(scheduler, true) || forecast_needs_tending(&scheduler->forecast);
+	return scheduler_fill_wants(scheduler, true) ||
+	       forecast_needs_tending(&scheduler->forecast);
 }
 
 static void fetch_fill(struct scheduler *scheduler, struct fetch *fetch)
@@ -390,13 +392,13 @@ static bool is_patient(const struct scheduler *scheduler, const struct demand *d
 	       (scheduler->fill == FILL_FOR_EPOCH && scheduler_is_filling(scheduler, now_ns));
 }
 
-static struct demand *first_demand(struct scheduler *scheduler, bool patient, uint64_t now_ns)
+static struct demand *first_demand(struct scheduler *scheduler, bool or_patient, uint64_t now_ns)
 {
 	LIST_FOR_EACH(link, &scheduler->waiting) {
 		struct demand *demand = CONTAINER_OF(link, struct demand, link);
 
 		if (needs_any(demand, ENTRY_ABSENT) &&
-		    is_patient(scheduler, demand, now_ns) == patient)
+		    (or_patient || !is_patient(scheduler, demand, now_ns)))
 			return demand;
 	}
 	return NULL;
@@ -493,6 +495,8 @@ bool scheduler_next_fetch(struct scheduler *scheduler, struct fetch *fetch, uint
 	if (!scheduler->fill_has_more && list_is_empty(&scheduler->shelf.queue))
 		scheduler->fill = FILL_OFF;
 
+	if (scheduler->shelf.used_bytes > scheduler->shelf.capacity_bytes)
+		forecast_balance(&scheduler->forecast);
 	choose_fetch(scheduler, fetch, now_ns);
 	if (!fetch->length)
 		return false;
@@ -513,7 +517,8 @@ uint64_t scheduler_deadline_ns(const struct scheduler *scheduler, uint64_t now_n
 	return scheduler->storage.seek_bound && until_ns > now_ns ? until_ns : UINT64_MAX;
 }
 
-void scheduler_end_fetch(struct scheduler *scheduler, struct fetch *fetch, int status, uint64_t now_ns)
+void scheduler_end_fetch(struct scheduler *scheduler, struct fetch *fetch, int status,
+                         uint64_t now_ns)
 {
 	scheduler->flights--;
 	scheduler->flight_bytes -= fetch->length;

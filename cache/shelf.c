@@ -191,6 +191,11 @@ static struct entry *stale_entry(struct shelf *shelf)
 	return NULL;
 }
 
+bool shelf_has_unused_room(struct shelf *shelf)
+{
+	return committed_bytes(shelf) < shelf->capacity_bytes / 8 * 7 || stale_entry(shelf);
+}
+
 static bool evict(struct shelf *shelf, struct entry *entry)
 {
 	if (!entry)

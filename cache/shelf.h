@@ -94,6 +94,9 @@ void shelf_refresh(struct shelf *shelf, struct entry *entry);
 /* How much can be fetched ahead of need, by giving up resting blocks other than the recent. */
 uint64_t shelf_room_ahead(const struct shelf *shelf);
 
+/* Whether a good part of the capacity is empty, or some of it stale. */
+bool shelf_has_unused_room(struct shelf *shelf);
+
 /* Gives up stale blocks until @bytes more fit beside a full rack of recent ones. */
 bool shelf_make_room_from_stale(struct shelf *shelf, uint64_t bytes);
 

@@ -7,9 +7,19 @@
 #include "cli/command.h"
 
 static const struct command *const commands[] = {
-	&pack_command,   &mount_command,   &unmount_command, &run_command,
-	&stats_command,  &warm_command,    &info_command,    &ls_command,
-	&verify_command, &extract_command, &index_command,   NULL,
+	&pack_command,
+	&mount_command,
+	&unmount_command,
+	&run_command,
+	&stats_command,
+	&warm_command,
+	&info_command,
+	&ls_command,
+	&verify_command,
+	&extract_command,
+	&index_command,
+	&replay_command,
+	NULL,
 };
 
 static void print_overview(FILE *stream)

@@ -42,22 +42,23 @@ static void print_result(const struct replay_result *result)
 }
 
 static int start_replay(const struct request *request, struct index *index, struct replay **out,
-			struct error *error)
+                        struct error *error)
 {
-	struct replay_options options = {.device = request->device, .predict = true};
+	struct replay_options options = {.device = request->device, .search = true};
 
 	size_parse(request->memory, index_summary(index)->data_end, &options.memory_bytes);
 	if (options.memory_bytes < MIN_BUDGET_BYTES)
 		return error_say(error, -EINVAL, "--memory %s is %s, and a mount needs at least %s",
-				 request->memory, size_format(options.memory_bytes).text,
-				 size_format(MIN_BUDGET_BYTES).text);
+		                 request->memory, size_format(options.memory_bytes).text,
+		                 size_format(MIN_BUDGET_BYTES).text);
 	*out = replay_new(index, &options);
 	return *out ? 0 : error_no_memory(error);
 }
 
 static int replay_shuffle(const struct request *request, struct error *error)
 {
-	const struct synthetic_loader loader = {.process = 1, .first_worker = 2, .workers = 2, .batch_size = 64};
+	const struct synthetic_loader loader = {
+		.process = 1, .first_worker = 2, .workers = 2, .batch_size = 64};
 	AUTO(index) index = NULL;
 	AUTO(replay) replay = NULL;
 	int status = synthetic_index(request->file_count, request->file_bytes, &index, error);
@@ -77,7 +78,7 @@ static int replay_shuffle(const struct request *request, struct error *error)
 }
 
 static int replay_trace(const struct request *request, struct trace_reader *trace,
-			struct error *error)
+                        struct error *error)
 {
 	AUTO(replay) replay = NULL;
 	struct access access;
@@ -117,7 +118,7 @@ static int list_trace(struct trace_reader *trace, struct error *error)
 }
 
 static int use_trace(const struct request *request, const char *location, const char *name,
-		     struct error *error)
+                     struct error *error)
 {
 	AUTO(image) image = NULL;
 	int status = image_open(location, &(struct store_options){0}, &image, error);
@@ -126,7 +127,8 @@ static int use_trace(const struct request *request, const char *location, const 
 		return status;
 	index_set_memory_limit(image->index, UINT64_MAX);
 
-	struct trace_reader trace = {.stream = fopen(name, "re"), .name = name, .index = image->index};
+	struct trace_reader trace = {
+		.stream = fopen(name, "re"), .name = name, .index = image->index};
 
 	if (!trace.stream)
 		return error_set(error, -errno, "cannot open %s", name);
@@ -185,20 +187,22 @@ static int replay_main(int argc, char **argv)
 			return command_bad_option(&replay_command, option, argv);
 		if (!parse_option(&request, option, optarg))
 			return command_misused(&replay_command, "--%s cannot be '%s'",
-					       options[which].name, optarg);
+			                       options[which].name, optarg);
 	}
 
 	bool is_generated = request.file_count && request.file_bytes && !request.list;
 
-	if (is_generated ? optind != argc : argc - optind != 2 || request.file_count || request.file_bytes)
-		return command_misused(&replay_command,
-				       "give an image and a trace, or else --files and --file-size");
+	if (is_generated ? optind != argc
+	                 : argc - optind != 2 || request.file_count || request.file_bytes)
+		return command_misused(
+			&replay_command,
+			"give an image and a trace, or else --files and --file-size");
 	if (request.file_count * DIVIDE_UP(request.file_bytes, BLOCK_BYTES) > MAX_RECORDS)
 		return command_misused(&replay_command, "at most %s of data can be simulated",
-				       size_format((uint64_t)MAX_RECORDS * BLOCK_BYTES).text);
+		                       size_format((uint64_t)MAX_RECORDS * BLOCK_BYTES).text);
 
 	int status = is_generated ? replay_shuffle(&request, &error)
-				  : use_trace(&request, argv[optind], argv[optind + 1], &error);
+	                          : use_trace(&request, argv[optind], argv[optind + 1], &error);
 
 	return status < 0 ? command_fail(&error) : EXIT_OK;
 }

@@ -9,7 +9,9 @@
 #include "cache/order/offers.h"
 
 #define TRAILS 256
-#define CONVINCING_STEPS 4
+#define CONVINCING_STEPS 16
+/* Opens that the other predictors get to claim a loader first. */
+#define HEAD_START 20
 #define REMEMBERED 4
 
 /* What one process has opened lately, the latest first. */
@@ -111,7 +113,7 @@ static void repeat_observe(struct predictor *predictor, const struct access *acc
 	trail->unpredicted = access->predicted ? 0 : trail->unpredicted + 1;
 	*successor = access->node;
 	trail->last = access->node;
-	if (trail->retraced >= CONVINCING_STEPS && trail->unpredicted >= 2 * CONVINCING_STEPS) {
+	if (trail->retraced >= CONVINCING_STEPS && trail->unpredicted >= HEAD_START) {
 		trail->retraced = trail->unpredicted = 0;
 		offer_chain(repeat, access);
 	}

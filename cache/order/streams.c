@@ -1,6 +1,7 @@
 /*
- * A run is one process stepping through a sequence. The workers of a loader each make runs a
- * batch long, so their runs are joined into one stream, whose spread widens to cover them all.
+ * A loader's workers each read a batch and skip the batches of the others. Fetching for each alone
+ * would pass over the disk once per worker, so one stream serves them all. How far apart they may
+ * be is plain from where they begin: a batch apart, all at about the same time.
  */
 #include "cache/order/streams.h"
 
@@ -8,32 +9,23 @@
 
 #include "base/list.h"
 #include "cache/order/offers.h"
-#include "cache/order/sequence.h"
+#include "cache/order/runs.h"
 
 #define READERS 128
-#define RUNS_PER_READER 6
 #define CONVINCING_STEPS 3
-#define LONGEST_STEP 64
 #define LONGEST_GAP 4096
-#define FIRST_SPREAD 32
-/* 32 workers, each with two batches of 256. */
-#define WIDEST_DISTANCE 16384
-/* A stream that has gone this many opens without a read takes in no new run. */
-#define STREAM_PATIENCE 256
-
-struct run {
-	struct named_file last;
-	unsigned steps[SEQUENCE_KINDS]; /* in a row */
-	uint64_t stride[SEQUENCE_KINDS];
-	bool is_even[SEQUENCE_KINDS];
-	unsigned unpredicted;
-	uint64_t began_at, used_at;
-};
+#define LARGEST_BATCH 2048
+/* Enough for workers whose batches are so small that their skips pass for steps. */
+#define LEAST_SPREAD (2 * LONGEST_STEP + 32)
+/* Opens by anyone, after which a process is not new and a stream is not being read. */
+#define LATELY 1024
 
 struct reader {
-	uint32_t process;
+	uint32_t process, parent;
+	uint64_t born_at;
+	uint32_t spread;
 	bool skips_others; /* the files between its steps are read on another machine */
-	struct run runs[RUNS_PER_READER];
+	struct runs runs;
 };
 
 struct stream {
@@ -42,10 +34,10 @@ struct stream {
 	struct streams *streams;
 	enum sequence_kind kind;
 	struct named_file last;
-	uint32_t process, parent;
+	uint32_t parent;
 	uint64_t first_place, stride;
 	uint64_t found_at; /* the position of the last file that sample() found */
-	uint64_t used_at;
+	uint64_t offered_at, used_at;
 };
 
 struct streams {
@@ -72,170 +64,143 @@ static int stream_sample(struct order *order, uint64_t position, struct span spa
 static void stream_free(struct order *order, bool was_wrong)
 {
 	struct stream *stream = CONTAINER_OF(order, struct stream, order);
-	struct reader *reader = &stream->streams->readers[stream->process % READERS];
+	struct reader *readers = stream->streams->readers;
 
-	if (was_wrong && reader->process == stream->process)
-		reader->skips_others = stream->stride == 1;
+	for (struct reader *reader = readers; was_wrong && reader < readers + READERS; reader++) {
+		if (reader->parent == stream->parent) {
+			reader->spread = LEAST_SPREAD;
+			reader->skips_others = stream->stride == 1;
+		}
+	}
 	list_remove(&stream->link);
 	free(stream);
 }
 
-static uint64_t distance(uint64_t a, uint64_t b)
+/* The nearest of the family's streams. features/ and labels/ may be neighbours, yet are two. */
+static struct stream *find_stream(struct streams *streams, const struct reader *reader,
+                                  const struct run *run)
 {
-	return MAX(a, b) - MIN(a, b);
-}
-
-static uint64_t stream_distance(const struct stream *stream, const struct named_file *file)
-{
-	if (!sequence_joins(stream->kind, &stream->last, file))
-		return UINT64_MAX;
-	return distance(sequence_place(stream->kind, &stream->last),
-	                sequence_place(stream->kind, file));
-}
-
-/* The closest stream of the same family. features/ and labels/ may be neighbours, yet are two. */
-static struct stream *find_stream(struct streams *streams, const struct named_file *file,
-                                  const struct access *access, bool in_any_folder)
-{
-	struct stream *closest = NULL;
-	uint64_t least = WIDEST_DISTANCE;
+	bool is_paired = runs_alternate(&reader->runs, run, true);
+	struct stream *nearest = NULL;
+	uint64_t least = reader->spread;
 
 	LIST_FOR_EACH(link, &streams->live) {
 		struct stream *stream = CONTAINER_OF(link, struct stream, link);
+		uint64_t here = sequence_place(stream->kind, &run->last);
+		uint64_t there = sequence_place(stream->kind, &stream->last);
+		uint64_t distance = (MAX(here, there) - MIN(here, there)) / stream->stride;
 
-		if (stream->parent == access->parent && stream_distance(stream, file) < least &&
-		    streams->opens - stream->used_at < STREAM_PATIENCE &&
-		    (in_any_folder || stream->last.node.parent == file->node.parent)) {
-			closest = stream;
-			least = stream_distance(stream, file);
+		if (stream->parent == reader->parent && distance < least &&
+		    streams->opens - stream->used_at < LATELY &&
+		    sequence_joins(stream->kind, &stream->last, &run->last) &&
+		    (!is_paired || stream->last.node.parent == run->last.node.parent)) {
+			nearest = stream;
+			least = distance;
 		}
 	}
-	return closest;
+	return nearest;
 }
 
-static struct stream *offer_stream(struct streams *streams, const struct run *run,
-                                   enum sequence_kind kind, const struct access *access)
+static bool is_first_run(const struct streams *streams, const struct reader *reader,
+                         const struct run *run)
 {
-	const struct reader *reader = &streams->readers[access->process % READERS];
+	return run->began_at && run->began_at <= RUNS_PER_PROCESS &&
+	       streams->opens - reader->born_at < LATELY;
+}
+
+/* Workers run the same code, so their first runs lie in one slot, in the order of their pids. */
+static void measure_family(struct streams *streams, struct reader *reader, const struct run *run)
+{
+	enum sequence_kind kind = run_kind(run);
+	uint64_t low = UINT64_MAX, high = 0, workers = 0;
+
+	for (struct reader *other = streams->readers; other < streams->readers + READERS; other++) {
+		const struct run *like = &other->runs.slots[run - reader->runs.slots];
+
+		if (other->parent == reader->parent && is_first_run(streams, other, like) &&
+		    sequence_joins(kind, &like->last, &run->last)) {
+			if ((other->process < reader->process) !=
+			    (like->steps[kind].first_place < run->steps[kind].first_place))
+				return;
+			low = MIN(low, like->steps[kind].first_place);
+			high = MAX(high, like->steps[kind].first_place);
+			workers++;
+		}
+	}
+	if (workers < 2 || high - low > (workers - 1) * LARGEST_BATCH)
+		return;
+
+	/* Each worker may be two batches ahead of the training loop. */
+	uint32_t spread = LEAST_SPREAD + 3 * (high - low) / (workers - 1) * workers;
+
+	for (struct reader *other = streams->readers; other < streams->readers + READERS; other++)
+		if (other->parent == reader->parent)
+			other->spread = spread;
+	LIST_FOR_EACH(link, &streams->live) {
+		struct stream *stream = CONTAINER_OF(link, struct stream, link);
+
+		if (stream->parent == reader->parent &&
+		    streams->opens - stream->offered_at < LATELY) {
+			stream->order.spread = spread;
+			stream->order.owner = reader->parent;
+		}
+	}
+}
+
+/* A process that takes up a new run has left its old one, unless it alternates between them. */
+static uint64_t identify(const struct reader *reader, const struct run *run)
+{
+	uint64_t slot =
+		runs_alternate(&reader->runs, run, false) ? 1 + run - reader->runs.slots : 0;
+
+	return (uint64_t)reader->process << 32 | slot;
+}
+
+static void offer_stream(struct streams *streams, const struct reader *reader,
+                         const struct run *run, struct stream *replaced)
+{
 	struct stream *stream = malloc(sizeof(*stream));
+	enum sequence_kind kind = run_kind(run);
+	bool strides = reader->skips_others && run->steps[kind].is_even;
 
 	if (!stream)
-		return NULL;
+		return;
 	*stream = (struct stream){
 		.streams = streams,
 		.kind = kind,
 		.last = run->last,
-		.process = access->process,
-		.parent = access->parent,
+		.parent = reader->parent,
 		.first_place = sequence_place(kind, &run->last),
-		.stride = reader->skips_others && run->is_even[kind] ? run->stride[kind] : 1,
+		.stride = strides ? run->steps[kind].length : 1,
+		.offered_at = streams->opens,
 		.used_at = streams->opens,
 	};
 	stream->order = (struct order){
 		.predictor = "streams",
-		.identity = streams->opens,
-		.owner = access->process,
+		.identity = replaced ? replaced->order.identity : identify(reader, run),
+		.owner = reader->spread > LEAST_SPREAD ? reader->parent : reader->process,
 		.start = 1,
-		.spread = FIRST_SPREAD + 2 * run->stride[kind],
+		.spread = reader->spread,
 		.sequential = true,
 		.sample = stream_sample,
 		.free = stream_free,
 	};
+	if (replaced)
+		list_remove(&replaced->link);
 	list_append(&streams->live, &stream->link);
-	return stream;
-}
-
-/* Paired folders show as several runs of one process in files of one kind. */
-static bool reads_pairs(const struct reader *reader, const struct run *run)
-{
-	for (const struct run *other = reader->runs; other < reader->runs + RUNS_PER_READER;
-	     other++)
-		if (other != run && other->used_at > run->began_at &&
-		    sequence_joins(BY_PATH, &other->last, &run->last))
-			return true;
-	return false;
-}
-
-static void follow_run(struct streams *streams, struct reader *reader, const struct run *run,
-                       const struct access *access)
-{
-	enum sequence_kind kind = run->steps[BY_NUMBER] > run->steps[BY_PATH] ? BY_NUMBER : BY_PATH;
-	struct stream *joined = find_stream(streams, &run->last, access, !reads_pairs(reader, run));
-
-	if (joined && (joined->kind != kind || joined->stride != 1))
-		joined = NULL;
-	if (joined) {
-		uint64_t apart = stream_distance(joined, &run->last);
-
-		joined->order.spread = MAX(joined->order.spread, FIRST_SPREAD + 2 * apart);
-		if (joined->process != access->process)
-			joined->order.owner = access->parent;
-		if (sequence_place(kind, &run->last) > sequence_place(kind, &joined->last))
-			return;
-	}
-
-	struct stream *stream = offer_stream(streams, run, kind, access);
-
-	if (!stream)
-		return;
-	/* The stream began ahead of this worker, or has left it behind: begin it again here. */
-	if (joined) {
-		stream->order.identity = joined->order.identity;
-		stream->order.owner = joined->order.owner;
-		stream->order.spread = joined->order.spread;
-		list_remove(&joined->link);
-	}
 	offers_add(&streams->offers, &stream->order);
 }
 
-static uint64_t step_length(enum sequence_kind kind, const struct named_file *from,
-                            const struct named_file *to)
+static void follow_run(struct streams *streams, const struct reader *reader, const struct run *run)
 {
-	uint64_t length = sequence_place(kind, to) - sequence_place(kind, from);
+	struct stream *near = find_stream(streams, reader, run);
 
-	return sequence_joins(kind, from, to) && length <= LONGEST_STEP ? length : 0;
-}
-
-/* The run that the file continues by the shortest step, or else a new one. */
-static struct run *find_run(struct streams *streams, struct reader *reader,
-                            const struct named_file *file)
-{
-	struct run *found = NULL, *oldest = reader->runs;
-	uint64_t shortest = UINT64_MAX;
-
-	for (struct run *run = reader->runs; run < reader->runs + RUNS_PER_READER; run++) {
-		if (run->used_at && run->last.node.number == file->node.number)
-			return NULL;
-		for (int kind = 0; run->used_at && kind < SEQUENCE_KINDS; kind++) {
-			uint64_t length = step_length(kind, &run->last, file);
-
-			if (length && length < shortest) {
-				shortest = length;
-				found = run;
-			}
-		}
-		if (run->used_at < oldest->used_at)
-			oldest = run;
-	}
-	if (found)
-		return found;
-	*oldest = (struct run){.last = *file, .began_at = streams->opens};
-	return oldest;
-}
-
-static void run_extend(struct run *run, const struct named_file *file)
-{
-	for (int kind = 0; kind < SEQUENCE_KINDS; kind++) {
-		uint64_t length = step_length(kind, &run->last, file);
-
-		/* In a small folder a shuffle makes short steps too, but seldom equal ones. */
-		run->is_even[kind] = length == run->stride[kind];
-		run->steps[kind] = !length                             ? 0
-		                   : run->is_even[kind] || length <= 4 ? run->steps[kind] + 1
-		                                                       : 1;
-		run->stride[kind] = length;
-	}
-	run->last = *file;
+	/* An order takes a moment to come into force, and until then its reads look unpredicted. */
+	if (near && near->kind == run_kind(run) &&
+	    streams->opens - near->offered_at < LEAST_SPREAD &&
+	    sequence_place(near->kind, &run->last) > near->first_place)
+		return;
+	offer_stream(streams, reader, run, near);
 }
 
 static void streams_observe(struct predictor *predictor, const struct access *access)
@@ -250,27 +215,33 @@ static void streams_observe(struct predictor *predictor, const struct access *ac
 	if ((access->predicted && list_is_empty(&streams->live)) ||
 	    named_file_read(&file, streams->index, access->node) < 0)
 		return;
-	if (reader->process != access->process)
-		*reader = (struct reader){.process = access->process};
+	if (reader->process != access->process || !reader->born_at)
+		*reader = (struct reader){
+			.process = access->process,
+			.parent = access->parent,
+			.born_at = streams->opens,
+			.spread = LEAST_SPREAD,
+		};
 
-	struct run *run = find_run(streams, reader, &file);
+	struct run *run = runs_add(&reader->runs, &file);
 
 	if (!run)
 		return;
-	run_extend(run, &file);
-	run->used_at = streams->opens;
+
+	unsigned steps = run->steps[run_kind(run)].count;
+
+	if (steps == CONVINCING_STEPS && is_first_run(streams, reader, run))
+		measure_family(streams, reader, run);
 	run->unpredicted = access->predicted ? 0 : run->unpredicted + 1;
 
-	struct stream *stream =
-		access->predicted ? find_stream(streams, &file, access, true) : NULL;
+	struct stream *stream = access->predicted ? find_stream(streams, reader, run) : NULL;
 
 	if (stream) {
 		stream->last = file;
 		stream->used_at = streams->opens;
-	} else if (run->unpredicted > CONVINCING_STEPS &&
-	           MAX(run->steps[BY_PATH], run->steps[BY_NUMBER]) >= CONVINCING_STEPS) {
+	} else if (run->unpredicted > CONVINCING_STEPS && steps >= CONVINCING_STEPS) {
 		run->unpredicted = 0;
-		follow_run(streams, reader, run, access);
+		follow_run(streams, reader, run);
 	}
 }
 

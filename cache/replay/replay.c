@@ -34,8 +34,9 @@ struct replay {
 
 static void divide_budget(struct replay *replay)
 {
-	struct budget budget = budget_divide(index_summary(replay->index), replay->options.memory_bytes,
-					     false, planner_memory_bytes(replay->planner));
+	struct budget budget =
+		budget_divide(index_summary(replay->index), replay->options.memory_bytes, false,
+	                      planner_memory_bytes(replay->planner));
 
 	planner_set_budget(replay->planner, &budget);
 	scheduler_set_memory(&replay->scheduler, budget.scheduler_bytes);
@@ -45,7 +46,7 @@ struct replay *replay_new(struct index *index, const struct replay_options *opti
 {
 	struct replay *replay = calloc(1, sizeof(*replay));
 
-	if (!replay || !(replay->planner = planner_new(index, NULL, options->predict))) {
+	if (!replay || !(replay->planner = planner_new(index, NULL, true))) {
 		free(replay);
 		return NULL;
 	}
@@ -53,7 +54,7 @@ struct replay *replay_new(struct index *index, const struct replay_options *opti
 	replay->options = *options;
 	replay->device.kind = options->device;
 	scheduler_init(&replay->scheduler, index_summary(index)->data_end,
-		       options->device == DEVICE_OBJECT_STORE);
+	               options->device == DEVICE_OBJECT_STORE);
 	divide_budget(replay);
 	return replay;
 }
@@ -81,7 +82,8 @@ static void plan(struct replay *replay)
 	divide_budget(replay);
 	while (planner_exchange(replay->planner, &replay->scheduler, &replay->handoff))
 		planner_prepare(replay->planner);
-	if (!replay->search && (replay->search = planner_take_search(replay->planner)))
+	if (replay->options.search && !replay->search &&
+	    (replay->search = planner_take_search(replay->planner)))
 		replay->next_step_ns = replay->now_ns + SEARCH_STEP_NS;
 }
 
@@ -138,9 +140,10 @@ static void advance(struct replay *replay, uint64_t limit_ns)
 }
 
 static int begin_read(struct replay *replay, struct seat *seat, const struct node *file,
-		      struct access *access)
+                      struct access *access)
 {
-	int status = demand_look_up(&seat->demand, replay->index, file, access->offset, access->length);
+	int status =
+		demand_look_up(&seat->demand, replay->index, file, access->offset, access->length);
 
 	if (status < 0)
 		return status;
@@ -168,14 +171,16 @@ int replay_access(struct replay *replay, const struct access *access)
 	seat->free_at_ns = replay->now_ns;
 
 	if (status == 0 && access->kind == ACCESS_OPEN)
-		scheduler_note_open(&replay->scheduler, demand_first_offset(replay->index, &file), &seen);
+		scheduler_note_open(&replay->scheduler, demand_first_offset(replay->index, &file),
+		                    &seen);
 	else if (status == 0)
 		status = begin_read(replay, seat, &file, &seen);
 	if (status < 0)
 		return status;
 
 	replay->accesses[replay->access_count++] = seen;
-	replay->planning_is_due |= replay->access_count == ACCESS_BATCH || planner_wants_at_once(&seen);
+	replay->planning_is_due |=
+		replay->access_count == ACCESS_BATCH || planner_wants_at_once(&seen, false);
 	if (seen.kind == ACCESS_READ || replay->planning_is_due)
 		start_fetches(replay);
 	return 0;
@@ -183,7 +188,8 @@ int replay_access(struct replay *replay, const struct access *access)
 
 int replay_file(struct replay *replay, uint32_t node, uint32_t process, uint32_t parent)
 {
-	struct access access = {.kind = ACCESS_OPEN, .node = node, .process = process, .parent = parent};
+	struct access access = {
+		.kind = ACCESS_OPEN, .node = node, .process = process, .parent = parent};
 	struct node file;
 	int status = index_node(replay->index, node, &file);
 

@@ -11,7 +11,7 @@ struct replay_options {
 	enum device_kind device;
 	uint64_t memory_bytes;
 	uint64_t sample_ns; /* what a process spends on a file before it opens the next */
-	bool predict;
+	bool search;        /* without it, only the orders that need no search are found */
 };
 
 struct replay_result {

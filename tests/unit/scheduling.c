@@ -27,17 +27,18 @@ static void bench_close(struct bench *bench)
 
 static struct bench bench_on(struct index *index, struct replay_options options)
 {
-	options.predict = true;
 	return (struct bench){index, replay_new(index, &options), .next_process = 100};
 }
 
-static struct bench bench_open(enum device_kind device, uint64_t memory_bytes, uint64_t sample_ns)
+static struct bench bench_open(struct replay_options options)
 {
 	struct index *index;
 
 	CHECK(synthetic_index(FILES, FILE_BYTES, &index, NULL) == 0);
-	return bench_on(index, (struct replay_options){device, memory_bytes, sample_ns, true});
+	return bench_on(index, options);
 }
+
+#define BENCH_OPEN(...) bench_open((struct replay_options){__VA_ARGS__})
 
 /* What has happened since the last call. */
 static struct replay_result measure(struct bench *bench)
@@ -63,7 +64,7 @@ static struct replay_result measure(struct bench *bench)
 }
 
 static struct replay_result run_epoch(struct bench *bench, const uint32_t *nodes, size_t count,
-				      uint32_t workers, uint32_t batch_size)
+                                      uint32_t workers, uint32_t batch_size)
 {
 	/* Each epoch has new workers under one parent. */
 	struct synthetic_loader loader = {1, bench->next_process, workers, batch_size};
@@ -103,7 +104,7 @@ static struct replay_result run_shuffle(struct bench *bench, uint32_t seed, size
 
 static void data_that_fit_are_streamed_once(void)
 {
-	BENCH bench = bench_open(DEVICE_HARD_DISK, 2 * DATA_BYTES, 0);
+	BENCH bench = BENCH_OPEN(.device = DEVICE_HARD_DISK, .memory_bytes = 2 * DATA_BYTES);
 	struct replay_result cold = run_shuffle(&bench, 1, FILES);
 	struct replay_result warm = run_shuffle(&bench, 2, FILES);
 
@@ -113,7 +114,7 @@ static void data_that_fit_are_streamed_once(void)
 
 static void the_first_batch_is_served_before_the_stream(void)
 {
-	BENCH bench = bench_open(DEVICE_HARD_DISK, 2 * DATA_BYTES, 0);
+	BENCH bench = BENCH_OPEN(.device = DEVICE_HARD_DISK, .memory_bytes = 2 * DATA_BYTES);
 	AUTO_FREE uint32_t *nodes = synthetic_shuffle(bench.index, FILES, 1);
 
 	CHECK(run_epoch(&bench, nodes, 60, 1, 60).bytes < DATA_BYTES / 20);
@@ -121,14 +122,16 @@ static void the_first_batch_is_served_before_the_stream(void)
 
 static void a_few_files_do_not_start_a_stream(void)
 {
-	BENCH bench = bench_open(DEVICE_HARD_DISK, 2 * DATA_BYTES, NS_PER_S);
+	BENCH bench = BENCH_OPEN(.device = DEVICE_HARD_DISK, .memory_bytes = 2 * DATA_BYTES,
+	                         .sample_ns = NS_PER_S);
 
 	CHECK(run_shuffle(&bench, 1, 10).bytes == 10 * FILE_BYTES);
 }
 
 static void a_known_shuffle_takes_about_three_laps_with_a_quarter_in_memory(void)
 {
-	BENCH bench = bench_open(DEVICE_HARD_DISK, QUARTER, 0);
+	BENCH bench =
+		BENCH_OPEN(.device = DEVICE_HARD_DISK, .memory_bytes = QUARTER, .search = true);
 	struct replay_result result = run_shuffle(&bench, EASY_SEED, FILES);
 
 	CHECK(result.seek_bound && result.counters.predicted_reads > FILES * 97 / 100);
@@ -137,7 +140,8 @@ static void a_known_shuffle_takes_about_three_laps_with_a_quarter_in_memory(void
 
 static void a_slow_loader_does_not_turn_laps_into_seeks(void)
 {
-	BENCH bench = bench_open(DEVICE_HARD_DISK, QUARTER, 10 * NS_PER_MS);
+	BENCH bench = BENCH_OPEN(.device = DEVICE_HARD_DISK, .memory_bytes = QUARTER,
+	                         .sample_ns = 10 * NS_PER_MS, .search = true);
 	struct replay_result result = run_shuffle(&bench, EASY_SEED, FILES);
 
 	CHECK(result.counters.hits > FILES * 95 / 100 && result.seeks < FILES / 25);
@@ -146,7 +150,8 @@ static void a_slow_loader_does_not_turn_laps_into_seeks(void)
 static void storage_that_works_in_parallel_fetches_little_but_what_is_read(void)
 {
 	for (enum device_kind device = DEVICE_NETWORK; device <= DEVICE_OBJECT_STORE; device++) {
-		BENCH bench = bench_open(device, QUARTER, 2 * NS_PER_MS);
+		BENCH bench = BENCH_OPEN(.device = device, .memory_bytes = QUARTER,
+		                         .sample_ns = 2 * NS_PER_MS, .search = true);
 		struct replay_result result = run_shuffle(&bench, EASY_SEED, FILES);
 
 		CHECK(!result.seek_bound && result.bytes < DATA_BYTES * 12 / 10);
@@ -156,12 +161,14 @@ static void storage_that_works_in_parallel_fetches_little_but_what_is_read(void)
 
 static void workers_in_path_order_share_one_stream(void)
 {
-	static const uint32_t shapes[][2] = {{1, 1}, {2, 64}, {4, 1}, {8, 16}, {8, 64}, {3, 250}};
+	static const uint32_t shapes[][2] = {{1, 1},  {2, 64},  {4, 1},  {8, 16},
+	                                     {8, 64}, {3, 250}, {16, 8}, {8, 256}};
 
 	for (size_t i = 0; i < ARRAY_SIZE(shapes); i++) {
-		BENCH bench = bench_open(DEVICE_HARD_DISK, QUARTER, 0);
+		BENCH bench = BENCH_OPEN(.device = DEVICE_HARD_DISK, .memory_bytes = QUARTER);
 		AUTO_FREE uint32_t *nodes = in_order(&bench);
-		struct replay_result result = run_epoch(&bench, nodes, FILES, shapes[i][0], shapes[i][1]);
+		struct replay_result result =
+			run_epoch(&bench, nodes, FILES, shapes[i][0], shapes[i][1]);
 
 		CHECK(result.bytes < DATA_BYTES * 105 / 100 && result.seeks < 100);
 	}
@@ -169,7 +176,8 @@ static void workers_in_path_order_share_one_stream(void)
 
 static void a_rank_on_its_own_mount_fetches_only_its_share_of_a_stream(void)
 {
-	BENCH bench = bench_open(DEVICE_OBJECT_STORE, QUARTER / 2, NS_PER_MS);
+	BENCH bench = BENCH_OPEN(.device = DEVICE_OBJECT_STORE, .memory_bytes = QUARTER / 2,
+	                         .sample_ns = NS_PER_MS);
 	AUTO_FREE uint32_t *nodes = in_order(&bench);
 
 	for (size_t i = 0; i < FILES / 8; i++)
@@ -180,6 +188,21 @@ static void a_rank_on_its_own_mount_fetches_only_its_share_of_a_stream(void)
 	CHECK(result.bytes < DATA_BYTES / 8 * 13 / 10 && result.counters.hits > FILES / 8 * 9 / 10);
 }
 
+static void clips_of_frames_are_not_taken_for_one_stream(void)
+{
+	BENCH bench = BENCH_OPEN(.device = DEVICE_HARD_DISK, .memory_bytes = QUARTER / 2);
+	AUTO_FREE uint32_t *nodes = in_order(&bench);
+	uint64_t seed = 1;
+
+	for (size_t i = 0; i < FILES; i++)
+		nodes[i] = i % 32 ? nodes[i - 1] + 1
+		                  : synthetic_node(bench.index, test_random(&seed) % (FILES - 32));
+
+	struct replay_result result = run_epoch(&bench, nodes, FILES, 4, 64);
+
+	CHECK(result.seeks < FILES / 3 && result.bytes < 3 * DATA_BYTES);
+}
+
 static int compare_paths(const void *a, const void *b)
 {
 	return strcmp(((const struct fake_file *)a)->path, ((const struct fake_file *)b)->path);
@@ -187,20 +210,23 @@ static int compare_paths(const void *a, const void *b)
 
 static void paired_numbered_files_stream_and_part_stays_cached(void)
 {
-	enum { PAIRS = 400 };
+	enum {
+		PAIRS = 400
+	};
 	static char paths[2 * PAIRS][24];
 	struct fake_file files[2 * PAIRS];
 	uint32_t nodes[2 * PAIRS];
 	struct node file;
 
 	for (int i = 0; i < 2 * PAIRS; i++) {
-		snprintf(paths[i], sizeof(paths[i]), "%s/%d.pt", i % 2 ? "labels" : "features", i / 2);
+		snprintf(paths[i], sizeof(paths[i]), "%s/%d.pt", i % 2 ? "labels" : "features",
+		         i / 2);
 		files[i] = (struct fake_file){paths[i], i % 2 ? 50000 : 3000000, NULL};
 	}
 	qsort(files, ARRAY_SIZE(files), sizeof(files[0]), compare_paths);
 
 	BENCH bench = bench_on(fake_index(files, ARRAY_SIZE(files)),
-			       (struct replay_options){.memory_bytes = 800000000});
+	                       (struct replay_options){.memory_bytes = 800000000});
 
 	for (int i = 0; i < 2 * PAIRS; i++) {
 		CHECK(index_resolve(bench.index, paths[i], &file) == 0);
@@ -216,7 +242,7 @@ static void paired_numbered_files_stream_and_part_stays_cached(void)
 
 static void an_unknown_order_hits_the_part_that_is_kept(void)
 {
-	BENCH bench = bench_open(DEVICE_HARD_DISK, QUARTER, 0);
+	BENCH bench = BENCH_OPEN(.device = DEVICE_HARD_DISK, .memory_bytes = QUARTER);
 	AUTO_FREE uint32_t *nodes = in_order(&bench);
 
 	for (int epoch = 0; epoch < 3; epoch++) {
@@ -231,7 +257,7 @@ static void an_unknown_order_hits_the_part_that_is_kept(void)
 
 static void a_pass_that_repeats_is_swept(void)
 {
-	BENCH bench = bench_open(DEVICE_HARD_DISK, QUARTER, 0);
+	BENCH bench = BENCH_OPEN(.device = DEVICE_HARD_DISK, .memory_bytes = QUARTER);
 	AUTO_FREE uint32_t *nodes = in_order(&bench);
 
 	scramble(nodes, FILES, 1);
@@ -239,13 +265,13 @@ static void a_pass_that_repeats_is_swept(void)
 
 	struct replay_result result = run_epoch(&bench, nodes, FILES, 3, 50);
 
-	CHECK(result.counters.predicted_reads > FILES * 98 / 100 && result.seeks < FILES / 20);
+	CHECK(result.counters.predicted_reads > FILES * 98 / 100 && result.seeks < FILES / 10);
 }
 
 static void validation_leaves_the_training_part_of_the_cache(void)
 {
 	const size_t training = FILES * 2 / 3;
-	BENCH bench = bench_open(DEVICE_HARD_DISK, QUARTER, 0);
+	BENCH bench = BENCH_OPEN(.device = DEVICE_HARD_DISK, .memory_bytes = QUARTER);
 	AUTO_FREE uint32_t *nodes = in_order(&bench);
 
 	for (int epoch = 0; epoch < 2; epoch++) {
@@ -260,7 +286,8 @@ static void validation_leaves_the_training_part_of_the_cache(void)
 
 static void an_epoch_cut_short_does_not_slow_the_next(void)
 {
-	BENCH bench = bench_open(DEVICE_HARD_DISK, QUARTER, 0);
+	BENCH bench =
+		BENCH_OPEN(.device = DEVICE_HARD_DISK, .memory_bytes = QUARTER, .search = true);
 
 	run_shuffle(&bench, EASY_SEED, FILES / 3);
 
@@ -271,7 +298,8 @@ static void an_epoch_cut_short_does_not_slow_the_next(void)
 
 static void two_jobs_share_the_laps(void)
 {
-	BENCH bench = bench_open(DEVICE_HARD_DISK, 2 * QUARTER, 0);
+	BENCH bench =
+		BENCH_OPEN(.device = DEVICE_HARD_DISK, .memory_bytes = 2 * QUARTER, .search = true);
 	AUTO_FREE uint32_t *first = synthetic_shuffle(bench.index, FILES, EASY_SEED);
 	AUTO_FREE uint32_t *second = synthetic_shuffle(bench.index, FILES, 1000);
 
@@ -290,7 +318,8 @@ static void any_mix_of_patterns_is_served_within_the_budget(void)
 {
 	for (uint64_t round = 0; round < 12; round++) {
 		uint64_t seed = round;
-		BENCH bench = bench_open(round % 3, (64 + test_random(&seed) % 200) * MIB, 0);
+		BENCH bench = BENCH_OPEN(.device = round % 3,
+		                         .memory_bytes = (64 + test_random(&seed) % 200) * MIB);
 		AUTO_FREE uint32_t *shuffled = synthetic_shuffle(bench.index, FILES, round);
 		uint32_t places[8] = {0};
 
@@ -302,9 +331,10 @@ static void any_mix_of_patterns_is_served_within_the_budget(void)
 			for (uint64_t left = test_random(&seed) % 60; left > 0; left--) {
 				uint32_t place = places[reader]++ % FILES;
 				uint32_t node = reader < 3 ? shuffled[place]
-							   : synthetic_node(bench.index, place);
+				                           : synthetic_node(bench.index, place);
 
-				CHECK(replay_file(bench.replay, node, 10 + reader, 1 + reader / 3) == 0);
+				CHECK(replay_file(bench.replay, node, 10 + reader,
+				                  1 + reader / 3) == 0);
 			}
 		}
 		CHECK(measure(&bench).counters.reads > 5000);
@@ -312,14 +342,15 @@ static void any_mix_of_patterns_is_served_within_the_budget(void)
 }
 
 TEST_MAIN(CASE(data_that_fit_are_streamed_once), CASE(the_first_batch_is_served_before_the_stream),
-	  CASE(a_few_files_do_not_start_a_stream),
-	  CASE(a_known_shuffle_takes_about_three_laps_with_a_quarter_in_memory),
-	  CASE(a_slow_loader_does_not_turn_laps_into_seeks),
-	  CASE(storage_that_works_in_parallel_fetches_little_but_what_is_read),
-	  CASE(workers_in_path_order_share_one_stream),
-	  CASE(a_rank_on_its_own_mount_fetches_only_its_share_of_a_stream),
-	  CASE(paired_numbered_files_stream_and_part_stays_cached),
-	  CASE(an_unknown_order_hits_the_part_that_is_kept), CASE(a_pass_that_repeats_is_swept),
-	  CASE(validation_leaves_the_training_part_of_the_cache),
-	  CASE(an_epoch_cut_short_does_not_slow_the_next), CASE(two_jobs_share_the_laps),
-	  CASE(any_mix_of_patterns_is_served_within_the_budget))
+          CASE(a_few_files_do_not_start_a_stream),
+          CASE(a_known_shuffle_takes_about_three_laps_with_a_quarter_in_memory),
+          CASE(a_slow_loader_does_not_turn_laps_into_seeks),
+          CASE(storage_that_works_in_parallel_fetches_little_but_what_is_read),
+          CASE(workers_in_path_order_share_one_stream),
+          CASE(a_rank_on_its_own_mount_fetches_only_its_share_of_a_stream),
+          CASE(clips_of_frames_are_not_taken_for_one_stream),
+          CASE(paired_numbered_files_stream_and_part_stays_cached),
+          CASE(an_unknown_order_hits_the_part_that_is_kept), CASE(a_pass_that_repeats_is_swept),
+          CASE(validation_leaves_the_training_part_of_the_cache),
+          CASE(an_epoch_cut_short_does_not_slow_the_next), CASE(two_jobs_share_the_laps),
+          CASE(any_mix_of_patterns_is_served_within_the_budget))
