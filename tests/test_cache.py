@@ -1,0 +1,254 @@
+"""What a mount fetches and keeps, counted on real mounts."""
+
+import json
+import os
+import random
+import subprocess
+import sys
+import time
+
+import pytest
+
+from bench.cgroup import memory_cgroup
+from bench.storage import slow_file
+from support import KIB, MIB, STRIDEFS, mounted, need_root, pack, stats, stridefs
+from trees import make_image_folder, read
+
+FILES, FILE_BYTES = 2400, 50 * KIB
+
+
+@pytest.fixture(scope="module")
+def dataset(tmp_path_factory):
+    """120 MB, which is about three times what the smallest budget holds."""
+    source = make_image_folder(tmp_path_factory.mktemp("cache") / "source", FILES, FILE_BYTES)
+    return source, pack(source)
+
+
+@pytest.fixture
+def source(dataset):
+    return dataset[0]
+
+
+@pytest.fixture
+def image(dataset):
+    evict(dataset[1])
+    return dataset[1]
+
+
+def evict(*paths):
+    for path in paths:
+        with open(path, "rb", buffering=0) as file:
+            if path.suffix == ".sqfs":
+                os.fsync(file.fileno())
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+def resident_bytes(*paths):
+    output = subprocess.check_output(["fincore", "-bno", "RES", *paths], text=True)
+    return sum(map(int, output.split()))
+
+
+def names(source, seed=None):
+    found = sorted(path.relative_to(source) for path in source.glob("*/*"))
+    if seed is not None:
+        random.Random(seed).shuffle(found)
+    return found
+
+
+def epoch(source, mount, order):
+    """Reads and checks the files, and gives how much each count in `stats` has grown."""
+    before = stats(mount)
+    for name in order:
+        assert read(mount / name) == read(source / name)
+    after = stats(mount)
+    return {key: after[key] - value for key, value in before.items() if type(value) is int}
+
+
+def eventually(condition):
+    for _ in range(200):
+        if condition():
+            return True
+        time.sleep(0.1)
+    return False
+
+
+def test_cold_epoch_streams_and_the_next_needs_no_daemon(source, image, tmp_path):
+    with (slow_file(image, tmp_path / "disk") as disk,
+          mounted(disk.path, tmp_path / "mount") as mount):
+        list(os.walk(mount))
+        epoch(source, mount, names(source, seed=1))
+        assert disk.counters().seeks < FILES / 20
+        assert disk.counters().bytes < 1.1 * image.stat().st_size
+
+        second = epoch(source, mount, names(source, seed=2))
+        assert (second["reads"], second["opens"], second["storage_bytes"]) == (0, 0, 0)
+
+
+def test_nothing_is_held_twice(source, image, tmp_path):
+    with mounted(image, tmp_path / "mount") as mount:
+        epoch(source, mount, names(source, seed=1))
+        assert stats(mount)["held_bytes"] <= 10 * MIB
+        assert resident_bytes(image) < 0.1 * image.stat().st_size
+
+
+def test_an_image_in_the_page_cache_is_not_read_again(source, image, tmp_path):
+    read(image)
+    with mounted(image, tmp_path / "mount") as mount:
+        epoch(source, mount, names(source, seed=1))
+        assert stats(mount)["storage_bytes"] < 0.05 * image.stat().st_size
+
+
+def test_a_listing_and_a_few_files_start_no_stream(source, image, tmp_path):
+    with mounted(image, tmp_path / "mount") as mount:
+        subprocess.run(["ls", "-lR", mount], check=True, stdout=subprocess.DEVNULL)
+        epoch(source, mount, names(source, seed=1)[:5])
+        time.sleep(0.3)
+        assert stats(mount)["storage_bytes"] < 2 * MIB
+
+
+def test_what_the_kernel_drops_is_streamed_again(source, image, tmp_path):
+    with (slow_file(image, tmp_path / "disk") as disk,
+          mounted(disk.path, tmp_path / "mount") as mount):
+        epoch(source, mount, names(source, seed=1))
+        evict(*mount.glob("*/*"))
+        before = disk.counters()
+        assert epoch(source, mount, names(source, seed=2))["storage_bytes"] > 100 * MIB
+        assert disk.counters().since(before).seeks < FILES / 20
+
+
+def test_warm_loads_one_folder_and_then_the_rest(source, image, tmp_path):
+    with mounted(image, tmp_path / "mount") as mount:
+        stridefs("warm", mount / "class003")
+        assert stats(mount)["storage_bytes"] < 0.12 * image.stat().st_size
+        inside = [name for name in names(source) if name.parent.name == "class003"]
+        assert epoch(source, mount, inside)["storage_bytes"] == 0
+
+        stridefs("warm", mount)
+        assert epoch(source, mount, names(source, seed=1))["storage_bytes"] == 0
+        assert stats(mount)["storage_bytes"] < 1.05 * image.stat().st_size
+
+
+def test_warm_beyond_the_budget_says_so_and_displaces_older_data(source, image, tmp_path):
+    with mounted(image, tmp_path / "mount", "memory=64M") as mount:
+        assert "memory holds about" in stridefs("warm", mount).stderr
+        assert stridefs("warm", mount / "class009").stderr == ""
+        inside = [name for name in names(source) if name.parent.name == "class009"]
+        random.Random(1).shuffle(inside)
+        counts = epoch(source, mount, inside)
+        assert counts["hits"] == counts["reads"] >= len(inside)
+
+
+def test_beyond_memory_the_daemon_and_the_kernel_keep_to_the_budget(source, image, tmp_path):
+    with mounted(image, tmp_path / "mount", "memory=64M") as mount:
+        for seed in (1, 2):
+            counts = epoch(source, mount, names(source, seed))
+        now = stats(mount)
+        assert counts["hits"] / counts["reads"] > 0.85 * now["capacity_bytes"] / now["data_bytes"]
+        kernel_bytes = resident_bytes(*mount.glob("*/*"))
+        assert kernel_bytes < 5 * MIB
+        assert now["daemon_bytes"] + kernel_bytes <= 64 * MIB or sanitized()
+        assert not now["data_fit"] and "stridefs run" in now["advice"]
+
+
+def sanitized():
+    return b"san_init" in read(STRIDEFS)
+
+
+def test_path_order_and_a_repeated_pass_are_predicted(source, image, tmp_path):
+    with (slow_file(image, tmp_path / "disk") as disk,
+          mounted(disk.path, tmp_path / "mount", "memory=64M") as mount):
+        counts = epoch(source, mount, names(source))
+        assert counts["predicted_reads"] > 0.98 * counts["reads"]
+        assert disk.counters().seeks < 40
+        assert stats(mount)["loaders"][0]["predictor"] == "streams"
+
+    with mounted(image, tmp_path / "mount", "memory=64M") as mount:
+        epoch(source, mount, names(source, seed=1))
+        counts = epoch(source, mount, names(source, seed=1))
+        assert counts["predicted_reads"] > 0.9 * counts["reads"]
+        assert stats(mount)["loaders"][0]["predictor"] == "repeat"
+
+
+def test_prediction_can_be_switched_off(source, image, tmp_path):
+    with mounted(image, tmp_path / "mount", "memory=64M", "predict=no") as mount:
+        assert epoch(source, mount, names(source)[:300])["predicted_reads"] == 0
+        assert "'predict'" in stats(mount)["advice"]
+
+
+def test_a_large_file_is_read_ahead_only_when_it_is_read_in_order(tmp_path):
+    (tmp_path / "source").mkdir()
+    data = random.Random(1).randbytes(100 * MIB)
+    (tmp_path / "source/array").write_bytes(data)
+    image = pack(tmp_path / "source")
+    evict(image)
+    with mounted(image, tmp_path / "mount", "memory=64M") as mount:
+        with open(mount / "array", "rb", buffering=0) as file:
+            for block in random.Random(2).sample(range(1, 1600), 100):
+                at = block * 64 * KIB + 20_000
+                assert os.pread(file.fileno(), 1000, at) == data[at:at + 1000]
+        random_reads = stats(mount)
+        assert random_reads["storage_bytes"] <= 100 * 68 * KIB + MIB
+
+        assert read(mount / "array") == data
+        assert stats(mount)["storage_requests"] - random_reads["storage_requests"] < 300
+        assert stats(mount)["loaders"][0]["predictor"] == "readahead"
+
+
+def test_the_default_budget_yields_to_a_growing_neighbour(tmp_path):
+    need_root()
+    source = make_image_folder(tmp_path / "source", 500, MIB)
+    image = pack(source)
+    evict(image)
+    grower = ("import sys, time\nheld = []\n"
+              "for _ in range(33): held.append(b'x' * (10 << 20)); time.sleep(0.03)\n"
+              "print(flush=True); sys.stdin.read()")
+
+    def join():
+        group.members_file.write_text("0")
+
+    with (memory_cgroup(480 * MIB) as group,
+          mounted(image, tmp_path / "mount", preexec_fn=join) as mount):
+        stridefs("warm", mount)
+        assert 200 * MIB < stats(mount)["held_bytes"] < 320 * MIB
+        with subprocess.Popen([sys.executable, "-c", grower], stdin=subprocess.PIPE,
+                              stdout=subprocess.PIPE, preexec_fn=join) as neighbour:
+            assert neighbour.stdout.readline() == b"\n"
+            assert eventually(lambda: stats(mount)["budget_bytes"] == 64 * MIB)
+            epoch(source, mount, names(source, seed=1)[:100])
+        assert neighbour.returncode == 0
+
+
+def test_a_bad_sector_fails_only_the_file_on_it(source, image, tmp_path):
+    victim = names(source)[1000]
+    at = read(image).index(read(source / victim)) + 16 * KIB
+    with (slow_file(image, tmp_path / "disk", "none", range(at, at + 1)) as disk,
+          mounted(disk.path, tmp_path / "mount", f"log_file={tmp_path}/log") as mount):
+        epoch(source, mount, [name for name in names(source, seed=1) if name != victim])
+        with pytest.raises(OSError, match="Input/output"):
+            read(mount / victim)
+    assert str(victim) in (tmp_path / "log").read_text()
+
+
+def test_watch_prints_a_line_of_json_until_the_unmount(image, tmp_path):
+    with mounted(image, tmp_path / "mount") as mount:
+        assert "all of it fits" in stridefs("stats", mount / "class000").stdout
+        watcher = subprocess.Popen([STRIDEFS, "stats", "--json", "--watch", mount],
+                                   stdout=subprocess.PIPE)
+        assert json.loads(watcher.stdout.readline())["activity"] == "idle"
+    watcher.communicate(timeout=30)
+    assert watcher.returncode == 0
+
+
+def test_a_recorded_trace_replays_and_lists_its_files(source, image, tmp_path):
+    trace, order = tmp_path / "trace", names(source, seed=1)[:200]
+    with mounted(image, tmp_path / "mount", f"trace_file={trace}") as mount:
+        counts = epoch(source, mount, order + order)
+    assert stridefs("replay", "--list", image, trace).stdout.split() == list(map(str, order))
+    replayed = stridefs("replay", "--memory", "64M", image, trace).stdout
+    assert f"reads      {counts['reads']} " in replayed
+
+    for text, complaint in [("", "not a stridefs trace"),
+                            ("stridefs trace 1 00ff\n", "another image"),
+                            (trace.read_text().split("\n")[0] + "\nopen 1 1 0\n", "trace:2")]:
+        trace.write_text(text)
+        assert complaint in stridefs("replay", "--memory", "1G", image, trace, status=1).stderr

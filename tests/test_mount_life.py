@@ -1,0 +1,215 @@
+"""Mounting, unmounting and dying: as root, as an ordinary user, and the way fstab does it."""
+
+import contextlib
+import errno
+import fcntl
+import os
+import shutil
+import signal
+import struct
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+import pytest
+
+from support import STRIDEFS, mounted, need_root, pack, stats, stridefs, tool
+
+NOBODY, SOMEBODY = 65534, 65533
+
+
+@pytest.fixture
+def image(tmp_path):
+    source = tmp_path / "source"
+    (source / "closed").mkdir(parents=True)
+    (source / "public").write_text("public")
+    (source / "closed/secret").write_text("secret")
+    if os.geteuid() == 0:
+        (source / "closed/secret").chmod(0)
+        (source / "closed").chmod(0)
+    return pack(source)
+
+
+def control(path, command, length=0):
+    message = bytearray(struct.pack("=II16360x", command, length))
+    fd = os.open(path, os.O_RDONLY)
+    try:
+        fcntl.ioctl(fd, 0xc000b901 | len(message) << 16, message)
+    finally:
+        os.close(fd)
+    return message[8:]
+
+
+def daemon_pid(mount):
+    return struct.unpack_from("=I", control(mount, 1))[0]
+
+
+def is_mounted(folder):
+    return f" {folder} " in Path("/proc/self/mounts").read_text()
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 30
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+def test_a_killed_daemon_is_named_and_the_next_mount_recovers(image, tmp_path):
+    with mounted(image, tmp_path / "mount") as mount:
+        os.kill(daemon_pid(mount), signal.SIGKILL)
+        wait_until(lambda: "has ended" in stridefs("stats", mount, status=None).stderr)
+        assert "whose daemon has ended" in stridefs("mount", image, mount).stderr
+        assert (mount / "public").read_text() == "public"
+    assert not is_mounted(mount)
+
+
+@pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGINT])
+def test_a_signal_unmounts_even_while_a_file_is_open(image, tmp_path, ending):
+    mount = tmp_path / "mount"
+    mount.mkdir()
+    with subprocess.Popen([STRIDEFS, "mount", "-f", image, mount]) as daemon:
+        try:
+            wait_until(lambda: is_mounted(mount))
+            held = os.open(mount / "public", os.O_RDONLY)
+        finally:
+            daemon.send_signal(ending)
+        assert daemon.wait(timeout=30) == 0
+    with contextlib.suppress(OSError):
+        os.close(held)
+    assert not is_mounted(mount)
+
+
+def test_unmount_names_who_keeps_it_busy_and_lazy_goes_on_serving(image, tmp_path):
+    with mounted(image, tmp_path / "my mount") as mount:
+        with subprocess.Popen(["sh", "-c", "read line; cat public"], cwd=mount, text=True,
+                              stdin=subprocess.PIPE, stdout=subprocess.PIPE) as user:
+            assert f"sh ({user.pid})" in stridefs("unmount", mount, status=1).stderr
+            stridefs("unmount", "--lazy", mount)
+            assert os.listdir(mount) == []
+            assert user.communicate("\n", timeout=30)[0] == "public"
+
+
+def test_unmount_waits_for_the_daemon_which_holds_nothing_of_its_caller(image, tmp_path):
+    with open(tmp_path / "lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        with mounted(image, tmp_path / "mount", pass_fds=[lock.fileno()]) as mount:
+            pid = daemon_pid(mount)
+            held = [os.readlink(fd) for fd in Path(f"/proc/{pid}/fd").glob("[0-3]")]
+            lock.close()
+            with open(tmp_path / "lock") as again:
+                fcntl.flock(again, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            assert held[:3] == ["/dev/null"] * 3
+    with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+        assert "zombie" in Path(f"/proc/{pid}/status").read_text()
+
+
+def test_mistakes_are_refused_with_their_cause(image, tmp_path):
+    with mounted(image, tmp_path / "mount") as mount:
+        for arguments, status, cause in [
+            (["mount", image, mount], 1, "already mounted"),
+            (["mount", image, tmp_path / "absent"], 1, "No such file"),
+            (["mount", image, image], 1, "Not a directory"),
+            (["mount", tmp_path / "absent", tmp_path / "source"], 1, "No such file"),
+            (["mount", image, tmp_path / "source", "-o", "log_file=/absent/log"], 1, "/absent/log"),
+            (["mount", image, tmp_path / "source", "-o", "memroy=1G"], 2, "memory"),
+            (["mount", image], 2, "an image and a folder"),
+            (["mount", "-x", image, mount], 2, "-x"),
+            (["mnt", image, mount], 2, "unknown command"),
+            (["unmount", tmp_path], 1, "not a stridefs mount"),
+            (["stats", tmp_path], 1, "not on a stridefs mount"),
+            (["warm", "/dev/null"], 1, "not on a stridefs mount"),
+        ]:
+            assert cause in stridefs(*arguments, status=status).stderr
+        assert not is_mounted(tmp_path / "source")
+
+
+def test_a_malformed_control_message_is_harmless(image, tmp_path):
+    with mounted(image, tmp_path / "mount") as mount:
+        for command, length, code in [(99, 0, errno.EOPNOTSUPP), (2, 1 << 30, errno.EINVAL)]:
+            with pytest.raises(OSError) as raised:
+                control(mount, command, length)
+            assert raised.value.errno == code
+        assert stats(mount)["failed_reads"] == 0
+
+
+@pytest.fixture
+def in_namespace(image):
+    """Runs a script in a mount namespace whose /dev/fuse and fuse.conf admit ordinary users."""
+    need_root()
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        shutil.copy(STRIDEFS, folder)
+        shutil.copy(image, folder / "my,image.sqfs")
+        (folder / "fuse.conf").write_text("user_allow_other\n")
+        for made in ("dev", "mount"):
+            (folder / made).mkdir()
+        os.chown(folder / "mount", NOBODY, NOBODY)
+        folder.chmod(0o755)
+        prelude = f"""
+            set -e
+            trap 'umount -l mount 2>/dev/null || true' EXIT
+            mount -t tmpfs tmpfs dev && mknod -m 666 dev/fuse c 10 229
+            mount --bind dev/fuse /dev/fuse && mount --bind fuse.conf /etc/fuse.conf
+            export PATH={folder}:$PATH HOME={folder} XDG_CONFIG_HOME={folder}
+            owner() {{ setpriv --reuid {NOBODY} --regid {NOBODY} --clear-groups "$@"; }}
+            other() {{ setpriv --reuid {SOMEBODY} --regid {SOMEBODY} --clear-groups "$@"; }}
+            refused() {{ if "$@" 2>&1; then exit 9; fi; }}
+        """
+
+        def run(script):
+            result = subprocess.run([tool("unshare"), "-m", "sh", "-c", prelude + script],
+                                    cwd=folder, capture_output=True, text=True, timeout=60)
+            assert result.returncode == 0, result.stdout + result.stderr
+            return result.stdout
+
+        yield run
+
+
+def test_an_ordinary_user_reads_everything_and_nobody_else_reads_anything(in_namespace):
+    output = in_namespace("""
+        owner stridefs mount my,image.sqfs mount
+        owner cat mount/closed/secret
+        refused other cat mount/public
+        refused other stridefs stats mount
+        refused other stridefs unmount mount
+        owner stridefs unmount mount
+        refused ls mount/public
+    """)
+    assert output.startswith("secret") and output.count("Permission denied") >= 2
+
+
+def test_allow_other_admits_others_as_far_as_the_modes_do(in_namespace):
+    output = in_namespace("""
+        owner stridefs mount my,image.sqfs mount -o allow_other
+        owner cat mount/closed/secret
+        other cat mount/public
+        other stridefs stats mount >/dev/null
+        refused other cat mount/closed/secret
+        owner stridefs unmount mount
+    """)
+    assert output.startswith("secretpublic") and "Permission denied" in output
+
+
+def test_mount_and_fstab_find_the_program(in_namespace):
+    output = in_namespace("""
+        mount --bind "$PWD" /usr/local/bin
+        mount -t fuse.stridefs my,image.sqfs mount -o memory=100M
+        cat mount/public && umount mount
+        echo "$PWD/my,image.sqfs $PWD/mount fuse.stridefs ro,nosuid,nofail,allow_other 0 0" >fstab
+        mount -T fstab "$PWD/mount"
+        other cat mount/public && grep "$PWD/mount" /proc/self/mounts && umount mount
+    """)
+    assert output.startswith("publicpublic/") and "/my,image.sqfs " in output
+
+
+def test_what_is_missing_for_fuse_is_named_with_a_way_round(in_namespace):
+    output = in_namespace("""
+        mount --bind fuse.conf /usr/bin/fusermount3
+        refused owner stridefs mount my,image.sqfs mount
+        mount -t tmpfs tmpfs /dev && mknod /dev/null c 1 3
+        refused stridefs mount my,image.sqfs mount
+    """)
+    assert "needs fusermount3" in output and "/dev/fuse is missing" in output
+    assert "--device /dev/fuse" in output
