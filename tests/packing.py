@@ -89,4 +89,5 @@ def refusal(image, *arguments, status=1, **options):
     before = sorted(os.listdir(image.parent))
     message = stridefs("pack", *arguments, image, status=status, **options).stderr
     assert sorted(os.listdir(image.parent)) == before
+    assert all(line.startswith("stridefs: ") for line in message.splitlines()), message
     return message

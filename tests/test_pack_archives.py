@@ -238,10 +238,11 @@ def test_random_damage_gives_an_image_or_an_error(source, image, seed):
     intact = [tar_bytes(members)[:6000], tar_bytes(members, "w:xz"), zip_bytes(members)][seed]
     for _ in range(25):
         source.write_bytes(flipped(intact, rng.randrange(len(intact))))
-        status = stridefs("pack", "--force", "--nested", source, image, status=None).returncode
-        assert status in (0, 1)
-        if status == 0:
+        result = stridefs("pack", "--force", "--nested", source, image, status=None)
+        if result.returncode == 0:
             stridefs("verify", image)
+        else:
+            assert result.stderr.splitlines()[-1].startswith(f"stridefs: {source}: ")
 
 
 def peak_memory_of_packing(file_count, image):
