@@ -12,16 +12,17 @@ import subprocess
 import sys
 import zlib
 from pathlib import Path
+from unittest import mock
 
 import h5py
 import numpy as np
 import torch
 from torch.utils import data
-from torchvision.datasets import ImageFolder
 
-FILES, FILE_BYTES, CLASSES = 6000, 16_000, 10
+FILES = 6000
 ROWS, ROW_BYTES = 1200, 77_440
 SAMPLES = 1200  # that a case reads in an epoch
+NAMES = sorted(f"class{number % 10:03}/{number:07}.jpg" for number in range(FILES))
 
 
 def checksum(path):
@@ -30,13 +31,14 @@ def checksum(path):
 
 
 def image_folder(root):
+    from torchvision.datasets import ImageFolder
+
     return ImageFolder(f"{root}/images", loader=checksum)
 
 
 def some_names(root, seed):
     """Paths below images/, as a CSV file might list them."""
-    names = sorted(str(path.relative_to(root / "images")) for path in root.glob("images/*/*"))
-    return random.Random(seed).sample(names, SAMPLES)
+    return random.Random(seed).sample(NAMES, SAMPLES)
 
 
 class Custom(data.Dataset):
@@ -128,10 +130,6 @@ def counters(root):
     return json.loads(subprocess.check_output([os.environ["STRIDEFS"], "stats", "--json", root]))
 
 
-def fetched(counters):
-    return counters["storage_bytes"] + counters["page_cache_bytes"]
-
-
 def epochs(root, loader, count=1):
     """For each epoch, the share of the mount's reads that were foreseen, and how many it saw."""
     results = []
@@ -142,9 +140,15 @@ def epochs(root, loader, count=1):
         after = counters(root)
         reads = after["reads"] - before["reads"]
         results.append({"foreseen": (after["predicted_reads"] - before["predicted_reads"]) / reads,
-                        "reads": reads,
-                        "fetched": fetched(after) - fetched(before)})
+                        "reads": reads})
     return results
+
+
+def columns_announced(root, dataset):
+    from stridefs_hook.mount import Mount
+    from stridefs_hook.source import Source
+
+    return Source(Mount(str(root)), dataset).width()
 
 
 def shuffled(dataset, workers=2, **options):
@@ -188,7 +192,10 @@ def file_cases(root, scratch):
     yield "relative_through_a_link", shuffled(listed(3, "link"))
     rows = [dict(x=x, y=y, unread=unread) for x, y, unread
             in zip(some_names(root, 4), some_names(root, 5), some_names(root, 6))]
-    yield "two_columns", shuffled(Custom(SAMPLES, pairs, root=images, rows=rows))
+    paired = Custom(SAMPLES, pairs, root=images, rows=rows)
+    assert columns_announced(root, paired) == 3
+    yield "two_columns", shuffled(paired)
+    assert columns_announced(root, paired) == 2
     numbers = np.random.permutation(SAMPLES)
     yield "numbered", shuffled(Custom(SAMPLES, by_number, numbers=numbers))
     flat = random.sample(sorted(root.glob("flat/*")), SAMPLES)
@@ -242,6 +249,13 @@ def foresee_files(root, scratch):
     results["persistent"] = epochs(root, shuffled(listed, persistent_workers=True), 2)
     misleading = Custom(SAMPLES, opaque.load, paths=hidden[::-1])
     results["misleading_list"] = epochs(root, shuffled(misleading), 2)
+
+    def with_a_random_other(dataset, index):
+        return checksum(hidden[index]), checksum(root / "images" / random.choice(NAMES))
+
+    triplets = Custom(SAMPLES, with_a_random_other)
+    epochs(root, shuffled(triplets), 2)
+    assert columns_announced(root, triplets) == 1
     return results
 
 
@@ -249,13 +263,12 @@ def load_scrambled(dataset, index):
     return checksum(dataset.paths[index * 7 % len(dataset)].decode()[::-1])
 
 
-def start_methods(root, scratch):
+def started_afresh(root, scratch):
     """Only the workers can tell what these samples read."""
     paths = [str(root / "images" / name)[::-1].encode() for name in some_names(root, 9)]
-    return {method: epochs(root, shuffled(Custom(SAMPLES, load_scrambled, paths=paths), 1,
-                                          multiprocessing_context=method,
-                                          persistent_workers=True), 2)
-            for method in ["spawn", "forkserver"]}
+    loader = shuffled(Custom(SAMPLES, load_scrambled, paths=paths), 1, persistent_workers=True,
+                      multiprocessing_context=os.environ["START_METHOD"])
+    return epochs(root, loader, 2)
 
 
 def sampler_cases(dataset):
@@ -283,7 +296,7 @@ def sampler_cases(dataset):
 def fingerprints(paths):
     """Everything that the hook must leave alone, for each sampler and setting of the workers."""
     results = {}
-    for workers, persistent in (0, False), (2, False), (2, True):
+    for workers, persistent in (0, False), (2, False), (1, True):
         dataset = Custom(len(paths), load_noisily, paths=paths)
         for name, options in sampler_cases(dataset):
             for seed in torch.manual_seed, np.random.seed, random.seed, SHARED_GENERATOR.seed:
@@ -318,6 +331,15 @@ def undisturbed(root, scratch):
     stridefs_hook.install(root / "images")
     results["with"] = fingerprints(paths)
     results["control_with"] = epochs(root, shuffled(control))
+
+    forks = []
+    os.register_at_fork(before=lambda: forks.append(1))
+    for holds_a_gpu in False, True:
+        with mock.patch("torch.cuda.is_initialized", return_value=holds_a_gpu):
+            list(data.DataLoader(control, 600, shuffle=True))
+            next(iter(data.DataLoader(control, batch_sampler=Batches(SAMPLES))))
+        results[f"forks, holds_a_gpu={holds_a_gpu}"] = len(forks)
+        forks.clear()
     return results
 
 
@@ -326,7 +348,7 @@ def index_only(dataset, index):
 
 
 def extents(root, scratch):
-    paths = [path for path, _ in image_folder(root).samples]
+    paths = [f"{root}/images/{name}" for name in NAMES]
     dataset = Custom(FILES, index_only, paths=paths)
 
     def order(loader):
@@ -344,13 +366,13 @@ def extents(root, scratch):
         return [order(data.DataLoader(dataset, 16, sampler=sampler)) for sampler in samplers]
 
     torch.manual_seed(1)
-    exact = [list(data.RandomSampler(dataset)) for _ in range(4)]  # two draws an epoch
-    assert exact
+    for _ in range(4):  # an epoch draws one seed for its sampler, and one for its workers
+        list(data.RandomSampler(dataset))
     results = {"next_random_number_with_exact_shuffle": torch.rand(()).item(),
                "seed_1": seeded(1), "seed_1_with_workers": seeded(1, 2), "seed_2": seeded(2),
                "ranks": [ranks(0), ranks(1)], "ranks_dropping": ranks(0, drop_last=True),
                "sequential": order(data.DataLoader(dataset, 16))}
-    results["reading"] = epochs(root, data.DataLoader(image_folder(root), 64, True, num_workers=2))
+    results["reading"] = epochs(root, shuffled(Custom(FILES, load_listed, paths=paths)))
     return results
 
 
@@ -361,7 +383,8 @@ def row_extents(root, scratch):
 
 def distributed(root, scratch):
     torch.distributed.init_process_group("gloo")
-    dataset = data.Subset(image_folder(root), random.Random(1).sample(range(FILES), 2 * SAMPLES))
+    dataset = Custom(2 * SAMPLES, load_listed, paths=[
+        root / "images" / name for name in random.Random(1).sample(NAMES, 2 * SAMPLES)])
     loader = data.DataLoader(dataset, 16, sampler=data.DistributedSampler(dataset), num_workers=1)
     torch.distributed.barrier()
     return epochs(root, loader)

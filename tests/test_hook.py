@@ -12,7 +12,7 @@ import h5py
 import numpy as np
 import pytest
 
-from support import SOURCE_DIR, STRIDEFS, mounted, need, pack, stridefs
+from support import SOURCE_DIR, STRIDEFS, mounted, need, pack, python_with, stridefs
 from trees import make_image_folder
 
 LOADERS = SOURCE_DIR / "tests/loaders.py"
@@ -59,27 +59,25 @@ def poorly_foreseen(cases, least):
 
 def test_orders_are_foreseen_for_any_sampler_and_dataset(python, files_image, tmp_path):
     run = run_loaders([python], "foresee_files", files_image, tmp_path)
-    print(run.saw)
     assert not run.warnings
     worked_out_from_reads = {name: run.saw.pop(name) for name in ["numbered", "derived_mask"]}
     assert not poorly_foreseen(worked_out_from_reads, 0.8)
     assert not poorly_foreseen(run.saw, 0.9)
     assert run.saw["learned"][0]["foreseen"] < 0.5
-    # Fetching the third column, which is never read, would cost half as much again.
-    assert run.saw["two_columns"][0]["reads"] > SAMPLES
 
 
 def test_rows_are_foreseen_in_the_first_epoch(python, rows_image, tmp_path):
     run = run_loaders([python], "foresee_rows", rows_image, tmp_path)
-    print(run.saw)
     assert not run.warnings
     assert not poorly_foreseen(run.saw, 0.8)
 
 
-def test_spawned_workers_report_what_they_read(python, files_image, tmp_path):
-    run = run_loaders([python], "start_methods", files_image, tmp_path)
+@pytest.mark.parametrize("torch, method", [("old", "spawn"), ("current", "forkserver")])
+def test_unforked_workers_report_what_they_read(torch, method, files_image, tmp_path, monkeypatch):
+    monkeypatch.setenv("START_METHOD", method)
+    run = run_loaders([python_with(torch)], "started_afresh", files_image, tmp_path)
     assert not run.warnings
-    assert len(run.saw) == 2 and not poorly_foreseen(run.saw, 0.9)
+    assert run.saw[0]["foreseen"] < 0.5 and run.saw[1]["foreseen"] > 0.9
 
 
 def test_ranks_under_torchrun_are_foreseen(python, files_image, tmp_path, monkeypatch):
@@ -104,6 +102,7 @@ def test_batches_and_random_states_are_the_same_with_the_hook(python, files_imag
     saw = json.loads((tmp_path / "out.json").read_text())
     assert len(saw["with"]) == 36 and saw["with"] == saw["without"]
     assert saw["control_without"][0]["foreseen"] < 0.5 < 0.9 < saw["control_with"][0]["foreseen"]
+    assert (saw["forks, holds_a_gpu=False"], saw["forks, holds_a_gpu=True"]) == (1, 0)
     assert result.stderr.count("stridefs: warning") == 1 and "steps aside" in result.stderr
 
 

@@ -127,14 +127,21 @@ static bool read_body(const struct request *request, void *body, size_t length)
 	return request->length == length;
 }
 
+/* Up to half the cache, in coarse steps, so that the order does not follow free memory closely. */
+static uint64_t default_window_bytes(uint64_t cache_bytes)
+{
+	uint64_t bytes = MIB;
+
+	while (bytes * 2 <= cache_bytes / 2)
+		bytes *= 2;
+	return bytes * 3 <= cache_bytes ? bytes * 3 / 2 : bytes;
+}
+
 static int receive_status(struct hints *hints, const struct request *request)
 {
 	struct hint_status status = hints->totals;
 
-	/* A power of two, so that the order does not follow every change in free memory. */
-	status.window_bytes = MIB;
-	while (status.window_bytes < request->context->cache_bytes / 4)
-		status.window_bytes *= 2;
+	status.window_bytes = default_window_bytes(request->context->cache_bytes);
 	status.data_fit = request->context->data_fit;
 	return reply_with(request, &status, sizeof(status));
 }
