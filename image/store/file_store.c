@@ -4,6 +4,7 @@
  */
 #include <fcntl.h>
 #include <inttypes.h>
+#include <semaphore.h>
 #include <string.h>
 #include <sys/stat.h>
 
@@ -13,6 +14,9 @@
 #include "image/store/ring.h"
 
 #define SECTOR_BYTES STORE_ALIGNMENT
+#define USHERED_BYTES MIB
+/* Faster than any device, so that the head start holds none back. */
+#define QUEUED_BYTES_PER_US 16000
 
 struct file_read {
 	struct store_request *request;
@@ -44,6 +48,9 @@ struct file_store {
 	atomic_bool direct_works;
 	struct page_cache *page_cache;
 	struct ring *ring;
+	struct workers
+		*usher; /* without a ring: one thread, which lets direct reads start in turn */
+	sem_t started;
 	struct seam seam;
 };
 
@@ -209,6 +216,35 @@ static void read_in_worker(struct job *job)
 	end_read(read, status);
 }
 
+static void announce_and_read(struct job *job)
+{
+	const struct file_read *read = CONTAINER_OF(job, struct file_read, job);
+
+	sem_post(&file_of(read->request->store)->started);
+	read_in_worker(job);
+}
+
+/*
+ * A large pread() reaches the device in pieces, as its buffer's pages are faulted in, and the
+ * pieces of two would mingle. So each gets its pages first, and then a head start.
+ */
+static void usher_read(struct job *job)
+{
+	const struct file_read *read = CONTAINER_OF(job, struct file_read, job);
+	struct file_store *file = file_of(read->request->store);
+	size_t length = read->range.length;
+
+	if (length < USHERED_BYTES) {
+		workers_post(file->store.workers, job, read_in_worker);
+		return;
+	}
+	for (size_t at = 0; at < length; at += SECTOR_BYTES)
+		((volatile uint8_t *)read->range.buffer)[at] = 0;
+	workers_post(file->store.workers, job, announce_and_read);
+	TEMP_FAILURE_RETRY(sem_wait(&file->started));
+	usleep(length / QUEUED_BYTES_PER_US);
+}
+
 static void ring_read_done(struct ring_read *range, int result)
 {
 	struct file_read *read = CONTAINER_OF(range, struct file_read, range);
@@ -248,10 +284,12 @@ static void file_submit(struct store *store, struct store_request *request)
 	pthread_mutex_lock(&file->seam.lock);
 	if (!try_page_cache)
 		seam_borrow(&file->seam, read);
-	if (file->ring && !read->is_buffered)
+	if (read->is_buffered)
+		workers_post(store->workers, &read->job, read_in_worker);
+	else if (file->ring)
 		ring_submit(file->ring, &read->range);
 	else
-		workers_post(store->workers, &read->job, read_in_worker);
+		workers_post(file->usher, &read->job, usher_read);
 	pthread_mutex_unlock(&file->seam.lock);
 }
 
@@ -259,6 +297,7 @@ static void file_close(struct store *store)
 {
 	struct file_store *file = file_of(store);
 
+	workers_destroy(file->usher);
 	ring_destroy(file->ring);
 	page_cache_destroy(file->page_cache);
 	cleanup_descriptor(&file->direct_fd);
@@ -312,6 +351,9 @@ int file_store_open(const char *path, const struct store_options *options, struc
 		return error_no_memory(error);
 	if (file->direct_works && !options->no_io_uring)
 		file->ring = ring_create();
+	sem_init(&file->started, 0, 0);
+	if (!file->ring && (status = workers_create(1, &file->usher)) < 0)
+		return error_set(error, status, "cannot start a thread");
 	store->engine = file->ring ? "io_uring" : "pread";
 	*out = TAKE(store);
 	return 0;
