@@ -29,6 +29,7 @@ static void confine(const struct superblock *superblock)
 	uint64_t table_bytes = superblock->tables_end - superblock->tables_offset;
 	rlim_t cpu_s = SPARE_CPU_S + table_bytes / SLOWEST_TABLE_BYTES_PER_S;
 
+	signal(SIGSEGV, SIG_DFL);
 	prctl(PR_SET_PDEATHSIG, SIGKILL);
 	prctl(PR_SET_DUMPABLE, 0);
 	setrlimit(RLIMIT_CPU, &(struct rlimit){cpu_s, cpu_s});

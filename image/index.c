@@ -16,6 +16,7 @@ struct index {
 	const char *name;
 	atomic_bool damage_logged;
 	atomic_bool page_failed;
+	atomic_int outage; /* why the store was last out of reach */
 
 	/* One of these two. */
 	struct pages *pages;
@@ -135,6 +136,13 @@ bool index_has_failed(struct index *index)
 	return index->damage_logged || index->page_failed;
 }
 
+int index_outage(struct index *index, struct error *error)
+{
+	int status = index->outage;
+
+	return status < 0 ? error_say(error, status, "%s is out of reach", index->name) : 0;
+}
+
 static bool fits(uint64_t first, uint64_t count, uint64_t total)
 {
 	return first <= total && count <= total - first;
@@ -162,11 +170,17 @@ static int read_section(struct index *index, const struct section *section, uint
 	offset += section->offset;
 	if (!index->pages) {
 		read_mapping(index, offset, length, data);
-	} else if (pages_read(index->pages, offset, length, data) < 0) {
-		index->page_failed = true;
-		return -EIO;
+		return 0;
 	}
-	return 0;
+
+	int status = pages_read(index->pages, offset, length, data);
+
+	if (status == 0)
+		return 0;
+	index->page_failed = true;
+	if (status != -EIO)
+		index->outage = status;
+	return -EIO;
 }
 
 /* Parents come before their entries, so no chain of either can loop. */

@@ -134,6 +134,12 @@ int index_damaged(struct index *index, const char *what, uint64_t number);
 /* Whether any call has given -EIO so far. */
 bool index_has_failed(struct index *index);
 
+/*
+ * The store's error, if any -EIO so far was an outage and not damage; else 0. A job that passes
+ * over damage asks this, or it would wait out the store's patience at every step.
+ */
+int index_outage(struct index *index, struct error *error);
+
 /* Pages beyond this limit are dropped, the least used first. */
 void index_set_memory_limit(struct index *index, uint64_t limit_bytes);
 uint64_t index_memory_bytes(struct index *index);

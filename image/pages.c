@@ -238,7 +238,7 @@ static int load(struct pages *pages, struct run run, uint32_t wanted)
 	if (status == -EBADMSG)
 		pages->slots[wanted].state = DAMAGED;
 	pthread_cond_broadcast(&pages->loaded);
-	return status < 0 ? -EIO : 0;
+	return status == -EBADMSG ? -EIO : status;
 }
 
 static int load_and_pin(struct pages *pages, uint32_t number)
@@ -266,9 +266,10 @@ int pages_read(struct pages *pages, uint64_t offset, size_t length, void *data)
 		size_t within = (offset + done) % INDEX_PAYLOAD_BYTES;
 		size_t part = MIN(length - done, INDEX_PAYLOAD_BYTES - within);
 		struct slot *slot = &pages->slots[number];
+		int status = try_pin(slot) ? 0 : load_and_pin(pages, number);
 
-		if (!try_pin(slot) && load_and_pin(pages, number) < 0)
-			return -EIO;
+		if (status < 0)
+			return status;
 		memcpy((uint8_t *)data + done, slot->payload + within, part);
 		atomic_fetch_sub_explicit(&slot->state, PIN, memory_order_release);
 		done += part;

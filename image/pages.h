@@ -9,7 +9,10 @@ struct pages;
 struct pages *pages_new(struct store *store, const struct footer *footer);
 void pages_free(struct pages *pages);
 
-/* The range must lie inside the stream. A failure is logged here, and gives -EIO. */
+/*
+ * The range must lie inside the stream. A failure is logged here. It is -EIO for damage, and the
+ * store's own error if that is out of reach.
+ */
 int pages_read(struct pages *pages, uint64_t offset, size_t length, void *data);
 
 int pages_preload(struct pages *pages);

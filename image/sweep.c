@@ -58,7 +58,8 @@ void sweep_free(struct sweep *sweep)
 
 bool sweep_next_file(struct sweep *sweep, struct node *file)
 {
-	while (sweep->rank < index_summary(sweep->index)->disk_order_count) {
+	while (sweep->rank < index_summary(sweep->index)->disk_order_count &&
+	       index_outage(sweep->index, NULL) == 0) {
 		if (index_file_on_disk(sweep->index, sweep->rank++, file) < 0 ||
 		    sweep_has_met(sweep, file))
 			continue;
@@ -151,8 +152,12 @@ static void choose_mode(struct sweep *sweep, uint64_t number, const struct block
 static int read_piece(struct sweep *sweep, const struct node *file, uint64_t number,
                       struct piece *piece, struct error *error)
 {
-	if (index_block(sweep->index, file, number, &piece->block) < 0)
-		return error_say(error, -EIO, "its part of the index cannot be read");
+	if (index_block(sweep->index, file, number, &piece->block) < 0) {
+		int outage = index_outage(sweep->index, error);
+
+		return outage < 0 ? outage
+		                  : error_say(error, -EIO, "its part of the index is damaged");
+	}
 	choose_mode(sweep, number, &piece->block);
 	progress_add(sweep->progress, 0, piece->block.bytes);
 

@@ -12,8 +12,9 @@ void sweep_free(struct sweep *sweep);
 DEFINE_AUTO(sweep, sweep_free);
 
 /*
- * Moves to the next non-empty inode; false at the end. Those that a damaged part of the index
- * hides are passed over: a walk of the tree finds them by sweep_has_met().
+ * Moves to the next non-empty inode; false at the end, or after an index_outage(). Those that a
+ * damaged part of the index hides are passed over: a walk of the tree finds them by
+ * sweep_has_met().
  */
 bool sweep_next_file(struct sweep *sweep, struct node *file);
 bool sweep_has_met(const struct sweep *sweep, const struct node *file);

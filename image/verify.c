@@ -88,10 +88,10 @@ static int check_tree(struct verifier *verifier, struct error *error)
 	struct node root;
 	int status = 0;
 
-	if (index_node(verifier->index, ROOT_NODE, &root) < 0)
-		report_folder(verifier, ".");
-	else
+	if (index_node(verifier->index, ROOT_NODE, &root) == 0)
 		status = walk_tree(verifier->index, &root, &visitor, error);
+	else if ((status = index_outage(verifier->index, error)) == 0)
+		report_folder(verifier, ".");
 	if (verifier->nodes_reached + 1 != index_summary(verifier->index)->node_count ||
 	    index_has_failed(verifier->index))
 		verifier->verdict->index_damaged = true;
@@ -111,6 +111,8 @@ int verify_image(struct image *image, struct progress *progress,
 	*verdict = (struct verdict){0};
 	while (status == 0 && sweep_next_file(sweep, &file))
 		status = read_file(sweep, &file, error);
+	if (status == 0)
+		status = index_outage(image->index, error);
 	if (status == 0)
 		status = check_tables(image, verdict, error);
 	return status < 0 ? status : check_tree(&verifier, error);

@@ -90,8 +90,11 @@ int walk_tree(struct index *index, const struct node *folder, const struct visit
 	struct walk walk = {.index = index, .visitor = visitor};
 	int status = enter(&walk, folder, 0, error);
 
-	while (status == 0 && walk.levels.count > 0)
-		status = step(&walk, error);
+	while (status == 0 && walk.levels.count > 0) {
+		status = index_outage(index, error);
+		if (status == 0)
+			status = step(&walk, error);
+	}
 	free(walk.levels.items);
 	free(walk.path.items);
 	return status;

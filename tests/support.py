@@ -48,6 +48,12 @@ def pack(source, *options):
     return image
 
 
+def squash(source, image, *options):
+    subprocess.run([tool("mksquashfs"), source, image, "-quiet", "-no-progress", "-no-recovery",
+                    "-processors", "1", "-mem", "64M", *options], check=True, capture_output=True)
+    return image
+
+
 def stats(folder):
     return json.loads(stridefs("stats", "--json", folder).stdout)
 

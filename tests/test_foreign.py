@@ -5,13 +5,12 @@ import os
 import random
 import shutil
 import stat
-import subprocess
 from pathlib import Path
 
 import pytest
 
 from image_format import Image, flip
-from support import KIB, mounted, pack, stridefs, tool
+from support import KIB, mounted, pack, squash, stridefs
 from trees import assert_same_tree, describe, make_tree
 
 RAW = ["-noI", "-noD", "-noF", "-noId"]
@@ -29,12 +28,6 @@ VARIANTS = {
     "raw tails": [*RAW, "-b", "256K", "-always-use-fragments"],
     "no fragments, no padding": ["-comp", "lz4", "-no-fragments", "-nopad", "-no-exports"],
 }
-
-
-def squash(source, image, *options):
-    subprocess.run([tool("mksquashfs"), source, image, "-quiet", "-no-progress", "-no-recovery",
-                    "-processors", "1", "-mem", "64M", *options], check=True, capture_output=True)
-    return image
 
 
 def index_of(image):
@@ -143,6 +136,17 @@ def test_a_large_folder_and_many_fragments(tmp_path):
     image = squash(write_files(tmp_path / "tree", **files), tmp_path / "image", "-b", "4K")
     stridefs("extract", image, tmp_path / "out")
     assert_same_tree(tmp_path / "tree", tmp_path / "out")
+
+
+def test_a_file_beyond_four_gibibytes(tmp_path):
+    with open(write_files(tmp_path / "tree") / "huge", "wb") as file:
+        file.seek(2**32 + 5)
+        file.write(b"end")
+    image = squash(tmp_path / "tree", tmp_path / "image", "-b", "1M", "-comp", "lz4")
+    stridefs("extract", image, tmp_path / "out")
+    with open(tmp_path / "out/huge", "rb") as file:
+        file.seek(2**32)
+        assert file.read() == bytes(5) + b"end"
 
 
 def test_the_index_is_found_through_a_link_to_the_image(image, tmp_path):

@@ -19,6 +19,12 @@ int store_open(UNUSED const char *location, UNUSED const struct store_options *o
 	return 0;
 }
 
+int store_attach_disk_cache(UNUSED struct store *store, UNUSED const uint64_t identity[2],
+                            UNUSED struct error *error)
+{
+	return 0;
+}
+
 void store_cancel(UNUSED struct store *store)
 {
 }
