@@ -5,6 +5,7 @@
 
 #include "base/cleanup.h"
 #include "cache/order/shuffle/layout.h"
+#include "cache/order/shuffle/links.h"
 #include "cache/order/shuffle/loader.h"
 #include "cache/order/shuffle/split.h"
 #include "cache/order/shuffle/survey.h"
@@ -25,6 +26,10 @@ struct attempt {
 	struct survey survey;
 	struct file_list *lists[MAX_RULES];
 	bool has_new_lists;
+	struct link_search *links;
+	struct survey linked; /* what that found, or what earlier loaders read */
+	struct file_rule link_model;
+	bool has_sought_links, has_new_links;
 
 	struct candidate candidates[MAX_CANDIDATES];
 	unsigned candidate_count;
@@ -143,7 +148,7 @@ static void reset_split(struct attempt *attempt)
 
 static void survey_again(struct attempt *attempt)
 {
-	struct survey survey = {0};
+	struct survey survey = attempt->linked;
 	struct file_list *lists[MAX_RULES] = {0};
 
 	for (size_t i = 0; i < MIN(attempt->readers.count, SURVEYED_READERS); i++) {
@@ -161,7 +166,6 @@ static void survey_again(struct attempt *attempt)
 		attempt->lists[i] = lists[i];
 	}
 	attempt->survey = survey;
-	attempt->surveys_done++;
 	guesser_rewind(&attempt->guesser);
 }
 
@@ -174,6 +178,40 @@ static bool is_time_to_survey(const struct attempt *attempt)
 			return true;
 	}
 	return false;
+}
+
+static void recall_lists(struct attempt *attempt)
+{
+	uint32_t node = reader_latest_open(attempt->readers.items[0]);
+
+	LIST_FOR_EACH(link, attempt->loaders) {
+		const struct file_list *files =
+			CONTAINER_OF(link, struct loader, link)->dataset.files;
+
+		if (file_list_item(files, node) != NO_ITEM)
+			survey_add_rule(&attempt->linked, *file_list_rule(files), true);
+	}
+}
+
+/* Once, with reads from two surveys' time. */
+static bool begin_link_search(struct attempt *attempt)
+{
+	const struct reader *reader = attempt->readers.items[0];
+	uint32_t nodes[LINK_SAMPLES];
+	unsigned count = 0;
+
+	if (attempt->has_sought_links || attempt->surveys_done < 2 || attempt->linked.count > 0 ||
+	    !attempt->lists[0])
+		return attempt->links;
+	for (size_t i = reader->record.count / 4; i < reader->record.count && count < LINK_SAMPLES;
+	     i++) {
+		if (file_list_item(attempt->lists[0], reader->record.items[i]) != NO_ITEM)
+			nodes[count++] = reader->record.items[i];
+	}
+	attempt->has_sought_links = true;
+	attempt->links = count ? link_search_new(attempt->workshop->index, nodes, count) : NULL;
+	attempt->link_model = attempt->survey.rules[0];
+	return attempt->links;
 }
 
 struct attempt *attempt_new(struct workshop *workshop, struct list *loaders,
@@ -195,7 +233,9 @@ struct attempt *attempt_new(struct workshop *workshop, struct list *loaders,
 		attempt->readers.items[attempt->readers.count++] = readers->items[i];
 		attempt->began[i] = readers->items[i]->began;
 	}
+	recall_lists(attempt);
 	survey_again(attempt);
+	attempt->surveys_done = 1;
 	return attempt;
 }
 
@@ -207,6 +247,7 @@ void attempt_free(struct attempt *attempt)
 	drop_candidates(attempt);
 	for (unsigned i = 0; i < MAX_RULES; i++)
 		file_list_put(attempt->lists[i]);
+	link_search_free(attempt->links);
 	free(attempt->clues.items);
 	free(attempt->sieve);
 	free(attempt->began);
@@ -229,6 +270,11 @@ bool attempt_is_for(const struct attempt *attempt, const reader_array *readers)
 static bool list_files(void *files, UNUSED unsigned step)
 {
 	return file_list_build(files);
+}
+
+static bool follow_links(void *links, UNUSED unsigned step)
+{
+	return link_search_step(links);
 }
 
 static bool guess(void *context, UNUSED unsigned step)
@@ -339,17 +385,24 @@ struct search *attempt_work(struct attempt *attempt, struct task *task, enum eff
 
 	if (attempt->is_over)
 		return NULL;
-	while (is_time_to_survey(attempt))
+	if (attempt->has_new_links)
+		survey_again(attempt);
+	attempt->has_new_links = false;
+	for (; is_time_to_survey(attempt); attempt->surveys_done++)
 		survey_again(attempt);
 	for (unsigned i = 0; i < MAX_RULES; i++) {
 		if (attempt->lists[i] && !file_list_is_built(attempt->lists[i]))
 			return task_begin(task, list_files, attempt->lists[i], true);
 	}
-	if (catch_up(attempt) < 0 || attempt->clues.count == 0)
+	if (catch_up(attempt) < 0)
 		return NULL;
-	if (guesser_has_guesses(&attempt->guesser))
+	if (attempt->clues.count > 0 && guesser_has_guesses(&attempt->guesser))
 		return task_begin(task, guess, attempt, true);
 	if (effort == EFFORT_GUESS)
+		return NULL;
+	if (begin_link_search(attempt))
+		return task_begin(task, follow_links, attempt->links, true);
+	if (attempt->clues.count == 0)
 		return NULL;
 	attempt->is_splitting = may_be_split(attempt) &&
 	                        (attempt->candidates[0].dataset.count <= quickly_split_files ||
@@ -375,6 +428,10 @@ const struct lineage *attempt_collect(struct attempt *attempt, const struct task
 			attempt->has_failed = attempt->guesser.is_thorough = true;
 			guesser_rewind(&attempt->guesser);
 		}
+	} else if (task->work == follow_links && task->is_over) {
+		link_search_report(attempt->links, attempt->link_model, &attempt->linked);
+		link_search_free(TAKE(attempt->links));
+		attempt->has_new_links = true;
 	} else if (task->work == look_for_split && attempt->split.verdict == SPLIT_IN_ORDER) {
 		lineage->finding = (struct finding){
 			.seeding = SEEDED_SPLIT,

@@ -5,13 +5,12 @@
 #include <stdint.h>
 
 #define LANE_COUNT 2048
-#define LANE_GROUP 8 /* the loops may touch the lanes up to the next multiple of this */
 
 /* Each lane holds one word of a generator's seeded state. */
 struct lanes {
-	_Alignas(32) uint32_t words[LANE_COUNT + LANE_GROUP];
-	uint32_t gap[512]; /* whole pages apart, the two arrays would stall each other */
-	uint32_t signatures[LANE_COUNT + LANE_GROUP]; /* a one, then the bits so far */
+	_Alignas(64) uint32_t words[LANE_COUNT];
+	uint32_t gap[512];               /* whole pages apart, the arrays would stall each other */
+	uint32_t signatures[LANE_COUNT]; /* a one, then the bits so far */
 	size_t count;
 };
 
@@ -26,7 +25,9 @@ struct lane_loops {
 	void (*keep)(struct lanes *lanes, const uint32_t *wanted, unsigned bits);
 };
 
-extern const struct lane_loops portable_lane_loops;
+/* The last two give NULL on a processor that cannot run them. */
+const struct lane_loops *lane_loops_portable(void);
+const struct lane_loops *lane_loops_avx2(void);
+const struct lane_loops *lane_loops_avx512(void);
 
-/* The fastest that this processor can run. */
 const struct lane_loops *lane_loops_best(void);

@@ -42,7 +42,7 @@ static int describe(struct index *index, uint32_t number, struct opened *opened)
 	return 0;
 }
 
-static void add_rule(struct survey *survey, struct file_rule rule, bool is_likely)
+void survey_add_rule(struct survey *survey, struct file_rule rule, bool is_likely)
 {
 	for (unsigned i = 0; i < survey->count; i++) {
 		if (file_rule_equal(&survey->rules[i], &rule))
@@ -87,10 +87,11 @@ static void add_series(struct survey *survey, struct index *index, struct series
 			rule.listing = LISTING_CLASSES;
 	}
 	memcpy(rule.extension, extension, strlen(extension));
-	add_rule(survey, rule, rule.listing == LISTING_FLAT || !has_image_extension(extension));
+	survey_add_rule(survey, rule,
+	                rule.listing == LISTING_FLAT || !has_image_extension(extension));
 	if (rule.listing == LISTING_FLAT && lengths_differ && root.size <= MAX_NUMBERED_FILES) {
 		rule.listing = LISTING_NUMBERED;
-		add_rule(survey, rule, true);
+		survey_add_rule(survey, rule, true);
 	}
 }
 

@@ -13,3 +13,5 @@ struct survey {
 
 /* Adds the rules that @nodes suggest, if there is room. Damage to the index leaves some out. */
 void survey_opens(struct survey *survey, struct index *index, const uint32_t *nodes, size_t count);
+
+void survey_add_rule(struct survey *survey, struct file_rule rule, bool is_likely);
