@@ -160,6 +160,25 @@ def test_other_lists_are_recognised(image, samples):
     assert sieve(image, epoch(unseeded(samples)))[0].blind <= SIEVED
 
 
+def test_a_dataset_of_links_is_found_from_the_files_that_they_lead_to(tmp_path):
+    root = make_files(tmp_path / "data", VAL)
+    subset = [path.replace("val", "subset") for path in VAL if path < "val/c4"]
+    soft = sorted(f"soft/c{number % 3}/{number}.jpg" for number in range(600))
+    hard = [path.replace("soft", "whole") for path in soft]
+    for folder in {os.path.dirname(path) for path in [*soft, *hard, "subset/"]}:
+        (root / folder).mkdir(parents=True)
+    for number in range(4):
+        (root / f"subset/c{number}").symlink_to(f"../val/c{number}")
+    for target, soft_link in zip(VAL[::2], soft):
+        (root / soft_link).symlink_to(f"../../{target}")
+    for target, hard_link in zip(VAL[1::2], hard):
+        os.link(root / target, root / hard_link)
+    linked = pack(root)
+    for samples in subset, soft, hard:
+        first, second = infer(linked, *(epoch(shuffled(samples, seed)) for seed in (5, 70)))
+        assert first.blind <= 2 * GUESSED and second.blind <= GUESSED
+
+
 @pytest.mark.parametrize("persistent", [False, True])
 @pytest.mark.parametrize("seed, most_blind", [(0, GUESSED), (2**31 - 1, GUESSED), (99999, GUESSED)])
 def test_a_generator_is_followed_through_the_epochs(image, seed, most_blind, persistent):
