@@ -19,5 +19,6 @@ include cache/Makemodule.am
 include cache/order/Makemodule.am
 include fs/Makemodule.am
 include cli/Makemodule.am
+include install/Makemodule.am
 include scripts/Makemodule.am
 include tests/Makemodule.am
