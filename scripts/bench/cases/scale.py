@@ -90,8 +90,11 @@ def walk(root: Path, tar: Tar) -> Run:
 
 
 def look_up(root: Path, tar: Tar) -> Run:
-    paths = [f"{root}/{tar.path(file)}" for file in
-             random.Random(0).sample(range(tar.files), min(LOOKUPS, tar.files))]
+    """Names that the kernel has not seen, whose neighbours have brought their metadata in."""
+    files = random.Random(0).sample(range(0, tar.files, 2), min(LOOKUPS, tar.files // 2))
+    for file in files:
+        os.stat(root / tar.path(file))
+    paths = [f"{root}/{tar.path(file + 1)}" for file in files]
     start = time.monotonic()
     for path in paths:
         os.stat(path)
@@ -151,7 +154,7 @@ def listing(session: Session) -> Outcome:
 
 
 def wide_folders(session: Session) -> Outcome:
-    """One very wide folder, beside one of a tenth of its width: listing, and cold lookups."""
+    """One very wide folder, beside one of a tenth of its width: a cold listing, and lookups."""
     outcome = Outcome([], [])
     for entries, wide in (("files", Tar(2_000_000, 2_000_000)), ("folders", Tar(100_000, 1))):
         narrow = replace(wide, files=wide.files // 10)
