@@ -24,7 +24,7 @@ SQUASHFUSE_FROM_TAR = replace(SQUASHFUSE, packer=MKSQUASHFS_TAR)
 SQUASHFUSE_ON_OURS = replace(SQUASHFUSE, label="squashfuse_ll on our image", packer=PACK)
 # Ten times the entries would cost ten times as much each if the cost were one order worse.
 LINEAR, LOGARITHMIC = 1.5, 3
-LOOKUPS = 2000
+LOOKUPS = 20_000
 
 
 @dataclass(frozen=True)
