@@ -132,6 +132,10 @@ int origin_open(const struct origins *origins, uint32_t inode, struct origin_fil
 
 	const char *path = path_of(file, buffer);
 
+	file->fd = interrupt_check(origins->interrupted, path, error);
+	if (file->fd < 0)
+		return file->fd;
+
 	/* Without O_NONBLOCK, a FIFO that has taken the file's place would hang the pack. */
 	file->fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
 	return file->fd < 0 ? error_set(error, -errno, "cannot read %s", path) : 0;

@@ -22,7 +22,6 @@
 
 /* For the estimate of an image's size. */
 #define TABLE_BYTES_PER_ENTRY 128
-#define ARCHIVE_GROWTH 4
 
 struct packing {
 	struct packer packer;
@@ -140,28 +139,28 @@ static bool add_file_size(const char *path, uint64_t *bytes)
 	return true;
 }
 
-/* Gives false if one of them is a stream. */
-static bool measure_archives(const struct packing *packing, uint64_t *bytes)
+/* Gives 0 if one of them is a stream. */
+static uint64_t measure_archives(const struct packing *packing)
 {
 	const struct packer *packer = &packing->packer;
+	uint64_t bytes = 0;
 	bool known = true;
 
-	*bytes = 0;
 	for (size_t i = 0; i < packing->archives.count; i++)
-		known &= add_file_size(packing->archives.items[i], bytes);
+		known &= add_file_size(packing->archives.items[i], &bytes);
 	for (size_t i = 0; i < packer->found_archives.count; i++)
-		known &= add_file_size(packer->found_archives.items[i].path, bytes);
-	return known;
+		known &= add_file_size(packer->found_archives.items[i].path, &bytes);
+	return known ? bytes : 0;
 }
 
+/* An archive's size sets no bound on its image's, so that is left unknown. */
 static uint64_t estimate_image_bytes(const struct packing *packing)
 {
 	const struct tree *tree = &packing->packer.tree;
-	uint64_t bytes;
+	uint64_t bytes = 0;
 
-	if (!measure_archives(packing, &bytes))
+	if (packing->archives.count > 0 || packing->packer.found_archives.count > 0)
 		return 0;
-	bytes *= ARCHIVE_GROWTH;
 	for (size_t i = 0; i < tree->inodes.count; i++)
 		bytes += tree->inodes.items[i].size;
 	return bytes + bytes / 1000 + 2 * tree->names.count +
@@ -199,17 +198,16 @@ static int unpack_archives(struct packing *packing, struct error *error)
 	struct packer *packer = &packing->packer;
 	struct found_archive *found = packer->found_archives.items;
 	uint32_t first_entry = packer->tree.entries.count;
-	uint64_t bytes;
 	int result = 0;
 
-	if (found)
+	if (packer->found_archives.count > 1)
 		qsort(found, packer->found_archives.count, sizeof(*found), compare_found_archives);
 	progress_phase(packer->progress,
 	               packer->options->order == ORDER_CHEAPEST ? "packing" : "reading", 0,
-	               measure_archives(packing, &bytes) ? bytes : 0);
+	               measure_archives(packing));
 	for (size_t i = 0; i < packing->archives.count && result == 0; i++)
 		result = unpack_source(packer, packing->archives.items[i], error);
-	for (size_t i = 0; found && i < packer->found_archives.count && result == 0; i++)
+	for (size_t i = 0; i < packer->found_archives.count && result == 0; i++)
 		result = unpack_found(packer, &found[i], error);
 	if (result == 0)
 		unpack_warn_of_links(packer, first_entry);
