@@ -139,10 +139,8 @@ def test_a_large_folder_and_many_fragments(tmp_path):
 
 
 def test_a_file_beyond_four_gibibytes(tmp_path):
-    with open(write_files(tmp_path / "tree") / "huge", "wb") as file:
-        file.seek(2**32 + 5)
-        file.write(b"end")
-    image = squash(tmp_path / "tree", tmp_path / "image", "-b", "1M", "-comp", "lz4")
+    image = squash(write_files(tmp_path / "tree"), tmp_path / "image", "-b", "1M", "-comp", "lz4",
+                   "-p", f"huge f 644 0 0 head -c {2**32 + 5} /dev/zero; printf end")
     stridefs("extract", image, tmp_path / "out")
     with open(tmp_path / "out/huge", "rb") as file:
         file.seek(2**32)
