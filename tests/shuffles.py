@@ -57,7 +57,7 @@ def processes(count):
 
 
 def epoch(samples, workers=2, batch=64, parent=100):
-    """A DataLoader's opens. A sample is a path or a tuple of them; workers a count or their pids."""
+    """A loader's opens. A sample is a path or a tuple of them; workers a count or their pids."""
     pids = processes(workers) if isinstance(workers, int) else workers
     traces = [[] for _ in pids]
     for position, sample in enumerate(samples):

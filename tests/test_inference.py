@@ -48,7 +48,8 @@ def test_the_orders_of_real_loaders_are_inferred(python, awkward_tree):
         assert max(each.blind for each in counts) <= (830 if name in sieved else 200), name
         assert min(each.opens for each in counts) > 300, name
         if name in ("distributed", "split"):
-            assert counts[-1].blind <= 20, name
+            # The validation slice takes 12 opens of each worker, and the next epoch none.
+            assert counts[-1].blind <= (24 if name == "split" else 0), name
 
 
 @pytest.fixture(scope="module")

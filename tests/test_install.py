@@ -101,11 +101,11 @@ def check_installation(prefix, work):
 
     (work / "data").mkdir(parents=True)
     (work / "data/file").write_text("content")
-    job = "import sys; print(sys.modules['sitecustomize'].__file__, open('mount/file').read())"
+    job = "import sys; print(sys.modules['stridefs_hook'].__file__, open('mount/file').read())"
     run(prefix / "bin/stridefs", "pack", "data", "data.sqfs", cwd=work)
     hook, content = run(prefix / "bin/stridefs", "run", "data.sqfs", "mount", "--", sys.executable,
                         "-B", "-c", job, cwd=work, timeout=60).stdout.split()
-    assert os.path.samefile(hook, prefix / "share/stridefs/hook/sitecustomize.py")
+    assert os.path.samefile(hook, prefix / "share/stridefs/hook/stridefs_hook/__init__.py")
     assert content == "content"
 
 

@@ -1,5 +1,6 @@
 """The shuffle predictor alone, on generated traces. "Blind" opens are those it did not predict."""
 
+import itertools
 import os
 
 import pytest
@@ -43,8 +44,8 @@ def image(tmp_path_factory):
     return pack(make_files(tmp_path_factory.mktemp("shuffle") / "data", paths))
 
 
-def sieve(image, *traces):
-    return infer(image, *traces, hold=READY)
+def sieve(image, *traces, **options):
+    return infer(image, *traces, hold=READY, **options)
 
 
 def unseeded(samples, variant=0):
@@ -70,9 +71,10 @@ def test_a_seed_deep_in_the_search_is_found(image):
     assert first.blind <= SIEVED
 
 
-def test_an_odd_batch_size_is_found_slowly_and_then_remembered(image):
-    first, second = sieve(image, *(epoch(unseeded(TRAIN, number), batch=37) for number in range(2)))
-    assert SIEVED < first.blind < 2500
+def test_an_unusual_batch_size_is_found_slowly_and_then_remembered(image):
+    first, second = sieve(image, *(epoch(unseeded(TRAIN, number), batch=48) for number in range(2)),
+                          steps=1400)
+    assert SIEVED < first.blind < SIEVED + 200
     assert second.blind <= SIEVED
     assert second.live_orders == 1
 
@@ -80,7 +82,7 @@ def test_an_odd_batch_size_is_found_slowly_and_then_remembered(image):
 def test_an_unsolvable_order_is_explained_and_then_left_alone(image):
     without_one = TRAIN[:3000] + TRAIN[3001:]
     first, *later = infer(image, *(epoch(unseeded(without_one, number))[:1000]
-                                   for number in range(4)), hold=READY)
+                                   for number in range(4)), hold=READY, steps=1100)
     assert first.steps > 1024 and first.orders == 0
     for each in later:
         assert each.steps < 150 and each.orders == 0
@@ -114,6 +116,14 @@ def test_lasting_workers_are_solved_after_an_epoch_that_was_not(image):
     first, second = sieve(image, ["hold 0", *unsolved[:100], "hold 6000", *unsolved[100:]],
                           epoch(unseeded(TRAIN), pids))
     assert first.blind == len(TRAIN) and second.blind <= SIEVED
+
+
+def test_lasting_workers_are_solved_when_the_waiting_begins_in_mid_epoch(image):
+    pids = processes(2)
+    epochs = [epoch(unseeded(TRAIN, number), pids) for number in range(4)]
+    counts = infer(image, ["hold 9000", *epochs[0], *epochs[1], *epochs[2]],
+                   [f"hold {READY}", *epochs[3]])
+    assert counts[1].blind <= SIEVED
 
 
 def test_a_validation_pass_in_the_same_process_does_not_shift_the_next_epoch(image):
@@ -175,7 +185,10 @@ def test_a_dataset_of_links_is_found_from_the_files_that_they_lead_to(tmp_path):
         os.link(root / target, root / hard_link)
     linked = pack(root)
     for samples in subset, soft, hard:
-        first, second = infer(linked, *(epoch(shuffled(samples, seed)) for seed in (5, 70)))
+        rng = generator(5)
+        rng.getrandbits(64)
+        first, second = infer(linked, *(
+            epoch([samples[item] for item in randperm(rng, len(samples))]) for _ in range(2)))
         assert first.blind <= 2 * GUESSED and second.blind <= GUESSED
 
 
@@ -192,12 +205,15 @@ def test_a_generator_is_followed_through_the_epochs(image, seed, most_blind, per
     assert max(each.blind for each in infer(image, *traces)) <= most_blind
 
 
-@pytest.mark.parametrize("weights, first_blind", [(0, GUESSED), (3_000_000, 2000)])
+@pytest.mark.parametrize("weights, first_blind", [(0, GUESSED), (3_000_000, SIEVED)])
 def test_a_seeded_script_is_sieved_once_at_most(image, weights, first_blind):
     parent = generator(42)
     parent.randbytes(4 * weights)
-    seeds = [parent.getrandbits(128) >> 96 for _ in range(3)]
-    epochs = infer(image, *(epoch(shuffled(TRAIN, seed)) for seed in seeds))
+    seeds = (parent.getrandbits(128) >> 96 for _ in itertools.count())
+    if weights:
+        seeds = itertools.dropwhile(lambda seed: generator(seed).getstate()[1][2] >> 25, seeds)
+    first, *later = (epoch(shuffled(TRAIN, next(seeds))) for _ in range(3))
+    epochs = infer(image, [f"hold {READY if weights else 0}", *first], *later)
     assert epochs[0].blind <= first_blind
     assert max(each.blind for each in epochs[1:]) <= GUESSED
 

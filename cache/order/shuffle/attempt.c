@@ -42,7 +42,7 @@ struct attempt {
 	struct round round;
 
 	uint8_t *seen; /* a bit for each item of the first candidate */
-	uint32_t seen_count, last_item;
+	uint32_t seen_count;
 
 	atomic_bool is_solved; /* whoever sets it writes the guesser's lineage */
 	bool is_over;
@@ -193,7 +193,7 @@ static void recall_lists(struct attempt *attempt)
 	}
 }
 
-/* Once, with reads from two surveys' time. */
+/* It waits for the second survey, to have enough samples. True while the search is on. */
 static bool begin_link_search(struct attempt *attempt)
 {
 	const struct reader *reader = attempt->readers.items[0];
@@ -477,10 +477,10 @@ bool attempt_sees_new_epoch(struct attempt *attempt, uint32_t node)
 {
 	const struct dataset *dataset = attempt_dataset(attempt, 0);
 	uint32_t item = dataset ? dataset_item(dataset, node) : NO_ITEM;
+	bool is_complete;
 
-	if ((item & ITEM_UNSURE) || item == attempt->last_item)
+	if (item & ITEM_UNSURE)
 		return false;
-	attempt->last_item = item;
 	if (!attempt->seen)
 		attempt->seen = calloc(DIVIDE_UP(dataset->count, 8), 1);
 	if (!attempt->seen)
@@ -490,11 +490,13 @@ bool attempt_sees_new_epoch(struct attempt *attempt, uint32_t node)
 		attempt->seen_count++;
 		return false;
 	}
-	if (attempt->seen_count < dataset->count / 4 * 3)
-		return false;
-	free(TAKE(attempt->seen));
-	attempt->seen_count = 0;
-	return true;
+	/* After part of an epoch, the first repeat comes a few reads late. The next will not. */
+	is_complete = attempt->seen_count >= dataset->count / 4 * 3;
+	if (attempt->seen_count >= dataset->count / 64) {
+		free(TAKE(attempt->seen));
+		attempt->seen_count = 0;
+	}
+	return is_complete;
 }
 
 uint64_t attempt_bytes(const struct attempt *attempt)

@@ -213,7 +213,7 @@ static void recognise(struct family *family, struct reader *reader)
 
 static void notice_new_epoch(struct family *family, const struct reader *reader, uint32_t node)
 {
-	if (!family->attempt || !reader_is_blind(reader) || node == reader_latest_open(reader) ||
+	if (!family->attempt || !reader_is_blind(reader) || reader_has_opened(reader, node) ||
 	    !attempt_sees_new_epoch(family->attempt, node))
 		return;
 	LIST_FOR_EACH(link, &family->readers) {

@@ -163,7 +163,7 @@ static bool is_wanted(const struct walk *walk, const char *name)
 
 static int visit(struct walk *walk, uint32_t number, struct walk_file *file)
 {
-	char name[MAX_NAME_BYTES + 1];
+	char name[MAX_NAME_BYTES + 1] = "";
 	struct node node;
 	int status = index_node(walk->index, number, &node);
 
