@@ -1,11 +1,14 @@
 """Running the program under test, and the tools beside it."""
 
 import contextlib
+import fcntl
 import json
 import os
 import shutil
+import struct
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -56,6 +59,32 @@ def squash(source, image, *options):
 
 def stats(folder):
     return json.loads(stridefs("stats", "--json", folder).stdout)
+
+
+def control(path, command, length=0):
+    message = bytearray(struct.pack("=II16360x", command, length))
+    fd = os.open(path, os.O_RDONLY)
+    try:
+        fcntl.ioctl(fd, 0xc000b901 | len(message) << 16, message)
+    finally:
+        os.close(fd)
+    return message[8:]
+
+
+def daemon_pid(mount):
+    return struct.unpack_from("=I", control(mount, 1))[0]
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 30
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+def is_sanitized():
+    """A sanitizer's own memory is outside any budget."""
+    return b"san_init" in STRIDEFS.read_bytes()
 
 
 @contextlib.contextmanager

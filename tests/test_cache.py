@@ -11,7 +11,8 @@ import pytest
 
 from bench.cgroup import memory_cgroup
 from bench.storage import slow_file
-from support import KIB, MIB, STRIDEFS, mounted, need_root, pack, stats, stridefs
+from support import (KIB, MIB, STRIDEFS, is_sanitized, mounted, need_root, pack, stats, stridefs,
+                     wait_until)
 from trees import make_image_folder, read
 
 FILES, FILE_BYTES = 2400, 50 * KIB
@@ -62,14 +63,6 @@ def epoch(source, mount, order):
         assert read(mount / name) == read(source / name)
     after = stats(mount)
     return {key: after[key] - value for key, value in before.items() if type(value) is int}
-
-
-def eventually(condition):
-    for _ in range(200):
-        if condition():
-            return True
-        time.sleep(0.1)
-    return False
 
 
 def test_cold_epoch_streams_and_the_next_needs_no_daemon(source, image, tmp_path):
@@ -146,12 +139,8 @@ def test_beyond_memory_the_daemon_and_the_kernel_keep_to_the_budget(source, imag
         assert counts["hits"] / counts["reads"] > 0.85 * now["capacity_bytes"] / now["data_bytes"]
         kernel_bytes = resident_bytes(*mount.glob("*/*"))
         assert kernel_bytes < 5 * MIB
-        assert now["daemon_bytes"] + kernel_bytes <= 64 * MIB or sanitized()
+        assert now["daemon_bytes"] + kernel_bytes <= 64 * MIB or is_sanitized()
         assert not now["data_fit"] and "stridefs run" in now["advice"]
-
-
-def sanitized():
-    return b"san_init" in read(STRIDEFS)
 
 
 def test_path_order_and_a_repeated_pass_are_predicted(source, image, tmp_path):
@@ -213,7 +202,7 @@ def test_the_default_budget_yields_to_a_growing_neighbour(tmp_path):
         with subprocess.Popen([sys.executable, "-c", grower], stdin=subprocess.PIPE,
                               stdout=subprocess.PIPE, preexec_fn=join) as neighbour:
             assert neighbour.stdout.readline() == b"\n"
-            assert eventually(lambda: stats(mount)["budget_bytes"] == 64 * MIB)
+            wait_until(lambda: stats(mount)["budget_bytes"] == 64 * MIB)
             epoch(source, mount, names(source, seed=1)[:100])
         assert neighbour.returncode == 0
 

@@ -6,15 +6,14 @@ import fcntl
 import os
 import shutil
 import signal
-import struct
 import subprocess
 import tempfile
-import time
 from pathlib import Path
 
 import pytest
 
-from support import STRIDEFS, mounted, need_root, pack, stats, stridefs, tool
+from support import (STRIDEFS, control, daemon_pid, mounted, need_root, pack, stats, stridefs,
+                     tool, wait_until)
 
 NOBODY, SOMEBODY = 65534, 65533
 
@@ -31,29 +30,8 @@ def image(tmp_path):
     return pack(source)
 
 
-def control(path, command, length=0):
-    message = bytearray(struct.pack("=II16360x", command, length))
-    fd = os.open(path, os.O_RDONLY)
-    try:
-        fcntl.ioctl(fd, 0xc000b901 | len(message) << 16, message)
-    finally:
-        os.close(fd)
-    return message[8:]
-
-
-def daemon_pid(mount):
-    return struct.unpack_from("=I", control(mount, 1))[0]
-
-
 def is_mounted(folder):
     return f" {folder} " in Path("/proc/self/mounts").read_text()
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + 30
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
 
 
 def test_a_killed_daemon_is_named_and_the_next_mount_recovers(image, tmp_path):
