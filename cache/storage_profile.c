@@ -11,6 +11,7 @@
 
 /* No disk arm is this quick, and no SSD this slow. */
 #define SLOWEST_SOLID_STATE_NS (2 * NS_PER_MS)
+#define DECAY 0.97
 #define LARGE_BYTES (512 * KIB)
 #define DISTANT_BYTES (2 * MIB)
 
@@ -83,41 +84,48 @@ static bool is_seek_bound(const struct storage_profile *profile)
 	                   : interval_ns > (double)storage_profile_seek_ns(profile) / sqrt(depth);
 }
 
+static void add_large_sample(struct storage_profile *profile, uint64_t bytes, uint64_t busy_ns)
+{
+	profile->large_bytes = profile->large_bytes * DECAY + (double)bytes;
+	profile->large_busy_ns = profile->large_busy_ns * DECAY + (double)busy_ns;
+	if (profile->large_bytes > 8 * MIB)
+		profile->bytes_per_s =
+			profile->large_bytes * NS_PER_S / MAX(profile->large_busy_ns, 1) + 1;
+}
+
+static void add_overlapped_sample(struct storage_profile *profile, uint64_t latency_ns,
+                                  uint64_t busy_ns)
+{
+	profile->overlapped_count = profile->overlapped_count * DECAY + 1;
+	profile->overlapped_busy_ns = profile->overlapped_busy_ns * DECAY + (double)busy_ns;
+	profile->overlapped_latency_ns =
+		profile->overlapped_latency_ns * DECAY + (double)latency_ns;
+}
+
 void storage_profile_finish(struct storage_profile *profile, const struct request_timing *timing,
                             uint64_t now_ns)
 {
-	const double decay = 0.97;
 	uint64_t latency_ns = now_ns - timing->start_ns;
 	uint64_t busy_ns = now_ns - MIN(now_ns, MAX(timing->start_ns, profile->last_finish_ns));
+	bool is_large = timing->bytes >= LARGE_BYTES;
 	bool beside_large =
 		timing->beside_large || timing->large_number != profile->large_submitted;
 
-	profile->last_finish_ns = now_ns;
 	profile->in_flight--;
-	if (timing->bytes >= LARGE_BYTES) {
-		profile->large_in_flight--;
-		if (timing->distant && profile->seek_bound)
-			return;
-		profile->large_bytes = profile->large_bytes * decay + (double)timing->bytes;
-		profile->large_busy_ns = profile->large_busy_ns * decay + (double)busy_ns;
-		if (profile->large_bytes > 8 * MIB)
-			profile->bytes_per_s =
-				profile->large_bytes * NS_PER_S / MAX(profile->large_busy_ns, 1) +
-				1;
-		return;
+	profile->large_in_flight -= is_large;
+	profile->cached_share = profile->cached_share * 0.8 + timing->was_cached * 0.2;
+	if (!timing->was_cached) {
+		profile->last_finish_ns = now_ns;
+		if (is_large && !(timing->distant && profile->seek_bound))
+			add_large_sample(profile, timing->bytes, busy_ns);
+		else if (timing->distant && !beside_large && timing->alone &&
+		         timing->number == profile->submitted)
+			add_lone_sample(profile, MAX(latency_ns, 1));
+		else if (timing->distant && !beside_large)
+			add_overlapped_sample(profile, latency_ns, busy_ns);
 	}
-	if (!timing->distant || beside_large)
-		return;
-
-	if (timing->alone && timing->number == profile->submitted) {
-		add_lone_sample(profile, MAX(latency_ns, 1));
-	} else {
-		profile->overlapped_count = profile->overlapped_count * decay + 1;
-		profile->overlapped_busy_ns = profile->overlapped_busy_ns * decay + (double)busy_ns;
-		profile->overlapped_latency_ns =
-			profile->overlapped_latency_ns * decay + (double)latency_ns;
-	}
-	profile->seek_bound = !profile->remote && is_seek_bound(profile);
+	profile->seek_bound =
+		!profile->remote && profile->cached_share < 0.9 && is_seek_bound(profile);
 }
 
 bool storage_profile_is_measuring(const struct storage_profile *profile)

@@ -25,6 +25,7 @@ struct storage_profile {
 	/* Decaying sums over distant small requests that overlapped, and over large ones. */
 	double overlapped_count, overlapped_busy_ns, overlapped_latency_ns;
 	double large_bytes, large_busy_ns;
+	double cached_share; /* of the latest requests */
 };
 
 /* What must be remembered of a request between its start and its end. */
@@ -36,6 +37,7 @@ struct request_timing {
 	bool distant;
 	bool alone;
 	bool beside_large;
+	bool was_cached; /* set by the caller: a page cache or a disk cache answered */
 };
 
 void storage_profile_init(struct storage_profile *profile, bool remote);

@@ -20,13 +20,13 @@ static int copy_blocks(const struct fetch *fetch, struct store_request *request)
 		entry->data = malloc(entry->bytes);
 		if (!entry->data)
 			return error_no_memory(&request->error);
-		memcpy(entry->data, request->data + (entry->offset.key - fetch->offset), entry->bytes);
+		memcpy(entry->data, request->data + (entry->offset.key - fetch->offset),
+		       entry->bytes);
 	}
 	return 0;
 }
 
-static void end_fetch(struct cache *cache, struct fetch *fetch, int status,
-                      uint64_t now_ns)
+static void end_fetch(struct cache *cache, struct fetch *fetch, int status, uint64_t now_ns)
 {
 	scheduler_end_fetch(&cache->scheduler, fetch, status, now_ns);
 	LIST_FOR_EACH(link, &cache->waiters) {
@@ -47,6 +47,7 @@ static void transfer_done(struct store_request *request)
 	int status = request->status < 0 ? request->status : copy_blocks(&transfer->fetch, request);
 
 	free(request->buffer);
+	transfer->fetch.timing.was_cached = request->was_cached;
 
 	pthread_mutex_lock(&cache->lock);
 	if (status < 0)

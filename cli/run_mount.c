@@ -2,7 +2,6 @@
 
 #include <fcntl.h>
 #include <libgen.h>
-#include <mntent.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/file.h>
@@ -17,8 +16,7 @@
 
 #define TURN_PATIENCE_S 60
 
-/* Runs take turns at mounting and unmounting, by a lock on the parent folder if that is to be had.
- */
+/* Runs take turns at mounting and unmounting, by a lock on the parent folder where possible. */
 static int turn_take(const char *folder)
 {
 	AUTO_FREE char *copy = strdup(folder);
@@ -34,22 +32,7 @@ static int turn_take(const char *folder)
 /* The image that is mounted uppermost on @folder, or NULL if none is or its daemon has ended. */
 static char *mounted_image(const char *folder)
 {
-	if (statfs(folder, &(struct statfs){0}) < 0)
-		return NULL;
-
-	FILE *table = setmntent("/proc/self/mounts", "re");
-	char *image = NULL;
-
-	for (const struct mntent *entry; table && (entry = getmntent(table));) {
-		if (strcmp(entry->mnt_dir, folder) != 0)
-			continue;
-		free(image);
-		image = strcmp(entry->mnt_type, "fuse.stridefs") == 0 ? strdup(entry->mnt_fsname)
-		                                                      : NULL;
-	}
-	if (table)
-		endmntent(table);
-	return image;
+	return statfs(folder, &(struct statfs){0}) < 0 ? NULL : mount_table_image(folder);
 }
 
 /* Inside a container the mount table has the host's path, which proves nothing either way. */

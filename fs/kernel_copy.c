@@ -1,9 +1,11 @@
 #include "fs/kernel_copy.h"
 
+#include <string.h>
 #include <sys/stat.h>
 
 #include "base/clock.h"
 #include "base/thread.h"
+#include "fs/guard.h"
 #include "fs/server.h"
 
 /*
@@ -13,13 +15,14 @@
 #define SMALL_FILE_BYTES MIB
 #define RANGES_MERGED 8
 
-/* A name if @length is 0, else a range of an inode's pages. */
+/* A name in the folder @node if @length is 0, else a range of that inode's pages. */
 struct loan {
 	struct list link;
 	uint32_t node;
 	uint32_t length;
 	uint64_t offset;
 	uint64_t bytes;
+	char name[];
 };
 
 struct ledger {
@@ -29,8 +32,8 @@ struct ledger {
 
 struct kernel_copy {
 	struct fuse_session *session;
-	struct index *index;
 	struct cache *cache;
+	struct guard *guard;
 	pthread_t thread;
 	bool is_running;
 	atomic_bool is_limited;
@@ -56,16 +59,12 @@ static bool push_pages(void *context, uint32_t inode, uint64_t offset, const str
 /* The kernel may have dropped it already, so failure means nothing. */
 static void take_back(struct kernel_copy *copy, const struct loan *loan)
 {
-	char name[MAX_NAME_BYTES + 1];
-	struct node entry;
-
 	if (loan->length)
 		fuse_lowlevel_notify_inval_inode(copy->session, inode_number(loan->node),
 		                                 (off_t)loan->offset, loan->length);
-	else if (index_node(copy->index, loan->node, &entry) == 0 &&
-	         index_name(copy->index, &entry, name) == 0)
-		fuse_lowlevel_notify_inval_entry(copy->session, inode_number(entry.parent), name,
-		                                 entry.name_bytes);
+	else
+		fuse_lowlevel_notify_inval_entry(copy->session, inode_number(loan->node),
+		                                 loan->name, strlen(loan->name));
 }
 
 static uint64_t lent_bytes(const struct kernel_copy *copy)
@@ -117,14 +116,15 @@ static void *kernel_copy_run(void *argument)
 {
 	struct kernel_copy *copy = argument;
 
+	guard_isolate_thread(copy->guard);
 	cache_offer(copy->cache, push_pages, copy);
 	copy->is_limited = true;
 	limit_copy(copy);
 	return NULL;
 }
 
-int kernel_copy_start(struct fuse_session *session, struct index *index, struct cache *cache,
-                      struct kernel_copy **out, struct error *error)
+int kernel_copy_start(struct fuse_session *session, struct cache *cache, struct kernel_copy **out,
+                      struct error *error)
 {
 	AUTO_FREE struct kernel_copy *copy = malloc(sizeof(*copy));
 
@@ -132,7 +132,7 @@ int kernel_copy_start(struct fuse_session *session, struct index *index, struct 
 		return error_no_memory(error);
 	*copy = (struct kernel_copy){
 		.session = session,
-		.index = index,
+		.guard = guard_start(fuse_session_fd(session)),
 		.cache = cache,
 		.is_running = true,
 		.is_limited = !cache_budget(cache).kernel_holds_data,
@@ -144,8 +144,10 @@ int kernel_copy_start(struct fuse_session *session, struct index *index, struct 
 
 	int status = thread_start(&copy->thread, "kernel copy", kernel_copy_run, copy);
 
-	if (status < 0)
+	if (status < 0) {
+		guard_stop(copy->guard);
 		return error_set(error, status, "cannot start a thread");
+	}
 	*out = TAKE(copy);
 	return 0;
 }
@@ -160,6 +162,7 @@ void kernel_copy_stop(struct kernel_copy *copy)
 	pthread_mutex_unlock(&copy->lock);
 	cache_stop_offering(copy->cache);
 	pthread_join(copy->thread, NULL);
+	guard_stop(copy->guard);
 	copy->is_running = false;
 }
 
@@ -199,14 +202,16 @@ static bool extend_range(struct ledger *ledger, const struct loan *added)
 	return false;
 }
 
-static void record(struct kernel_copy *copy, struct ledger *ledger, struct loan added)
+static void record(struct kernel_copy *copy, struct ledger *ledger, const struct loan *added,
+                   const char *name)
 {
 	pthread_mutex_lock(&copy->lock);
-	if (!added.length || !extend_range(ledger, &added)) {
-		struct loan *loan = malloc(sizeof(*loan));
+	if (!added->length || !extend_range(ledger, added)) {
+		struct loan *loan = malloc(sizeof(*loan) + strlen(name) + 1);
 
 		if (loan) {
-			*loan = added;
+			*loan = *added;
+			memcpy(loan->name, name, strlen(name) + 1);
 			list_append(&ledger->loans, &loan->link);
 			ledger->bytes += loan->bytes;
 		}
@@ -216,7 +221,7 @@ static void record(struct kernel_copy *copy, struct ledger *ledger, struct loan 
 	pthread_mutex_unlock(&copy->lock);
 }
 
-void kernel_copy_note_lookup(struct kernel_copy *copy, const struct node *entry)
+void kernel_copy_note_lookup(struct kernel_copy *copy, const struct node *entry, const char *name)
 {
 	bool is_small = entry->size <= SMALL_FILE_BYTES;
 	uint64_t page_bytes = is_small ? ROUND_UP(entry->size, PAGE_BYTES) : 0;
@@ -224,8 +229,9 @@ void kernel_copy_note_lookup(struct kernel_copy *copy, const struct node *entry)
 	/* A folder stays: dropping its name would pull it from under a process that is in it. */
 	if (copy->is_limited && !S_ISDIR(entry->mode))
 		record(copy, is_small ? &copy->data : &copy->large_names,
-		       (struct loan){.node = entry->number,
-		                     .bytes = KERNEL_INODE_BYTES + page_bytes});
+		       &(struct loan){.node = entry->parent,
+		                      .bytes = KERNEL_INODE_BYTES + page_bytes},
+		       name);
 }
 
 void kernel_copy_note_read(struct kernel_copy *copy, const struct node *file, uint64_t offset,
@@ -233,10 +239,11 @@ void kernel_copy_note_read(struct kernel_copy *copy, const struct node *file, ui
 {
 	if (copy->is_limited && file->size > SMALL_FILE_BYTES)
 		record(copy, &copy->data,
-		       (struct loan){.node = file->inode,
-		                     .offset = offset,
-		                     .length = length,
-		                     .bytes = ROUND_UP(length, PAGE_BYTES)});
+		       &(struct loan){.node = file->inode,
+		                      .offset = offset,
+		                      .length = length,
+		                      .bytes = ROUND_UP(length, PAGE_BYTES)},
+		       "");
 }
 
 uint64_t kernel_copy_bytes(struct kernel_copy *copy)

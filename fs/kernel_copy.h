@@ -12,8 +12,8 @@
 struct fuse_session;
 struct kernel_copy;
 
-int kernel_copy_start(struct fuse_session *session, struct index *index, struct cache *cache,
-                      struct kernel_copy **out, struct error *error);
+int kernel_copy_start(struct fuse_session *session, struct cache *cache, struct kernel_copy **out,
+                      struct error *error);
 
 /* Ends the thread. Requests must still be answered meanwhile. */
 void kernel_copy_stop(struct kernel_copy *copy);
@@ -22,7 +22,7 @@ void kernel_copy_free(struct kernel_copy *copy);
 /* The rest never block, and any thread may call them. */
 
 bool kernel_copy_is_limited(struct kernel_copy *copy);
-void kernel_copy_note_lookup(struct kernel_copy *copy, const struct node *entry);
+void kernel_copy_note_lookup(struct kernel_copy *copy, const struct node *entry, const char *name);
 void kernel_copy_note_read(struct kernel_copy *copy, const struct node *file, uint64_t offset,
                            uint32_t length);
 uint64_t kernel_copy_bytes(struct kernel_copy *copy);

@@ -25,19 +25,30 @@ int mount_table_resolve(const char *folder, char path[PATH_MAX], struct error *e
 	return 0;
 }
 
-bool mount_table_has(const char *path)
+char *mount_table_image(const char *path)
 {
 	FILE *table = setmntent("/proc/self/mounts", "re");
 	char line[4 * PATH_MAX];
 	struct mntent entry;
-	bool is_ours = false;
+	char *image = NULL;
 
-	while (table && getmntent_r(table, &entry, line, sizeof(line)))
-		if (strcmp(entry.mnt_dir, path) == 0)
-			is_ours = strcmp(entry.mnt_type, "fuse.stridefs") == 0;
-	if (table)
-		endmntent(table);
-	return is_ours;
+	if (!table)
+		return NULL;
+	while (getmntent_r(table, &entry, line, sizeof(line))) {
+		if (strcmp(entry.mnt_dir, path) != 0)
+			continue;
+		free(image);
+		image = strcmp(entry.mnt_type, "fuse.stridefs") == 0 ? strdup(entry.mnt_fsname) : NULL;
+	}
+	endmntent(table);
+	return image;
+}
+
+bool mount_table_has(const char *path)
+{
+	AUTO_FREE char *image = mount_table_image(path);
+
+	return image != NULL;
 }
 
 static bool lies_in(const char *inner, const char *path)

@@ -9,7 +9,8 @@
 /* The folder's absolute path without links. */
 int mount_table_resolve(const char *folder, char path[PATH_MAX], struct error *error);
 
-/* Whether the topmost mount at this resolved path is one of ours. */
+/* The image of the topmost mount at this resolved path, to be freed. NULL if it is not ours. */
+char *mount_table_image(const char *path);
 bool mount_table_has(const char *path);
 
 /* Lists the processes that keep it busy, as "python (123), bash (45)". Empty if none is found. */

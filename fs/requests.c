@@ -115,7 +115,7 @@ static void on_lookup(fuse_req_t request, fuse_ino_t parent, const char *name)
 	}
 	if (status == 0) {
 		entry = describe_entry(server, &node);
-		kernel_copy_note_lookup(server->kernel_copy, &node);
+		kernel_copy_note_lookup(server->kernel_copy, &node, name);
 	}
 	fuse_reply_entry(request, &entry);
 }

@@ -6,6 +6,7 @@
 #include <stdatomic.h>
 
 #include "cache/cache.h"
+#include "fs/channel.h"
 #include "fs/kernel_copy.h"
 #include "fs/mount.h"
 #include "fs/process.h"
@@ -15,6 +16,7 @@ struct server {
 	struct image *image;
 	struct cache *cache;
 	struct fuse_session *session;
+struct channel channel;
 	struct kernel_copy *kernel_copy;
 	struct process_table *processes;
 	atomic_bool stopping;

@@ -79,6 +79,7 @@ static int mount_session(struct server *server, const char *path, struct error *
 		return error_say(error, -EINVAL, "libfuse does not accept the options %s", options);
 	if (fuse_session_mount(server->session, path) != 0)
 		return explain_mount_failure(path, error);
+	channel_attach(server->session);
 	return 0;
 }
 
@@ -120,8 +121,8 @@ int session_open(const char *location, const char *path, const struct mount_opti
 	pthread_sigmask(SIG_BLOCK, &signals, NULL);
 	status = mount_session(server, path, error);
 	if (status == 0)
-		status = kernel_copy_start(server->session, server->image->index, server->cache,
-		                           &server->kernel_copy, error);
+		status = kernel_copy_start(server->session, server->cache, &server->kernel_copy,
+		                           error);
 	if (status == 0)
 		*out = TAKE(server);
 	return status;

@@ -7,14 +7,13 @@ import random
 import shutil
 import socket
 import subprocess
-import time
 from types import SimpleNamespace
 
 import pytest
 
 from bench.proxy import Fault, Proxy
 from bench.s3_server import free_ports, s3_server
-from support import BUILD_DIR, MIB, need, tool
+from support import BUILD_DIR, MIB, need, tool, wait_until
 
 CONTENT = random.Random(1).randbytes(12 * MIB + 777)
 FRESH = 2
@@ -93,13 +92,6 @@ def pieces(seed, count=100):
     rng = random.Random(seed)
     cuts = [0, *sorted(rng.sample(range(1, len(CONTENT)), count - 1)), len(CONTENT)]
     return rng.sample([(start, end - start) for start, end in zip(cuts, cuts[1:])], count)
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
 
 
 def failing(share, faults=(Fault.UNAVAILABLE, Fault.RESET, Fault.CUT_BODY)):

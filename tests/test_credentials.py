@@ -7,7 +7,8 @@ import pytest
 
 from bench.proxy import Proxy, reply
 from bench.s3_server import ACCESS_KEY, SECRET_KEY
-from stores import Store, StoreError, wait_until
+from stores import Store, StoreError
+from support import wait_until
 
 TOKEN = "token/" * 300 + "=="
 ROLES = "/latest/meta-data/iam/security-credentials/"

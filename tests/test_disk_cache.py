@@ -11,8 +11,8 @@ import subprocess
 import pytest
 
 from bench.proxy import Fault
-from stores import CONTENT, FRESH, Store, StoreError, pieces, wait_until
-from support import KIB, MIB, need_root
+from stores import CONTENT, FRESH, Store, StoreError, pieces
+from support import KIB, MIB, need_root, wait_until
 
 SIZE = len(CONTENT)
 

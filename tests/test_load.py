@@ -8,13 +8,14 @@ import multiprocessing
 import os
 import random
 import signal
+import subprocess
 import time
 from pathlib import Path
 
 import pytest
 
 from bench.storage import slow_file
-from support import KIB, MIB, daemon_pid, is_sanitized, mounted, pack, stats, stridefs
+from support import KIB, MIB, daemon_pid, is_sanitized, mounted, pack, stats, stridefs, wait_until
 from trees import random_bytes
 
 SECONDS = int(os.environ.get("LOAD_SECONDS", "8"))
@@ -83,7 +84,7 @@ class Readers:
         for process in self.processes:
             process.kill()
         for process in self.processes:
-            process.join(60)
+            process.join(5)
         self.exit_codes = {process.exitcode for process in self.processes}
 
 
@@ -117,7 +118,9 @@ def test_killing_a_busy_daemon_frees_its_readers(dataset, tmp_path):
             with Readers(mount, contents) as readers:
                 time.sleep(0.3)
                 os.kill(pid, signal.SIGKILL)
-                for process in readers.processes:
-                    process.join(20)
-                    assert process.exitcode is not None
+                try:
+                    wait_until(lambda: not any(reader.is_alive() for reader in readers.processes))
+                except AssertionError:
+                    subprocess.run(["umount", "-f", mount])  # or nothing would ever end them
+                    raise
             assert "has ended" in stridefs("mount", image, mount, "-omemory=64M").stderr

@@ -10,8 +10,8 @@ import pytest
 
 from bench.proxy import Fault
 from bench.s3_server import SECRET_KEY
-from stores import failing, first, wait_until
-from support import KIB, mounted, pack, stats, stridefs
+from stores import failing, first
+from support import KIB, mounted, pack, stats, stridefs, wait_until
 from trees import make_image_folder
 
 IMAGE = "s3://data/dataset"
@@ -65,10 +65,12 @@ def test_an_outage_gives_eio_and_reads_work_again_after_it(s3, source, tmp_path)
         check_epoch(source, mount)
 
 
-def test_a_reader_that_waits_for_data_can_be_killed(s3, source, tmp_path):
+@pytest.mark.parametrize("waits_for", ["data", "index"])
+def test_a_waiting_reader_can_be_killed(s3, source, tmp_path, waits_for):
     with mounted(IMAGE, tmp_path / "mount", "patience=1h") as mount:
         path = mount / names(source)[500]
-        path.stat()
+        if waits_for == "data":
+            path.stat()
         s3.requests.clear()
         s3.fault = lambda request: Fault.STALL
         reader = subprocess.Popen(["cat", path], stdout=subprocess.DEVNULL)

@@ -9,11 +9,10 @@ import signal
 import struct
 import subprocess
 import sys
-import time
 
 import pytest
 
-from support import BUILD_DIR, STRIDEFS, mounted, need, pack, stridefs
+from support import BUILD_DIR, STRIDEFS, mounted, need, pack, stridefs, wait_until
 
 # Announces itself, and on a signal takes a while to save a checkpoint made from the mount.
 JOB = """
@@ -50,13 +49,6 @@ def folder(tmp_path):
 def is_mounted(folder):
     with open("/proc/self/mounts") as table:
         return str(folder).replace(" ", "\\040") + " " in table.read()
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + 30
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
 
 
 @contextlib.contextmanager

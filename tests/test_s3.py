@@ -9,8 +9,8 @@ import pytest
 
 from bench.proxy import Fault, reply
 from bench.s3_server import ACCESS_KEY, SECRET_KEY, free_ports
-from stores import CONTENT, Store, StoreError, failing, first, wait_until
-from support import MIB, STRIDEFS, pack, stridefs
+from stores import CONTENT, Store, StoreError, failing, first
+from support import MIB, STRIDEFS, pack, stridefs, wait_until
 from trees import assert_same_tree, make_tree
 
 IMAGE = "s3://data/image"
