@@ -94,6 +94,7 @@ void cache_close(struct cache *cache)
 		planner_withdraw(cache->planner, &cache->scheduler);
 	planner_free(cache->planner);
 	handoff_stop(&cache->handoff);
+	buffers_trim(&cache->buffers, 0);
 	scheduler_destroy(&cache->scheduler);
 	unpacker_free(cache->unpacker);
 	free(cache->accesses.items);

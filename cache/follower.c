@@ -18,6 +18,7 @@ struct follower *follower_new(struct order *order)
 	plan_init(&follower->plan, order->start);
 	follower->plan.predictor = order->predictor;
 	follower->plan.sequential = order->sequential;
+	follower->plan.is_certain = order->is_certain;
 	return follower;
 }
 

@@ -66,8 +66,8 @@ static void judge_activity(struct forecast *forecast, struct plan *plan)
 
 	/* A run along the disk is soon found again. A shuffle is not, so it waits for its loader.
 	 */
-	if ((plan->sequential && idle_reads > 16 * pause_reads) || (at_end && !plan->active) ||
-	    (plan->complete && list_is_empty(&plan->claims)))
+	if ((plan->sequential && !plan->is_certain && idle_reads > 16 * pause_reads) ||
+	    (at_end && !plan->active) || (plan->complete && list_is_empty(&plan->claims)))
 		plan_end(plan, forecast->shelf, PLAN_OVER);
 }
 
@@ -167,7 +167,8 @@ static void slide_window(struct forecast *forecast, struct plan *plan)
 
 	/* The window counts from the foremost worker. What the others have yet to read comes on
 	 * top. */
-	uint64_t most_bytes = MIN(earned_bytes(plan), forecast->shelf->capacity_bytes * 3 / 4);
+	uint64_t most_bytes = MIN(plan->is_certain ? UINT64_MAX : earned_bytes(plan),
+	                          forecast->shelf->capacity_bytes * 3 / 4);
 
 	if (plan->horizon_bytes + stride > target)
 		return;

@@ -176,7 +176,8 @@ void claim_redeem(struct claim *claim, struct shelf *shelf)
 	/* Up to `spread` samples were read before the plan began, and expire without fault. */
 	bool is_skipped = plan->doubt > (int64_t)plan->spread + 16;
 	/* Its window is stuck on samples that nobody comes for. */
-	bool is_left_behind = plan->sequential && plan->overtakes > 128 + plan->spread / 4;
+	bool is_left_behind =
+		plan->sequential && !plan->is_certain && plan->overtakes > 128 + plan->spread / 4;
 
 	if (is_skipped || is_left_behind)
 		plan_end(plan, shelf, PLAN_WRONG);

@@ -41,6 +41,7 @@ struct plan {
 	uint32_t owner;
 	uint32_t spread;
 	bool sequential;
+	bool is_certain;
 	enum plan_outcome outcome;
 
 	struct list claims;

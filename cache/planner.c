@@ -119,7 +119,7 @@ static void adopt(struct planner *planner, struct order *order)
 		order->free(order, false);
 		return;
 	}
-	if (!order->sequential)
+	if (!order->sequential || order->is_certain)
 		begin_epoch(planner);
 
 	struct follower *follower = follower_new(order);
@@ -260,7 +260,7 @@ static bool exchange_claims(struct planner *planner, struct scheduler *scheduler
 		if (!plan->starved || planner->has_news)
 			follower->wanted =
 				forecast_claims_wanted(&scheduler->forecast, plan, false);
-		planner->follows_shuffle |= plan->active && !plan->sequential;
+		planner->follows_shuffle |= plan->active && (!plan->sequential || plan->is_certain);
 		more |= follower->wanted > 0;
 	}
 	planner->has_news = false;

@@ -3,6 +3,7 @@
 
 #include <pthread.h>
 
+#include "cache/buffers.h"
 #include "cache/cache.h"
 #include "cache/planner.h"
 #include "cache/searcher.h"
@@ -38,6 +39,7 @@ struct cache {
 	pthread_mutex_t lock;
 	struct scheduler scheduler;
 	struct handoff handoff;
+	struct buffers buffers;
 	struct budget budget;
 	struct list waiters;
 	access_array accesses;

@@ -241,7 +241,7 @@ static void stop_fill(struct scheduler *scheduler, int status)
 
 void scheduler_add_plan(struct scheduler *scheduler, struct plan *plan)
 {
-	if (!plan->sequential) {
+	if (!plan->sequential || plan->is_certain) {
 		if (scheduler->fill == FILL_FOR_EPOCH)
 			stop_fill(scheduler, 0);
 		allow_first_batch(scheduler, scheduler->shelf.capacity_bytes);
@@ -365,7 +365,8 @@ static void fetch_demand(struct scheduler *scheduler, struct demand *demand, str
 			continue;
 		if (!fetch_can_take(fetch, entry))
 			break;
-		shelf_make_room(&scheduler->shelf, entry->bytes);
+		if (!shelf_make_room(&scheduler->shelf, entry->bytes) && i >= demand->needed)
+			break;
 		if (!fetch_take(fetch, &scheduler->shelf, entry))
 			break;
 	}

@@ -8,6 +8,7 @@
 struct transfer {
 	struct cache *cache;
 	struct fetch fetch;
+	struct buffer buffer;
 	struct store_request request;
 };
 
@@ -46,10 +47,11 @@ static void transfer_done(struct store_request *request)
 	struct cache *cache = transfer->cache;
 	int status = request->status < 0 ? request->status : copy_blocks(&transfer->fetch, request);
 
-	free(request->buffer);
 	transfer->fetch.timing.was_cached = request->was_cached;
 
 	pthread_mutex_lock(&cache->lock);
+	buffers_return(&cache->buffers, transfer->buffer,
+	               cache->scheduler.flight_limit_bytes + MIB);
 	if (status < 0)
 		cache->storage_error = request->error;
 	end_fetch(cache, &transfer->fetch, status, clock_now_ns());
@@ -59,12 +61,14 @@ static void transfer_done(struct store_request *request)
 
 static int transfer_submit(struct cache *cache, const struct fetch *fetch)
 {
-	size_t buffer_bytes = ROUND_UP(fetch->length, STORE_ALIGNMENT) + 2 * STORE_ALIGNMENT;
-	AUTO_FREE uint8_t *buffer = aligned_alloc(STORE_ALIGNMENT, buffer_bytes);
-	struct transfer *transfer = buffer ? malloc(sizeof(*transfer)) : NULL;
+	struct transfer *transfer = malloc(sizeof(*transfer));
 
-	if (!transfer)
+	if (transfer)
+		transfer->buffer = buffers_take(&cache->buffers, fetch->length);
+	if (!transfer || !transfer->buffer.data) {
+		free(transfer);
 		return error_no_memory(&cache->storage_error);
+	}
 	transfer->cache = cache;
 	transfer->fetch = *fetch;
 	transfer->request = (struct store_request){
@@ -72,7 +76,7 @@ static int transfer_submit(struct cache *cache, const struct fetch *fetch)
 		.length = fetch->length,
 		.flags = (cache->budget.data_fit ? STORE_SOLE_COPY : 0) |
 	                 (fetch->fresh ? STORE_FRESH : 0),
-		.buffer = TAKE(buffer),
+		.buffer = transfer->buffer.data,
 		.done = transfer_done,
 	};
 	store_submit(cache->image->store, &transfer->request);

@@ -11,13 +11,14 @@
 
 /*
  * Blocks are allocated by one thread and freed by another, so arenas of their own would each keep
- * their holes. Fetch buffers stay in the heap, where reusing them costs no page faults.
+ * their holes. A fixed threshold keeps large buffers, libfuse's too, out from among the blocks.
  */
 void upkeep_prepare_allocator(void)
 {
 	mallopt(M_ARENA_MAX, 1);
-	mallopt(M_MMAP_THRESHOLD, 16 * MIB);
-	mallopt(M_TRIM_THRESHOLD, 16 * MIB);
+	mallopt(M_MMAP_THRESHOLD, MAPPED_BUFFER_BYTES);
+	mallopt(M_TRIM_THRESHOLD, 4 * MIB);
+	mallopt(M_TOP_PAD, MIB);
 }
 
 uint64_t upkeep_resident_bytes(void)
@@ -77,7 +78,10 @@ void upkeep_review_memory(struct cache *cache)
 	}
 	scheduler_set_memory(&cache->scheduler, budget.scheduler_bytes);
 
-	uint64_t used_bytes = cache->scheduler.shelf.used_bytes + cache->scheduler.flight_bytes;
+	if (now_ns - cache->scheduler.last_read_ns > NS_PER_S && !cache->scheduler.flights)
+		buffers_trim(&cache->buffers, 0);
+
+	uint64_t used_bytes = cache->scheduler.shelf.used_bytes + cache->buffers.mapped_bytes;
 
 	pthread_mutex_unlock(&cache->lock);
 

@@ -26,7 +26,7 @@ struct guard {
 
 static void close_all_but(const int *kept, size_t count)
 {
-	for (unsigned first = STDERR_FILENO + 1;;) {
+	for (unsigned first = 0;;) {
 		unsigned next = ~0U;
 
 		for (size_t i = 0; i < count; i++)
@@ -71,8 +71,6 @@ static _Noreturn void stand_guard(const struct guard *guard)
 	sigprocmask(SIG_SETMASK, &all, NULL);
 	prctl(PR_SET_NAME, "mount guard");
 	close_all_but(kept, ARRAY_SIZE(kept));
-	for (int fd = 0; fd <= STDERR_FILENO; fd++)
-		close(fd);
 	if (chdir("/") == 0 && poll(&(struct pollfd){.fd = guard->while_serving[0]}, 1, -1) > 0)
 		refuse_requests(guard->clone_fd, guard->while_notifying[0]);
 	_exit(0);

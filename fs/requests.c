@@ -8,7 +8,6 @@
 
 /* An image never changes. */
 #define FOREVER_S 1e9
-#define MAX_BACKGROUND_READS 256
 
 static struct server *server_of(fuse_req_t request)
 {
@@ -52,7 +51,9 @@ static void on_init(void *argument, struct fuse_conn_info *connection)
 		wanted |= FUSE_CAP_READDIRPLUS;
 	connection->want = wanted & connection->capable;
 	connection->max_write = MAX_READ_BYTES;
-	connection->max_background = connection->congestion_threshold = MAX_BACKGROUND_READS;
+	/* Each read that waits holds a thread, with its stack and buffers. */
+	connection->max_background = CLAMP(budget.total_bytes / (2 * MIB), 32, 256);
+	connection->congestion_threshold = connection->max_background;
 	if (!budget.data_fit && holds_only_arrays(summary))
 		connection->max_readahead = PAGE_BYTES;
 

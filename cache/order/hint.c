@@ -230,6 +230,8 @@ static int receive_begin(struct hints *hints, const struct request *request)
 		.order.owner = request->context->process,
 		.order.start = begin.start,
 		.order.spread = MIN(begin.spread, MAX_SPREAD),
+		.order.sequential = begin.follows_disk,
+		.order.is_certain = true,
 		.order.sample = order_sample,
 		.order.free = order_free,
 		.hints = hints,

@@ -54,7 +54,8 @@ struct hint_place {
 struct hint_begin {
 	uint64_t start;
 	uint64_t end;
-	uint32_t width; /* spans a position */
+	uint16_t width;        /* spans a position */
+	uint16_t follows_disk; /* 1 if the order is made of long runs along the image */
 	uint32_t spread;
 };
 

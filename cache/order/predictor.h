@@ -45,6 +45,7 @@ struct order {
 	uint64_t start;    /* the first position that may be unread */
 	uint32_t spread;   /* how many positions apart the loader's workers may be */
 	bool sequential;   /* it follows the disk, so a short window serves */
+	bool is_certain;   /* it need not prove itself before much is fetched for it */
 
 	/*
 	 * Fills in what is read at @position, and returns the number of spans: -ENOENT past the

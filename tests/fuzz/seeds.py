@@ -39,7 +39,7 @@ def hints():
         return bytes([9, 16 + len(body)]) + struct.pack("<IIQ", 1, kind, 7) + body
 
     yield tell(1) + tell(2, b"a/two\0link\0a/../rows\0") + tell(3, struct.pack("<I", 5))
-    yield (tell(4, struct.pack("<QQII", 0, 3, 1, 2)) +
+    yield (tell(4, struct.pack("<QQHHI", 0, 3, 1, 0, 2)) +
            tell(5, struct.pack("<IIQIIQ", 5, 2**32 - 1, 0, 3, 4096, 8192)))
     yield (tell(6, struct.pack("<QQ", 4, 0)) + bytes([9, 3, 2, 1, 0, 9, 3, 0, 0, 0]) +
            tell(6, struct.pack("<QQ", 2**64 - 1, 200)) + tell(7))

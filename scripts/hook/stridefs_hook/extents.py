@@ -215,4 +215,5 @@ def reshuffle(loader: Any, feeds: list[Feed]) -> Shuffled | None:
              f"{lanes} stretches of it, each of few classes; repack with --order shuffled")
     shuffled, by_extent = _shuffle(samples, window, lanes, dice)
     indices = _to_array(shuffled)
-    return Shuffled(_batches(indices, batching), indices, Order(_to_array(by_extent), 2 * window))
+    order = Order(_to_array(by_extent), slack=2 * window, follows_disk=True)
+    return Shuffled(_batches(indices, batching), indices, order)

@@ -17,6 +17,7 @@ _CHECK_EVERY = 64  # batches
 class Order(NamedTuple):
     indices: Sequence[int]
     slack: int = 0  # how far from its place here a sample may really be read
+    follows_disk: bool = False
 
 
 class Feed:
@@ -93,7 +94,7 @@ class Feed:
         self._width = self.source.width()
         if self._width:
             self._capacity = self.mount.begin(self.loader, unread, len(order.indices),
-                                              self._width, spread)
+                                              self._width, spread, order.follows_disk)
             self._quiet_until = time.monotonic() + self._quiet_s
             self._quiet_s *= 2
 

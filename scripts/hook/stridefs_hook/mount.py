@@ -128,9 +128,11 @@ class Mount:
     def path(self, node: int) -> str:
         return self._real_root + os.fsdecode(self._call(_Kind.NAME, 0, struct.pack("=I", node)))
 
-    def begin(self, loader: int, start: int, end: int, width: int, spread: int) -> int:
+    def begin(self, loader: int, start: int, end: int, width: int, spread: int,
+              follows_disk: bool = False) -> int:
         """Replaces the loader's order. Gives the number of positions that the mount keeps."""
-        reply = self._call(_Kind.BEGIN, loader, struct.pack("=QQII", start, end, width, spread))
+        body = struct.pack("=QQHHI", start, end, width, follows_disk, spread)
+        reply = self._call(_Kind.BEGIN, loader, body)
         return int(struct.unpack("=Q", reply)[0])
 
     def append(self, loader: int, spans: Sequence[Span], width: int) -> bool:

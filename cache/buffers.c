@@ -1,0 +1,68 @@
+#include "cache/buffers.h"
+
+#include <string.h>
+#include <sys/mman.h>
+
+#include "image/store/store.h"
+
+static struct buffer take_idle(struct buffers *buffers, size_t at)
+{
+	struct buffer buffer = buffers->idle[at];
+
+	memmove(buffers->idle + at, buffers->idle + at + 1,
+	        (--buffers->idle_count - at) * sizeof(buffer));
+	return buffer;
+}
+
+static void unmap_oldest(struct buffers *buffers)
+{
+	struct buffer buffer = take_idle(buffers, 0);
+
+	munmap(buffer.data, buffer.capacity);
+	buffers->mapped_bytes -= buffer.capacity;
+}
+
+struct buffer buffers_take(struct buffers *buffers, size_t length)
+{
+	const size_t slack = 2 * STORE_ALIGNMENT;
+	size_t capacity = ROUND_UP(length, STORE_ALIGNMENT) + slack;
+
+	if (capacity < MAPPED_BUFFER_BYTES / 2)
+		return (struct buffer){aligned_alloc(STORE_ALIGNMENT, capacity), capacity};
+
+	capacity = ROUND_UP(length, MAPPED_BUFFER_BYTES) + slack;
+	for (size_t at = buffers->idle_count; at-- > 0;)
+		if (buffers->idle[at].capacity >= capacity &&
+		    buffers->idle[at].capacity <= 2 * capacity)
+			return take_idle(buffers, at);
+
+	/* An idle one of the wrong size makes way. */
+	if (buffers->idle_count)
+		unmap_oldest(buffers);
+
+	void *data =
+		mmap(NULL, capacity, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+
+	if (data == MAP_FAILED)
+		return (struct buffer){0};
+	buffers->mapped_bytes += capacity;
+	return (struct buffer){data, capacity};
+}
+
+void buffers_return(struct buffers *buffers, struct buffer buffer, uint64_t limit_bytes)
+{
+	if (buffer.capacity < MAPPED_BUFFER_BYTES) {
+		free(buffer.data);
+		return;
+	}
+	if (buffers->idle_count == ARRAY_SIZE(buffers->idle))
+		unmap_oldest(buffers);
+	buffers->idle[buffers->idle_count++] = buffer;
+	buffers_trim(buffers, limit_bytes);
+}
+
+void buffers_trim(struct buffers *buffers, uint64_t limit_bytes)
+{
+	while (buffers->idle_count && buffers->mapped_bytes > limit_bytes)
+		unmap_oldest(buffers);
+}

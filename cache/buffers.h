@@ -1,0 +1,30 @@
+/*
+ * Buffers for fetches. The large ones are mapped apart from the heap, where they would leave holes
+ * among the blocks, and are reused, since touching fresh pages costs more than the copy out.
+ */
+#pragma once
+
+#include <stddef.h>
+#include <stdint.h>
+
+/* The heap takes anything smaller. */
+#define MAPPED_BUFFER_BYTES (256 * 1024)
+
+struct buffer {
+	uint8_t *data; /* aligned for a store request */
+	size_t capacity;
+};
+
+/* All zeros is ready for use. */
+struct buffers {
+	struct buffer idle[64];
+	size_t idle_count;
+	uint64_t mapped_bytes;
+};
+
+/* For a store request of @length bytes. The data are NULL if out of memory. */
+struct buffer buffers_take(struct buffers *buffers, size_t length);
+
+/* Keeps it for reuse, as far as @limit_bytes allows for all buffers together. */
+void buffers_return(struct buffers *buffers, struct buffer buffer, uint64_t limit_bytes);
+void buffers_trim(struct buffers *buffers, uint64_t limit_bytes);
