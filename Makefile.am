@@ -9,7 +9,7 @@ ARFLAGS = cr
 noinst_LIBRARIES = libstridefs.a
 libstridefs_a_SOURCES =
 check_PROGRAMS =
-EXTRA_DIST = setup.cfg
+EXTRA_DIST = README.md setup.cfg
 
 include base/Makemodule.am
 include image/Makemodule.am

@@ -9,6 +9,8 @@
 #include "cache/order/predictors.h"
 
 #define FILL_BATCH 256
+/* Beyond memory, the predictors that need only a few reads a worker get their chance first. */
+#define EPOCH_SIGNS_BEYOND_MEMORY 8
 
 struct planner {
 	struct index *index;
@@ -25,6 +27,7 @@ struct planner {
 	bool has_room_to_fill;
 
 	struct epoch_detector detector;
+	unsigned epoch_signs;
 	struct fill_walk walk;
 	enum fill_state fill, fill_to_start;
 	bool fill_is_wanted;
@@ -154,6 +157,8 @@ static void watch_for_epoch(struct planner *planner, const struct access *access
 	    !epoch_detect(&planner->detector, planner->index, access, &scope))
 		return;
 	begin_epoch(planner);
+	if (!planner->budget.data_fit && ++planner->epoch_signs < EPOCH_SIGNS_BEYOND_MEMORY)
+		return;
 
 	/* A random read of an array that does not fit should cost its own blocks and no more. */
 	if (planner->budget.data_fit ||

@@ -12,7 +12,7 @@
 #define SEEKING_FLIGHT_BYTES (3 * SEEKING_FETCH_BYTES)
 
 /* A reader whose block is on its way costs two seeks. It gets one part in this many of the time. */
-#define PATIENT_READER_SHARE 50
+#define PATIENT_READER_SHARE 150
 #define FILL_PAUSE_NS (10 * NS_PER_S)
 
 void scheduler_init(struct scheduler *scheduler, uint64_t image_bytes, bool remote)

@@ -70,7 +70,7 @@ struct searcher *searcher_start(struct search *search, void (*on_end)(void *cont
 		.resumed = PTHREAD_COND_INITIALIZER,
 	};
 	pthread_mutex_lock(&searcher->lock);
-	while (searcher->thread_count < CLAMP(processors / 2, 1, MAX_THREADS) &&
+	while (searcher->thread_count < CLAMP(processors / 2, MIN(processors, 2), MAX_THREADS) &&
 	       thread_start(&searcher->threads[searcher->thread_count], "search", searcher_run,
 	                    searcher) == 0)
 		searcher->thread_count++;

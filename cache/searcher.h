@@ -1,4 +1,4 @@
-/* Runs a predictor's search on threads of the lowest priority, on half of the processors. */
+/* Runs a predictor's search on threads of the lowest priority, on half of the processors or two. */
 #pragma once
 
 #include <stdbool.h>

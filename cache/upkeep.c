@@ -7,7 +7,7 @@
 #include "base/size.h"
 #include "cache/private.h"
 
-#define TRIM_INTERVAL_NS (500 * NS_PER_MS)
+#define TRIM_INTERVAL_NS (100 * NS_PER_MS)
 
 /*
  * Blocks are allocated by one thread and freed by another, so arenas of their own would each keep
