@@ -3,9 +3,9 @@
 #include "cache/shelf.h"
 
 /* Code, stacks, FUSE's buffers and unpacked blocks, measured on a busy mount. */
-#define DAEMON_BYTES (10 * MIB)
+#define DAEMON_BYTES (12 * MIB)
 /* A foreign image's blocks can unpack to 1 MiB each. */
-#define FOREIGN_DAEMON_BYTES (18 * MIB)
+#define FOREIGN_DAEMON_BYTES (20 * MIB)
 /* Requests in flight and recent blocks, at their smallest. */
 #define SCHEDULER_SPARE_BYTES (8 * MIB)
 
@@ -41,7 +41,7 @@ bool budget_holds_footprint(const struct index_summary *summary, uint64_t total_
 }
 
 struct budget budget_divide(const struct index_summary *summary, uint64_t total_bytes,
-                            bool kernel_holds_data, uint64_t predictor_bytes)
+                            bool kernel_holds_data, uint64_t other_bytes)
 {
 	struct budget budget = {
 		.total_bytes = total_bytes,
@@ -53,7 +53,7 @@ struct budget budget_divide(const struct index_summary *summary, uint64_t total_
 	uint64_t least_kernel_bytes = CLAMP(MAX(total_bytes / 128, 8 * mean_file_bytes), 3 * MIB,
 	                                    MIN(total_bytes / 16, 64 * MIB));
 	uint64_t fixed_bytes =
-		daemon_bytes(summary) + budget.index_bytes + predictor_bytes + least_kernel_bytes;
+		daemon_bytes(summary) + budget.index_bytes + other_bytes + least_kernel_bytes;
 	uint64_t left_bytes = total_bytes - MIN(fixed_bytes, total_bytes);
 	uint64_t needed_bytes =
 		summary->data_end + summary->data_end / 32 + 3 * SCHEDULER_SPARE_BYTES +

@@ -141,9 +141,10 @@ uint64_t forecast_claims_wanted(const struct forecast *forecast, const struct pl
 	                      (ENTRY_OVERHEAD_BYTES + CLAIM_OVERHEAD_BYTES);
 	uint64_t eagerness = urgent ? 2 : 3;
 	uint64_t wanted_position = plan->cursor + (plan->spread + 8) * eagerness / 2;
-	uint64_t wanted_bytes = is_lapping(forecast, plan)
-	                                ? plan->horizon_bytes + plan->window_bytes * eagerness / 32
-	                                : plan->cursor_bytes + plan->window_bytes * eagerness / 2;
+	uint64_t wanted_bytes =
+		is_lapping(forecast, plan)
+			? plan->horizon_bytes + plan->window_bytes * eagerness / 32
+			: plan->cursor_bytes + plan->window_bytes * (eagerness + 1) / 2;
 
 	if (!plan->active || plan->complete || plan->ahead_count > most_ahead * eagerness / 3)
 		return 0;
@@ -172,7 +173,11 @@ static void slide_window(struct forecast *forecast, struct plan *plan)
 
 	if (plan->horizon_bytes + stride > target)
 		return;
-	while (plan->horizon_bytes < target && plan->due_bytes + plan->pinned_bytes < most_bytes)
+	/* An extent that is cut in two costs a second seek. */
+	while ((plan->horizon_bytes < target ||
+	        (plan->is_certain && plan->horizon_bytes < target + stride &&
+	         plan_horizon_cuts_run(plan))) &&
+	       plan->due_bytes + plan->pinned_bytes < most_bytes)
 		if (!plan_advance_horizon(plan, forecast->shelf, &forecast->windows))
 			break;
 }

@@ -5,9 +5,10 @@
 
 #include "cache/budget.h"
 
-/* A record's state is a bit for each of its pages that the kernel has, and this. */
+/* A record's state is a bit for each of its pages that the kernel has, and these. */
 #define COUNTED_AS_SHARER (UINT32_C(1) << 16)
-static_assert(BLOCK_BYTES / PAGE_BYTES == 16, "the pages' bits end below the flag");
+#define COUNTED_INODE (UINT32_C(1) << 17)
+static_assert(BLOCK_BYTES / PAGE_BYTES == 16, "the pages' bits end below the flags");
 
 int piece_look_up(struct piece *piece, struct index *index, const struct node *file,
                   uint64_t number)
@@ -100,10 +101,10 @@ void handoff_note(struct handoff *handoff, const struct piece *piece, struct ent
 	uint32_t *record = &handoff->records[piece->record];
 	uint32_t pages = pages_before(to) & ~pages_before(from) & ~*record;
 
-	if (piece->offset == 0 && pages & 1)
+	if (piece->offset == 0 && !(*record & COUNTED_INODE))
 		handoff->kernel_bytes += KERNEL_INODE_BYTES;
 	handoff->kernel_bytes += (uint64_t)__builtin_popcount(pages) * PAGE_BYTES;
-	*record |= pages;
+	*record |= pages | COUNTED_INODE;
 	if (!handoff_is_done(handoff, piece))
 		return;
 	if (*record & COUNTED_AS_SHARER && entry->sharers)
@@ -114,18 +115,33 @@ void handoff_note(struct handoff *handoff, const struct piece *piece, struct ent
 
 void handoff_note_miss(struct handoff *handoff, const struct piece *piece)
 {
-	handoff->relapses += handoff_is_done(handoff, piece);
+	if (!handoff_is_done(handoff, piece))
+		return;
+	if (handoff->relapses++ == 0)
+		handoff->lowest_relapse = handoff->highest_relapse = piece->record;
+	handoff->lowest_relapse = MIN(handoff->lowest_relapse, piece->record);
+	handoff->highest_relapse = MAX(handoff->highest_relapse, piece->record);
 }
 
+/* The kernel drops its oldest pages first, and those were streamed in side by side. */
 void handoff_review(struct handoff *handoff)
 {
 	if (!handoff->records || handoff->relapses < handoff->tolerated_relapses)
 		return;
-	for (uint64_t i = 0; i < handoff->record_count; i++)
-		handoff->records[i] &= COUNTED_AS_SHARER;
-	handoff->kernel_bytes = handoff->relapses = 0;
+
+	uint64_t margin = (handoff->highest_relapse - handoff->lowest_relapse) / 3;
+	uint64_t end = MIN(handoff->highest_relapse + margin + 1, handoff->record_count);
+
+	for (uint64_t i = handoff->lowest_relapse - MIN(margin, handoff->lowest_relapse); i < end;
+	     i++) {
+		uint32_t pages = handoff->records[i] & pages_before(BLOCK_BYTES);
+
+		handoff->records[i] &= ~pages;
+		handoff->kernel_bytes -= (uint64_t)__builtin_popcount(pages) * PAGE_BYTES;
+	}
+	handoff->relapses = 0;
 
 	/* If something keeps pushing our pages out, streaming them in again must not become a loop.
 	 */
-	handoff->tolerated_relapses *= 4;
+	handoff->tolerated_relapses = MIN(2 * handoff->tolerated_relapses, 1024);
 }

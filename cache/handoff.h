@@ -27,6 +27,7 @@ struct handoff {
 	/* Reads of what the kernel had been given, which show that it has dropped it. */
 	uint64_t relapses;
 	uint64_t tolerated_relapses;
+	uint64_t lowest_relapse, highest_relapse; /* as records */
 
 	ARRAY(struct piece) offers;
 	size_t next_offer;
@@ -53,5 +54,5 @@ void handoff_note(struct handoff *handoff, const struct piece *piece, struct ent
 /* A read of the piece found it missing. */
 void handoff_note_miss(struct handoff *handoff, const struct piece *piece);
 
-/* Before a fill: forgets what the kernel was given, if it seems to have dropped it. */
+/* Before a fill: forgets the part of what the kernel was given that it seems to have dropped. */
 void handoff_review(struct handoff *handoff);

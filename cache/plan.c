@@ -122,6 +122,15 @@ uint64_t plan_advance_horizon(struct plan *plan, struct shelf *shelf, struct swe
 	return claim_cost(claim);
 }
 
+bool plan_horizon_cuts_run(const struct plan *plan)
+{
+	const struct claim *last = claim_at(plan, plan->horizon->previous);
+	const struct claim *next = claim_at(plan, plan->horizon);
+
+	return last && next &&
+	       next->entry->offset.key - last->entry->offset.key <= last->entry->bytes;
+}
+
 bool plan_retract_horizon(struct plan *plan, struct shelf *shelf)
 {
 	struct claim *claim = claim_at(plan, plan->horizon->previous);

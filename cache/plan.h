@@ -84,6 +84,9 @@ void plan_end(struct plan *plan, struct shelf *shelf, enum plan_outcome outcome)
 /* Makes the first claim ahead due. Returns its cost, or 0 if there is none. */
 uint64_t plan_advance_horizon(struct plan *plan, struct shelf *shelf, struct sweep *sweep);
 
+/* Whether the horizon divides blocks that lie side by side on the disk. */
+bool plan_horizon_cuts_run(const struct plan *plan);
+
 /* Takes back the claim that is due last. False if none is due. */
 bool plan_retract_horizon(struct plan *plan, struct shelf *shelf);
 

@@ -55,8 +55,12 @@ static struct budget next_budget(struct cache *cache, uint64_t resident_bytes)
 		           size_format(total_bytes).text);
 		kernel_holds_data = false;
 	}
+	struct store_counters storage;
+
+	store_count(cache->image->store, &storage);
 	return budget_divide(summary, total_bytes, kernel_holds_data,
-	                     planner_memory_bytes(cache->planner));
+	                     planner_memory_bytes(cache->planner) +
+	                             MIN(storage.disk_cache_pending_bytes, STORE_KEEP_BYTES));
 }
 
 void upkeep_review_memory(struct cache *cache)

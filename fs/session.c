@@ -14,7 +14,7 @@
 
 /* A waiting read holds a thread, and there must be one left for the reads that need not wait. */
 #define MAX_THREADS 320
-#define MAX_IDLE_THREADS 32
+#define MAX_IDLE_THREADS 16
 #define WAKE_SIGNAL SIGUSR1
 
 static void log_for_libfuse(enum fuse_log_level level, const char *format, va_list arguments)
@@ -85,12 +85,15 @@ static int mount_session(struct server *server, const char *path, struct error *
 
 static sigset_t ending_signals(void)
 {
+	struct sigaction hangup;
 	sigset_t signals;
 
 	sigemptyset(&signals);
 	sigaddset(&signals, SIGINT);
 	sigaddset(&signals, SIGTERM);
-	sigaddset(&signals, SIGHUP);
+	/* A blocked signal arrives even if it is ignored, as this one is under nohup. */
+	if (sigaction(SIGHUP, NULL, &hangup) == 0 && hangup.sa_handler != SIG_IGN)
+		sigaddset(&signals, SIGHUP);
 	return signals;
 }
 

@@ -99,14 +99,16 @@ def test_a_listing_and_a_few_files_start_no_stream(source, image, tmp_path):
         assert stats(mount)["storage_bytes"] < 2 * MIB
 
 
-def test_what_the_kernel_drops_is_streamed_again(source, image, tmp_path):
+@pytest.mark.parametrize("dropped, most_share", [("*/*", 1.1), ("class00[23]/*", 0.4)])
+def test_what_the_kernel_drops_is_streamed_again(source, image, tmp_path, dropped, most_share):
     with (slow_file(image, tmp_path / "disk") as disk,
           mounted(disk.path, tmp_path / "mount") as mount):
         epoch(source, mount, names(source, seed=1))
-        evict(*mount.glob("*/*"))
+        evict(*mount.glob(dropped))
         before = disk.counters()
-        assert epoch(source, mount, names(source, seed=2))["storage_bytes"] > 100 * MIB
-        assert disk.counters().since(before).seeks < FILES / 20
+        fetched = epoch(source, mount, names(source, seed=2))["storage_bytes"]
+        assert 0.15 < fetched / image.stat().st_size < most_share
+        assert disk.counters().since(before).seeks < FILES / 15
 
 
 def test_warm_loads_one_folder_and_then_the_rest(source, image, tmp_path):

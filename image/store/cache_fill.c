@@ -4,11 +4,12 @@
 #include "base/cleanup.h"
 #include "base/clock.h"
 #include "base/log.h"
+#include "base/thread.h"
 #include "image/store/workers.h"
 
 #define FETCH_PAGES (4 * MIB / CACHE_PAGE_BYTES)
 #define LOCAL_IN_FLIGHT_BYTES (8 * MIB)
-#define REMOTE_IN_FLIGHT_BYTES (16 * MIB)
+#define REMOTE_IN_FLIGHT_BYTES STORE_KEEP_BYTES
 #define MAX_FETCHES 32
 
 /* Misses this large are a stream, which fills the cache by itself and must keep a disk's arm. */
@@ -111,7 +112,7 @@ int cache_fill_create(struct cache_file *file, bool is_remote, const struct cach
 		.lock = PTHREAD_MUTEX_INITIALIZER,
 		.changed = PTHREAD_COND_INITIALIZER,
 	};
-	int status = workers_start_thread(&fill->thread, fill_run, fill);
+	int status = thread_start(&fill->thread, "disk cache", fill_run, fill);
 
 	if (status == 0)
 		*out = TAKE(fill);

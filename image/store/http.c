@@ -6,6 +6,7 @@
 
 #include "base/cleanup.h"
 #include "base/clock.h"
+#include "base/thread.h"
 #include "image/store/http_transfer.h"
 #include "image/store/rate_limit.h"
 #include "image/store/workers.h"
@@ -217,7 +218,7 @@ static int start_client(struct http_client *client)
 	curl_multi_setopt(client->multi, CURLMOPT_SOCKETDATA, client);
 	curl_multi_setopt(client->multi, CURLMOPT_TIMERFUNCTION, set_timer);
 	curl_multi_setopt(client->multi, CURLMOPT_TIMERDATA, client);
-	return workers_start_thread(&client->thread, client_run, client);
+	return thread_start(&client->thread, "http", client_run, client);
 }
 
 int http_client_create(const char *ca_bundle, struct http_client **out, struct error *error)

@@ -8,6 +8,7 @@
 #include <sys/eventfd.h>
 
 #include "base/cleanup.h"
+#include "base/thread.h"
 #include "image/store/workers.h"
 
 /* The kernel keeps completions that do not fit, so this does not limit the reads in flight. */
@@ -104,7 +105,8 @@ struct ring *ring_create(void)
 		.buffer = &ring->bell_count,
 		.length = sizeof(ring->bell_count),
 	};
-	if (!can_read(&ring->uring) || workers_start_thread(&ring->thread, ring_run, ring) < 0) {
+	if (!can_read(&ring->uring) ||
+	    thread_start(&ring->thread, "io_uring", ring_run, ring) < 0) {
 		io_uring_queue_exit(&ring->uring);
 		return NULL;
 	}

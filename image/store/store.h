@@ -114,5 +114,8 @@ int store_read(struct store *store, uint64_t offset, size_t length, void *data,
  */
 int store_attach_disk_cache(struct store *store, const uint64_t identity[2], struct error *error);
 
+/* The most memory that store_keep() works with. */
+#define STORE_KEEP_BYTES (16 * MIB)
+
 /* Streams a range into the disk cache in the background, as far as it has room. Else no effect. */
 void store_keep(struct store *store, uint64_t offset, uint64_t length);

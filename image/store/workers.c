@@ -1,8 +1,9 @@
 #include "image/store/workers.h"
 
 #include <errno.h>
-#include <signal.h>
 #include <stdlib.h>
+
+#include "base/thread.h"
 
 struct workers {
 	pthread_mutex_t lock;
@@ -15,18 +16,6 @@ struct workers {
 	unsigned max_threads;
 	pthread_t threads[];
 };
-
-int workers_start_thread(pthread_t *thread, void *(*run)(void *), void *argument)
-{
-	sigset_t all, before;
-	int status;
-
-	sigfillset(&all);
-	pthread_sigmask(SIG_SETMASK, &all, &before);
-	status = pthread_create(thread, NULL, run, argument);
-	pthread_sigmask(SIG_SETMASK, &before, NULL);
-	return -status;
-}
 
 static void *workers_run(void *argument)
 {
@@ -55,7 +44,7 @@ static void *workers_run(void *argument)
 static int workers_grow(struct workers *workers)
 {
 	pthread_t *thread = &workers->threads[workers->thread_count];
-	int status = workers_start_thread(thread, workers_run, workers);
+	int status = thread_start(thread, "store worker", workers_run, workers);
 
 	workers->thread_count += status == 0;
 	return status;

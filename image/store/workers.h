@@ -20,6 +20,3 @@ void workers_destroy(struct workers *workers);
 
 /* Any thread may call. */
 void workers_post(struct workers *workers, struct job *job, void (*run)(struct job *job));
-
-/* pthread_create() for a thread that leaves signals to the others. Returns a negative errno. */
-int workers_start_thread(pthread_t *thread, void *(*run)(void *), void *argument);
