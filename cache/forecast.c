@@ -214,8 +214,10 @@ struct plan *forecast_redeem(struct forecast *forecast, struct entry *entry, str
 	struct claim *claim = find_claim(entry, reader);
 
 	/* A mapped row arrives page by page, and must not use up the claims of its neighbours. */
-	if (claim && resumes && claim->position > claim->plan->cursor + 1)
+	if (claim && resumes && (uint32_t)claim->position != entry->position + 1)
 		claim = NULL;
+	if (claim)
+		entry->position = claim->position;
 
 	struct plan *plan = claim ? claim->plan : NULL;
 	bool window_is_opening = false;

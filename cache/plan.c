@@ -3,6 +3,8 @@
 #include <errno.h>
 #include <stdlib.h>
 
+#define LONGEST_LEAP 8
+
 /* For every block in memory about one more is due and absent, with bookkeeping of its own. */
 static uint64_t claim_cost(const struct claim *claim)
 {
@@ -169,7 +171,11 @@ void claim_redeem(struct claim *claim, struct shelf *shelf)
 {
 	struct plan *plan = claim->plan;
 
-	plan->cursor = MAX(plan->cursor, claim->position);
+	/* In a shuffle, one read that is near by chance must not expire what others are about to
+	 * read. */
+	uint64_t reach = plan->sequential ? UINT64_MAX : plan->cursor + LONGEST_LEAP;
+
+	plan->cursor = MAX(plan->cursor, MIN(claim->position, reach));
 	plan->cursor_bytes = MAX(plan->cursor_bytes, claim->end_bytes);
 	plan->read_bytes += claim_cost(claim);
 	plan->followed += claim->opens_sample;

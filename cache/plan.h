@@ -47,7 +47,7 @@ struct plan {
 	struct list claims;
 	struct list *horizon; /* the first claim ahead, or the head of the list */
 	uint64_t ahead_count;
-	uint64_t cursor;        /* the furthest position read */
+	uint64_t cursor;        /* about the furthest position read */
 	uint64_t next_position; /* the first not wholly claimed */
 	bool starved;           /* its order has no more samples for now */
 	bool complete;          /* nor ever will */

@@ -13,6 +13,8 @@
 
 /* A reader whose block is on its way costs two seeks. It gets one part in this many of the time. */
 #define PATIENT_READER_SHARE 150
+/* Reads by others that may come between two pages of one row. */
+#define RESUMING_READS 64
 #define FILL_PAUSE_NS (10 * NS_PER_S)
 
 void scheduler_init(struct scheduler *scheduler, uint64_t image_bytes, bool remote)
@@ -154,10 +156,12 @@ static void note_read(struct scheduler *scheduler, struct demand *demand, struct
 
 	/* A second read of part of a block counts as its first did. */
 	bool repeated = entry->rack == RACK_RECENT;
-	bool resumes = entry->touched && entry->reader == demand->reader.process &&
-	               demand->pieces[0].offset > 0;
+	bool resumes = demand->offset > 0 && entry->reader == demand->reader.process &&
+	               (uint32_t)scheduler->counters.reads - entry->read_number < RESUMING_READS;
 
 	entry->reader = demand->reader.process;
+	entry->read_number = scheduler->counters.reads;
+
 	shelf_settle(&scheduler->shelf, entry);
 
 	struct plan *plan = forecast_redeem(&scheduler->forecast, entry, demand->reader, resumes);

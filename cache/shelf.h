@@ -36,7 +36,9 @@ struct entry {
 	uint32_t due;     /* claims in state CLAIM_DUE */
 	uint32_t pins;    /* claims in state CLAIM_PINNED */
 	uint32_t sharers; /* files in it that the kernel has yet to take */
-	uint32_t reader;  /* the process that read it last */
+	/* Of its last read: the process, its number, and the sample's position.
+	 */
+	uint32_t reader, read_number, position;
 	uint8_t state;
 	uint8_t rack;
 	bool touched : 1;

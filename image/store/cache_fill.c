@@ -5,6 +5,7 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/thread.h"
+#include "image/store/store.h"
 #include "image/store/workers.h"
 
 #define FETCH_PAGES (4 * MIB / CACHE_PAGE_BYTES)
