@@ -44,3 +44,11 @@ uint64_t demand_first_offset(struct index *index, const struct node *file)
 
 	return has_data ? block.offset : NO_OFFSET;
 }
+
+bool demand_needs_any(const struct demand *demand, enum entry_state state)
+{
+	for (unsigned i = 0; i < demand->needed; i++)
+		if (demand->entries[i] && demand->entries[i]->state == state)
+			return true;
+	return false;
+}

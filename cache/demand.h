@@ -45,6 +45,8 @@ uint64_t demand_first_offset(struct index *index, const struct node *file);
 /* What the predictors see of a demand that has begun. */
 struct access demand_access(const struct demand *demand);
 
+bool demand_needs_any(const struct demand *demand, enum entry_state state);
+
 /* Until it is false, the blocks needed are neither ready nor failed. */
 static inline bool demand_is_waiting(const struct demand *demand)
 {

@@ -1,5 +1,5 @@
 /*
- * Decides what to fetch next: for a waiting reader, for a plan, or to fill the cache.
+ * Keeps track of waiting readers, plans, the fill and the fetches in flight.
  *
  * It has no I/O, no threads and no clock. The mount calls it under one lock, and a replay calls it
  * from a loop.
@@ -7,6 +7,7 @@
 #pragma once
 
 #include "cache/demand.h"
+#include "cache/leader.h"
 #include "cache/stats.h"
 
 enum fill_state {
@@ -41,14 +42,7 @@ struct scheduler {
 	bool fill_has_more; /* blocks are still to be queued */
 	int fill_status;    /* why it stopped early: -ENOSPC, or an error of the storage */
 
-	/* The worker that makes the first batch, as far as can be told. */
-	struct {
-		uint32_t process;
-		unsigned reads;
-		unsigned allowance;
-		unsigned reads_by_others;
-		uint64_t expected_until_ns;
-	} leader;
+	struct leader leader;
 };
 
 void scheduler_init(struct scheduler *scheduler, uint64_t image_bytes, bool remote);
@@ -70,6 +64,7 @@ void scheduler_remove_plan(struct scheduler *scheduler, struct plan *plan);
 /* The caller then queues about @expected_bytes on the shelf, as scheduler_fill_wants() allows. */
 void scheduler_start_fill(struct scheduler *scheduler, enum fill_state fill,
                           uint64_t expected_bytes);
+void scheduler_stop_fill(struct scheduler *scheduler, int status);
 bool scheduler_fill_wants(const struct scheduler *scheduler, bool urgent);
 bool scheduler_is_filling(const struct scheduler *scheduler, uint64_t now_ns);
 
@@ -80,6 +75,7 @@ bool scheduler_next_fetch(struct scheduler *scheduler, struct fetch *fetch, uint
 uint64_t scheduler_deadline_ns(const struct scheduler *scheduler, uint64_t now_ns);
 
 /* On success, the caller has given each of the fetch's entries its data. */
-void scheduler_end_fetch(struct scheduler *scheduler, struct fetch *fetch, int status, uint64_t now_ns);
+void scheduler_end_fetch(struct scheduler *scheduler, struct fetch *fetch, int status,
+                         uint64_t now_ns);
 
 struct read_counters scheduler_counters(const struct scheduler *scheduler, uint64_t now_ns);

@@ -34,6 +34,15 @@ static bool holds_only_arrays(const struct index_summary *summary)
 	return summary->file_count <= 64 && summary->file_bytes >= 32 * MIB * summary->file_count;
 }
 
+/*
+ * If a listing makes the inodes, data can be pushed to them, and an epoch needs no lookups. But the
+ * listing may be only an `ls`, so they must be few, or small beside their data.
+ */
+static bool inodes_are_cheap(const struct index_summary *summary)
+{
+	return (uint64_t)summary->node_count * KERNEL_INODE_BYTES <= MAX(summary->file_bytes / 16, 128 * MIB);
+}
+
 static void on_init(void *argument, struct fuse_conn_info *connection)
 {
 	struct server *server = argument;
@@ -42,13 +51,8 @@ static void on_init(void *argument, struct fuse_conn_info *connection)
 	unsigned wanted = FUSE_CAP_ASYNC_READ | FUSE_CAP_IOCTL_DIR | FUSE_CAP_PARALLEL_DIROPS |
 	                  FUSE_CAP_CACHE_SYMLINKS;
 
-	/*
-	 * If a listing makes the inodes, data can be pushed to them, and an epoch needs no lookups.
-	 * That is worth a small part of the budget, even though the listing may be only an `ls`.
-	 */
-	if (budget.kernel_holds_data &&
-	    (uint64_t)summary->node_count * KERNEL_INODE_BYTES <= MIN(budget.total_bytes / 8, GIB))
-		wanted |= FUSE_CAP_READDIRPLUS;
+	if (budget.kernel_holds_data && inodes_are_cheap(summary))
+wanted |= FUSE_CAP_READDIRPLUS;
 	connection->want = wanted & connection->capable;
 	connection->max_write = MAX_READ_BYTES;
 	/* Each read that waits holds a thread, with its stack and buffers. */

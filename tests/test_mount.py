@@ -6,10 +6,12 @@ import mmap
 import os
 import random
 import stat
+import subprocess
 
 import pytest
 
-from support import KIB, MIB, mounted, pack, stats, stridefs
+from bench.cases.scale import fuse_inodes
+from support import BUILD_DIR, KIB, MIB, mounted, need_root, pack, stats, stridefs
 from trees import assert_same_tree, make_tree, read
 
 # The first is held by the kernel, with and without opens. A trace keeps it in the daemon.
@@ -126,3 +128,14 @@ def test_damage_fails_one_file_and_is_logged(tmp_path):
             read(mount / "42.jpg")
         assert raised.value.errno == errno.EIO
     assert "cannot read 42.jpg: its data are damaged" in (tmp_path / "log").read_text()
+
+
+def test_listing_many_tiny_files_makes_no_kernel_inodes(tmp_path):
+    need_root()
+    with subprocess.Popen([BUILD_DIR / "tar-stream", "100000", "1000", "16", "32"],
+                          stdout=subprocess.PIPE) as stream:
+        stridefs("pack", "-", tmp_path / "image", stdin=stream.stdout)
+    with mounted(tmp_path / "image", tmp_path / "mount") as mount:
+        before = fuse_inodes()
+        assert sum(len(files) for _, _, files in os.walk(mount)) == 100_000
+        assert fuse_inodes() - before < 20_000  # other tests may have mounts too
