@@ -168,7 +168,8 @@ static void slide_window(struct forecast *forecast, struct plan *plan)
 
 	/* The window counts from the foremost worker. What the others have yet to read comes on
 	 * top. */
-	uint64_t most_bytes = MIN(plan->is_certain ? UINT64_MAX : earned_bytes(plan),
+	uint64_t allowed_bytes = earned_bytes(plan) * (1 + MIN(plan->spread / 512, 7));
+	uint64_t most_bytes = MIN(plan->is_certain ? UINT64_MAX : allowed_bytes,
 	                          forecast->shelf->capacity_bytes * 3 / 4);
 
 	if (plan->horizon_bytes + stride > target)

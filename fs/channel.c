@@ -10,7 +10,8 @@ static void release_if_dying(struct channel *channel, int fd, uint64_t number)
 	struct fuse_out_header reply = {sizeof(reply), -EINTR, number};
 
 	for (size_t i = 0; i < ARRAY_SIZE(channel->seats); i++)
-		if (channel->seats[i].number == number && process_is_dying(channel->seats[i].sender) &&
+		if (channel->seats[i].number == number &&
+		    process_is_dying(channel->seats[i].sender) &&
 		    write(fd, &reply, sizeof(reply)) > 0)
 			return;
 }
@@ -25,7 +26,8 @@ static ssize_t read_request(int fd, void *buffer, size_t capacity, void *server)
 	if (length < (ssize_t)sizeof(*header))
 		return length;
 	if (header->opcode == FUSE_INTERRUPT)
-		release_if_dying(channel, fd, ((const struct fuse_interrupt_in *)(header + 1))->unique);
+		release_if_dying(channel, fd,
+		                 ((const struct fuse_interrupt_in *)(header + 1))->unique);
 	if (!seat)
 		seat = 1 + channel->seats_taken++ % (ARRAY_SIZE(channel->seats) - 1);
 	channel->seats[seat].sender = header->pid;

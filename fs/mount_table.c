@@ -38,7 +38,8 @@ char *mount_table_image(const char *path)
 		if (strcmp(entry.mnt_dir, path) != 0)
 			continue;
 		free(image);
-		image = strcmp(entry.mnt_type, "fuse.stridefs") == 0 ? strdup(entry.mnt_fsname) : NULL;
+		image = strcmp(entry.mnt_type, "fuse.stridefs") == 0 ? strdup(entry.mnt_fsname)
+		                                                     : NULL;
 	}
 	endmntent(table);
 	return image;

@@ -40,7 +40,8 @@ static bool holds_only_arrays(const struct index_summary *summary)
  */
 static bool inodes_are_cheap(const struct index_summary *summary)
 {
-	return (uint64_t)summary->node_count * KERNEL_INODE_BYTES <= MAX(summary->file_bytes / 16, 128 * MIB);
+	return (uint64_t)summary->node_count * KERNEL_INODE_BYTES <=
+	       MAX(summary->file_bytes / 16, 128 * MIB);
 }
 
 static void on_init(void *argument, struct fuse_conn_info *connection)
@@ -52,7 +53,7 @@ static void on_init(void *argument, struct fuse_conn_info *connection)
 	                  FUSE_CAP_CACHE_SYMLINKS;
 
 	if (budget.kernel_holds_data && inodes_are_cheap(summary))
-wanted |= FUSE_CAP_READDIRPLUS;
+		wanted |= FUSE_CAP_READDIRPLUS;
 	connection->want = wanted & connection->capable;
 	connection->max_write = MAX_READ_BYTES;
 	/* Each read that waits holds a thread, with its stack and buffers. */

@@ -16,7 +16,7 @@ struct server {
 	struct image *image;
 	struct cache *cache;
 	struct fuse_session *session;
-struct channel channel;
+	struct channel channel;
 	struct kernel_copy *kernel_copy;
 	struct process_table *processes;
 	atomic_bool stopping;

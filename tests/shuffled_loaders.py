@@ -110,9 +110,10 @@ def train(source, mount, program):
     def run(loader):
         """Slows down while a search is overdue, so that a busy machine does not outrun it."""
         before, batches, predictors = stats(), [], []
+        awaited = "distributed" if hasattr(loader.sampler, "set_epoch") else "shuffle"
         for checksums, labels in loader:
             batches.append((checksums.tolist(), labels.tolist()))
-            if not {"shuffle", "distributed"} & set(predictors) and len(batches) % 4 == 0:
+            if awaited not in predictors and len(batches) % 4 == 0:
                 predictors = active()
                 time.sleep(1 if len(batches) * loader.batch_size > 1000 else 0)
         after = stats()

@@ -65,6 +65,7 @@ def epoch(source, mount, order):
     return {key: after[key] - value for key, value in before.items() if type(value) is int}
 
 
+@pytest.mark.keeps_pages
 def test_cold_epoch_streams_and_the_next_needs_no_daemon(source, image, tmp_path):
     with (slow_file(image, tmp_path / "disk") as disk,
           mounted(disk.path, tmp_path / "mount") as mount):
@@ -84,6 +85,7 @@ def test_nothing_is_held_twice(source, image, tmp_path):
         assert resident_bytes(image) < 0.1 * image.stat().st_size
 
 
+@pytest.mark.keeps_pages
 def test_an_image_in_the_page_cache_is_not_read_again(source, image, tmp_path):
     read(image)
     with mounted(image, tmp_path / "mount") as mount:
@@ -100,6 +102,7 @@ def test_a_listing_and_a_few_files_start_no_stream(source, image, tmp_path):
 
 
 @pytest.mark.parametrize("dropped, most_share", [("*/*", 1.1), ("class00[23]/*", 0.4)])
+@pytest.mark.keeps_pages
 def test_what_the_kernel_drops_is_streamed_again(source, image, tmp_path, dropped, most_share):
     with (slow_file(image, tmp_path / "disk") as disk,
           mounted(disk.path, tmp_path / "mount") as mount):
@@ -111,7 +114,9 @@ def test_what_the_kernel_drops_is_streamed_again(source, image, tmp_path, droppe
         assert disk.counters().since(before).seeks < FILES / 15
 
 
+@pytest.mark.keeps_pages
 def test_warm_loads_one_folder_and_then_the_rest(source, image, tmp_path):
+    evict(image)
     with mounted(image, tmp_path / "mount") as mount:
         stridefs("warm", mount / "class003")
         assert stats(mount)["storage_bytes"] < 0.12 * image.stat().st_size

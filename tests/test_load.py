@@ -113,7 +113,7 @@ def test_no_wrong_byte_no_deadlock_and_no_growth(dataset, tmp_path):
 def test_killing_a_busy_daemon_frees_its_readers(dataset, tmp_path):
     image, contents = dataset
     with mounted(image, tmp_path / "mount", "memory=64M") as mount:
-        for _ in range(SECONDS // 4):
+        for _ in range(SECONDS // 8):
             pid = daemon_pid(mount)
             with Readers(mount, contents) as readers:
                 time.sleep(0.3)

@@ -1,6 +1,7 @@
 """Runs each case of each C test program."""
 
 import subprocess
+import tempfile
 
 import pytest
 
@@ -12,10 +13,12 @@ def unit_cases():
         if "TEST_MAIN" in source.read_text():
             program = BUILD_DIR / "tests/unit" / source.stem
             for case in subprocess.check_output([program], text=True).split():
-                yield pytest.param(program, case, id=f"{source.stem}.{case}")
+                marks = [pytest.mark.keeps_pages] * (source.stem == "store")
+                yield pytest.param(program, case, id=f"{source.stem}.{case}", marks=marks)
 
 
 @pytest.mark.parametrize("program, case", unit_cases())
 def test_unit(program, case, tmp_path):
-    result = subprocess.run([program, case], cwd=tmp_path, capture_output=True, text=True)
+    folder = tempfile.mkdtemp(dir=tmp_path)
+    result = subprocess.run([program, case], cwd=folder, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout + result.stderr

@@ -55,9 +55,10 @@ static void start_serving(struct device *device)
 		device->free_at_ns = MAX(device->free_at_ns, fetch->timing.start_ns);
 		run_elevator(device, device->free_at_ns);
 
-		uint64_t passing_ns = fetch->offset < device->arm
-					      ? request_ns
-					      : transfer_ns(device->kind, fetch->offset - device->arm);
+		uint64_t passing_ns =
+			fetch->offset < device->arm
+				? request_ns
+				: transfer_ns(device->kind, fetch->offset - device->arm);
 
 		device->seeks += passing_ns >= request_ns;
 		device->free_at_ns += MIN(passing_ns, request_ns);
@@ -83,7 +84,7 @@ struct fetch device_take_ended(struct device *device)
 	struct fetch ended = device->queue.items[0];
 
 	memmove(device->queue.items, device->queue.items + 1,
-		--device->queue.count * sizeof(struct fetch));
+	        --device->queue.count * sizeof(struct fetch));
 	device->is_serving = false;
 	return ended;
 }

@@ -16,7 +16,7 @@ struct dataset {
 };
 
 static int dataset_node(void *context, uint32_t number, struct node *node, const char **name,
-			UNUSED const char **target)
+                        UNUSED const char **target)
 {
 	struct dataset *dataset = context;
 	uint32_t first_file = 1 + dataset->class_count;
@@ -38,7 +38,7 @@ static int dataset_node(void *context, uint32_t number, struct node *node, const
 	}
 	if (number != ROOT_NODE)
 		node->name_bytes = snprintf(dataset->name, sizeof(dataset->name), "%010u%s",
-					    (unsigned)number, number < first_file ? "" : ".jpg");
+		                            (unsigned)number, number < first_file ? "" : ".jpg");
 	*name = dataset->name;
 	return 0;
 }
@@ -50,7 +50,7 @@ static int dataset_block(void *context, uint64_t record, struct block *block)
 
 	*block = (struct block){
 		.offset = SQUASHFS_SUPERBLOCK_BYTES +
-			  record / dataset->blocks_per_file * dataset->file_bytes + in_file,
+	                  record / dataset->blocks_per_file * dataset->file_bytes + in_file,
 		.stored_bytes = MIN(dataset->file_bytes - in_file, BLOCK_BYTES),
 	};
 	return 0;
@@ -63,7 +63,7 @@ static int dataset_file_on_disk(void *context, uint32_t rank, uint32_t *node)
 }
 
 int synthetic_index(uint32_t file_count, uint64_t file_bytes, struct index **out,
-		    struct error *error)
+                    struct error *error)
 {
 	static const uint8_t superblock[SQUASHFS_SUPERBLOCK_BYTES];
 	struct dataset dataset = {
@@ -100,7 +100,7 @@ uint32_t synthetic_node(const struct index *index, uint32_t number)
 }
 
 int synthetic_epoch(struct replay *replay, const struct synthetic_loader *loader,
-		    const uint32_t *nodes, size_t count)
+                    const uint32_t *nodes, size_t count)
 {
 	size_t round = (size_t)loader->workers * loader->batch_size;
 	int status = 0;
@@ -108,11 +108,11 @@ int synthetic_epoch(struct replay *replay, const struct synthetic_loader *loader
 	for (size_t step = 0; status == 0 && step < ROUND_UP(count, round); step++) {
 		uint32_t worker = step % loader->workers;
 		size_t position = ROUND_DOWN(step, round) + (size_t)worker * loader->batch_size +
-				  step % round / loader->workers;
+		                  step % round / loader->workers;
 
 		if (position < count)
 			status = replay_file(replay, nodes[position], loader->first_worker + worker,
-					     loader->process);
+			                     loader->process);
 	}
 	return status;
 }
