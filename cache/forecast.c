@@ -80,7 +80,8 @@ static uint64_t earned_bytes(const struct plan *plan)
 static uint64_t window_bytes(const struct forecast *forecast, const struct plan *plan,
                              unsigned windows)
 {
-	uint64_t share = forecast->shelf->capacity_bytes / windows / (plan->sequential ? 8 : 2);
+	uint64_t share =
+		forecast->shelf->capacity_bytes / MAX(windows, 1) / (plan->sequential ? 8 : 2);
 	uint64_t ample = forecast->storage->seek_bound ? 64 * MIB : 256 * MIB;
 
 	return MAX(MIN(MIN(share, ample), earned_bytes(plan)), FIRST_WINDOW_BYTES);
@@ -126,7 +127,7 @@ void forecast_balance(struct forecast *forecast)
 	}
 	FOR_EACH_PLAN(plan, forecast)
 		if (plan->active && is_lapping(forecast, plan))
-			plan->window_bytes = free_bytes / forecast->lapping_plans;
+			plan->window_bytes = free_bytes / MAX(forecast->lapping_plans, 1);
 
 	while (!shelf_make_room(shelf, 0))
 		if (!retract_paused_plan(forecast) && !retract_largest_plan(forecast))

@@ -16,6 +16,7 @@
 void upkeep_prepare_allocator(void)
 {
 	mallopt(M_ARENA_MAX, 1);
+	mallopt(M_MXFAST, 0); /* millions of small frees, merged all at once, would stall readers */
 	mallopt(M_MMAP_THRESHOLD, MAPPED_BUFFER_BYTES);
 	mallopt(M_TRIM_THRESHOLD, 4 * MIB);
 	mallopt(M_TOP_PAD, MIB);

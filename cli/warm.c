@@ -53,7 +53,7 @@ static int follow_warming(int fd, struct warm_progress *warm, struct error *erro
 
 static int warm_path(const char *path, struct error *error)
 {
-	struct warm_progress warm;
+	struct warm_progress warm = {0};
 	AUTO_CLOSE int fd = control_open(path, error);
 	int status = fd < 0 ? fd : start_warming(fd, error);
 

@@ -186,7 +186,10 @@ int session_serve(struct server *server, struct error *error)
 	sigaction(WAKE_SIGNAL, &(struct sigaction){.sa_handler = on_wake}, NULL);
 	signal(SIGUSR2, SIG_IGN);
 
-	int status = ended < 0 ? errno : pthread_create(&thread, NULL, loop_run, &loop);
+	if (ended < 0)
+		return error_set(error, -errno, "cannot start serving");
+
+	int status = pthread_create(&thread, NULL, loop_run, &loop);
 
 	if (status != 0)
 		return error_set(error, -status, "cannot start serving");
