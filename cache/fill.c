@@ -59,6 +59,7 @@ int fill_walk_start(struct fill_walk *walk, struct index *index, const struct no
 		return S_ISREG(scope->mode) ? 0 : -EINVAL;
 	}
 	*walk = (struct fill_walk){
+		.covers_all = with_rest || scope->number == ROOT_NODE,
 		.with_rest = with_rest && scope->number != ROOT_NODE,
 		.ranks_left = index_summary(index)->disk_order_count,
 	};

@@ -21,6 +21,7 @@ bool epoch_detect(struct epoch_detector *detector, struct index *index, const st
 /* Goes through the blocks of a file or folder, and then optionally through all the others. */
 struct fill_walk {
 	uint32_t first, end; /* the nodes in scope */
+	bool covers_all;
 	bool with_rest;
 	bool in_rest;
 	uint32_t next_rank;

@@ -8,6 +8,7 @@
 /* A record's state is a bit for each of its pages that the kernel has, and these. */
 #define COUNTED_AS_SHARER (UINT32_C(1) << 16)
 #define COUNTED_INODE (UINT32_C(1) << 17)
+#define LEAST_RELAPSES 8
 static_assert(BLOCK_BYTES / PAGE_BYTES == 16, "the pages' bits end below the flags");
 
 int piece_look_up(struct piece *piece, struct index *index, const struct node *file,
@@ -21,7 +22,7 @@ int piece_look_up(struct piece *piece, struct index *index, const struct node *f
 
 int handoff_init(struct handoff *handoff, uint64_t record_count)
 {
-	*handoff = (struct handoff){.record_count = record_count, .tolerated_relapses = 8};
+	*handoff = (struct handoff){.record_count = record_count};
 	handoff->records = calloc(record_count + 1, sizeof(*handoff->records));
 	return handoff->records ? 0 : -ENOMEM;
 }
@@ -124,24 +125,25 @@ void handoff_note_miss(struct handoff *handoff, const struct piece *piece)
 }
 
 /* The kernel drops its oldest pages first, and those were streamed in side by side. */
-void handoff_review(struct handoff *handoff)
+bool handoff_review(struct handoff *handoff, double misses_per_stream)
 {
-	if (!handoff->records || handoff->relapses < handoff->tolerated_relapses)
-		return;
-
 	uint64_t margin = (handoff->highest_relapse - handoff->lowest_relapse) / 3;
+	uint64_t first = handoff->lowest_relapse - MIN(margin, handoff->lowest_relapse);
 	uint64_t end = MIN(handoff->highest_relapse + margin + 1, handoff->record_count);
 
-	for (uint64_t i = handoff->lowest_relapse - MIN(margin, handoff->lowest_relapse); i < end;
-	     i++) {
+	/* Hits are not seen, so how much is gone is unknown. Wait until half the stream is paid
+	 * for. */
+	if (handoff->relapses < LEAST_RELAPSES ||
+	    (double)handoff->relapses * (double)handoff->record_count <
+	            misses_per_stream / 2 * (double)(end - first))
+		return false;
+
+	for (uint64_t i = first; i < end; i++) {
 		uint32_t pages = handoff->records[i] & pages_before(BLOCK_BYTES);
 
 		handoff->records[i] &= ~pages;
 		handoff->kernel_bytes -= (uint64_t)__builtin_popcount(pages) * PAGE_BYTES;
 	}
 	handoff->relapses = 0;
-
-	/* If something keeps pushing our pages out, streaming them in again must not become a loop.
-	 */
-	handoff->tolerated_relapses = MIN(2 * handoff->tolerated_relapses, 1024);
+	return true;
 }

@@ -26,7 +26,6 @@ struct handoff {
 
 	/* Reads of what the kernel had been given, which show that it has dropped it. */
 	uint64_t relapses;
-	uint64_t tolerated_relapses;
 	uint64_t lowest_relapse, highest_relapse; /* as records */
 
 	ARRAY(struct piece) offers;
@@ -54,5 +53,8 @@ void handoff_note(struct handoff *handoff, const struct piece *piece, struct ent
 /* A read of the piece found it missing. */
 void handoff_note_miss(struct handoff *handoff, const struct piece *piece);
 
-/* Before a fill: forgets the part of what the kernel was given that it seems to have dropped. */
-void handoff_review(struct handoff *handoff);
+/*
+ * Forgets the part of what the kernel was given that it seems to have dropped, if streaming that
+ * again would pay. Streaming the whole image takes as long as @misses_per_stream misses.
+ */
+bool handoff_review(struct handoff *handoff, double misses_per_stream);

@@ -4,6 +4,7 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#include "base/clock.h"
 #include "cache/fill.h"
 #include "cache/follower.h"
 #include "cache/order/predictors.h"
@@ -31,6 +32,7 @@ struct planner {
 	struct fill_walk walk;
 	enum fill_state fill, fill_to_start;
 	bool fill_is_wanted;
+	bool has_filled_all;
 	int walk_status;
 	struct piece pieces[FILL_BATCH];
 	size_t piece_count;
@@ -296,14 +298,32 @@ static void end_fill(struct planner *planner, const struct scheduler *scheduler)
 		planner->warm.status = walk_failed ? planner->walk_status : scheduler->fill_status;
 		planner->warm.finished = true;
 	}
+	if (planner->walk.covers_all && planner->walk_status == -ENOENT &&
+	    scheduler->fill_status == 0)
+		planner->has_filled_all = true;
 	planner->fill = FILL_OFF;
+}
+
+/* Once the kernel has been given everything, a fill could only bring back what it has dropped. */
+static bool is_worth_filling(const struct planner *planner, const struct scheduler *scheduler,
+                             struct handoff *handoff)
+{
+	const struct storage_profile *storage = &scheduler->storage;
+	double stream_s =
+		(double)index_summary(planner->index)->data_end / (double)storage->bytes_per_s;
+	bool is_asked = planner->fill_to_start == FILL_ON_REQUEST;
+	double misses = stream_s * NS_PER_S / (double)storage_profile_seek_ns(storage);
+
+	return !handoff->records || handoff_review(handoff, is_asked ? 0 : misses) || is_asked ||
+	       !planner->has_filled_all;
 }
 
 static bool exchange_fill(struct planner *planner, struct scheduler *scheduler,
                           struct handoff *handoff)
 {
+	if (planner->fill_to_start != FILL_OFF && !is_worth_filling(planner, scheduler, handoff))
+		planner->fill_to_start = FILL_OFF;
 	if (planner->fill_to_start != FILL_OFF) {
-		handoff_review(handoff);
 		scheduler_start_fill(scheduler, planner->fill_to_start,
 		                     index_summary(planner->index)->data_end);
 		planner->fill_to_start = FILL_OFF;

@@ -78,6 +78,15 @@ def test_cold_epoch_streams_and_the_next_needs_no_daemon(source, image, tmp_path
         assert (second["reads"], second["opens"], second["storage_bytes"]) == (0, 0, 0)
 
 
+@pytest.mark.keeps_pages
+def test_a_few_dropped_files_are_fetched_alone(source, image, tmp_path):
+    with (slow_file(image, tmp_path / "disk") as disk,
+          mounted(disk.path, tmp_path / "mount") as mount):
+        epoch(source, mount, names(source, seed=1))
+        evict(*(mount / name for name in names(source)[::120]))
+        assert epoch(source, mount, names(source, seed=2))["storage_bytes"] < 4 * MIB
+
+
 def test_nothing_is_held_twice(source, image, tmp_path):
     with mounted(image, tmp_path / "mount") as mount:
         epoch(source, mount, names(source, seed=1))
