@@ -41,7 +41,7 @@ static bool holds_only_arrays(const struct index_summary *summary)
 static bool inodes_are_cheap(const struct index_summary *summary)
 {
 	return (uint64_t)summary->node_count * KERNEL_INODE_BYTES <=
-	       MAX(summary->file_bytes / 16, 128 * MIB);
+	       MAX(summary->file_bytes / 4, 128 * MIB);
 }
 
 static void on_init(void *argument, struct fuse_conn_info *connection)
