@@ -10,8 +10,11 @@
 /* If the planner is stuck on the index for this many accesses, later ones go unseen. */
 #define MAX_PENDING_ACCESSES 32768
 
-/* A search runs while readers have lately waited for more than this part of the time. */
-#define WAITING_SHARE 0.02
+/*
+ * A search runs while readers have lately waited for more than this part of the time. Its low
+ * priority is not enough: that counts only within the daemon's own session or cgroup.
+ */
+#define WAITING_SHARE 0.5
 #define SEARCH_GRACE_NS NS_PER_S
 
 void planning_request(struct cache *cache)
