@@ -25,7 +25,7 @@ def pytest_configure(config):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_pyfunc_call(pyfuncitem):
-    """Some machines reclaim idle pages unasked, and count that nowhere. So such a test may retry."""
+    """Some machines reclaim idle pages unasked and uncounted, so such a test may retry."""
     if not pyfuncitem.get_closest_marker("keeps_pages"):
         return None
     names = inspect.signature(pyfuncitem.obj).parameters
