@@ -9,6 +9,7 @@
 
 #include "base/clock.h"
 #include "base/size.h"
+#include "base/thread.h"
 
 #define REDRAW_NS (200 * NS_PER_MS)
 #define BAR_COLUMNS 12
@@ -103,7 +104,7 @@ struct progress *progress_start(void)
 		return NULL;
 	pthread_mutex_init(&progress->lock, NULL);
 	pthread_cond_init(&progress->stop_requested, NULL);
-	if (pthread_create(&progress->thread, NULL, redraw, progress) != 0)
+	if (thread_start(&progress->thread, "progress", redraw, progress) < 0)
 		return NULL;
 	return TAKE(progress);
 }

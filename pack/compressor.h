@@ -11,8 +11,7 @@
 
 struct compression {
 	enum {
-		COMPRESS_AUTO, /* where a glance at the bytes promises a gain, and it is a real one
-		                */
+		COMPRESS_AUTO, /* where a glance promises a gain, and it is a real one */
 		COMPRESS_NONE,
 		COMPRESS_ZSTD, /* wherever it saves a byte */
 	} mode;

@@ -6,8 +6,7 @@
  */
 #include "pack/data.h"
 
-#include <pthread.h>
-
+#include "base/thread.h"
 #include "pack/copies.h"
 
 /* Enough to make a turn's cost vanish, and little enough to stay in the processor's cache. */
@@ -293,10 +292,10 @@ static int start_worker(struct data *data, struct worker *worker, struct error *
 	if (!worker->compressor || !worker->batch)
 		return error_no_memory(error);
 
-	int result = pthread_create(&worker->thread, NULL, work, worker);
+	int result = thread_start(&worker->thread, "pack", work, worker);
 
-	if (result != 0)
-		return error_set(error, -result, "cannot start a thread");
+	if (result < 0)
+		return error_set(error, result, "cannot start a thread");
 	data->started_count++;
 	return 0;
 }

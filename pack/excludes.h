@@ -6,8 +6,7 @@
 struct exclude {
 	const char *typed;
 	char *glob;
-	bool is_path; /* it is matched against the path from the image's root, not against the name
-	               */
+	bool is_path; /* matched against the path from the image's root, not the name */
 	bool folders_only;
 	bool used;
 };

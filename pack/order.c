@@ -77,8 +77,7 @@ static int shuffle(const struct layout *layout, struct order *order, uint64_t se
 			uint64_t place =
 				(i << 32 | random_below(seed, &counter, UINT32_MAX)) / count;
 
-			/* Ties go by node, which unlike the inode's number is the same every time.
-			 */
+			/* Ties go by node: an inode's number depends on the source's disk. */
 			keys[start + i] = place << 32 | layout->inodes[inodes[drawn]].node;
 			inodes[drawn] = inodes[start + i];
 		}

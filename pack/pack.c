@@ -51,7 +51,7 @@ static const char *choose_temp_dir(struct packing *packing)
 
 	if (options->temp_dir)
 		return options->temp_dir;
-	if (strstr(options->image, "://"))
+	if (store_is_url(options->image))
 		return usual && *usual ? usual : "/var/tmp";
 	packing->image_folder = strdup(options->image);
 	return packing->image_folder ? dirname(packing->image_folder) : NULL;

@@ -4,6 +4,8 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/text.h"
+
 #define BYTE_ORDER_MARK "\xef\xbb\xbf"
 #define BLANKS " \t"
 
@@ -58,9 +60,7 @@ static int add_prefixes(struct list_reader *reader)
 		if (result == 0 && *typed)
 			result = add_prefix(reader, strdup(typed), entry);
 		if (result == 0 && here && *typed != '/')
-			result = asprintf(&full, "%s/%s", here, strcmp(typed, ".") ? typed : "") < 0
-			                 ? -ENOMEM
-			                 : add_prefix(reader, full, entry);
+			result = add_prefix(reader, text_format("%s/%s", here, strcmp(typed, ".") ? typed : ""), entry);
 	}
 	return result;
 }

@@ -1,11 +1,11 @@
 #include "pack/spool.h"
 
 #include <fcntl.h>
-#include <stdio.h>
 #include <string.h>
 
 #include "base/cleanup.h"
 #include "base/io.h"
+#include "base/text.h"
 
 #define MEMORY_BYTES (16 * MIB)
 
@@ -17,9 +17,9 @@ int spool_failed(const char *folder, int code, struct error *error)
 
 int spool_open_temporary(const char *folder, struct error *error)
 {
-	AUTO_FREE char *path = NULL;
+	AUTO_FREE char *path = text_format("%s/.stridefs-XXXXXX", folder);
 
-	if (asprintf(&path, "%s/.stridefs-XXXXXX", folder) < 0)
+	if (!path)
 		return error_no_memory(error);
 
 	int fd = mkostemp(path, O_CLOEXEC);

@@ -35,7 +35,7 @@ static int check_interrupt(const struct tape *tape, struct error *error)
 	return *tape->input.interrupted ? error_say(error, -EINTR, "interrupted") : 0;
 }
 
-/* The signal may have gone to another thread, so a quiet pipe must not block this one. */
+/* A signal may come just before the wait, so a quiet pipe must not block for long. */
 static ssize_t read_stream(struct tape *tape, uint8_t *buffer, size_t length, struct error *error)
 {
 	struct pollfd wanted = {.fd = tape->input.fd, .events = POLLIN};

@@ -13,6 +13,17 @@ def no_personal_settings(monkeypatch, tmp_path):
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "config"))
 
 
+@pytest.fixture
+def source(tmp_path):
+    """A path that does not exist yet, like `image`. A module may define either in its own way."""
+    return tmp_path / "source"
+
+
+@pytest.fixture
+def image(tmp_path):
+    return tmp_path / "source.sqfs"
+
+
 @pytest.fixture(params=["old", "current"])
 def python(request):
     """Runs a test once with each PyTorch."""

@@ -21,16 +21,6 @@ from trees import assert_same_tree, make_image_folder, make_tree, random_bytes
 OVERHEAD = 32 * KIB
 
 
-@pytest.fixture
-def source(tmp_path):
-    return tmp_path / "source"
-
-
-@pytest.fixture
-def image(tmp_path):
-    return tmp_path / "source.sqfs"
-
-
 @pytest.mark.parametrize("reader", READERS)
 @pytest.mark.parametrize("seed, compression", enumerate(["auto", "none", "zstd:7"]))
 def test_every_reader_gives_back_a_random_tree(source, reader, seed, compression):

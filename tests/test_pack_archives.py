@@ -37,16 +37,6 @@ def zip_bytes(members, system=3, method=zipfile.ZIP_DEFLATED):
     return packed
 
 
-@pytest.fixture
-def source(tmp_path):
-    return tmp_path / "source"
-
-
-@pytest.fixture
-def image(tmp_path):
-    return tmp_path / "source.sqfs"
-
-
 @pytest.mark.parametrize("seed, options", enumerate([
     "--format=gnu", "--format=pax --sparse", "--gzip", "--bzip2", "--zstd", "-Ilz4", "-Ixz -0"]))
 def test_a_random_tree_comes_through_tar(source, tmp_path, seed, options):
