@@ -86,6 +86,8 @@ def test_the_completion_has_every_command_option_and_setting():
 def test_the_completion_knows_values_and_leaves_the_rest_to_the_shell():
     assert complete("run", "--shuffle", "ext") == {"extents"}
     assert complete("mount", "-o", "allow_other,mem") == {"allow_other,memory="}
+    assert complete("mount", "-o", "memory", "=", "8G,all") == {"8G,allow_other"}
+    assert complete("mount", "-o", "allow_other,predict", "") == set()
     assert "bash" in complete("run", "image", "folder", "--", "bas")
     assert complete("mount", "-f", "") == complete("run", "--", "ls", "-") == set()
 
