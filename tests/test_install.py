@@ -129,6 +129,7 @@ def test_the_tarball_builds_a_package_and_installs_into_any_prefix(tmp_path):
     [package] = tmp_path.glob(f"stridefs_{version}_*.deb")
     run("dpkg-deb", "--extract", package, tmp_path / "root")
     check_installation(tmp_path / "root/usr", tmp_path / "two")
+    assert list(tmp_path.glob("root/usr/share/doc/stridefs/docs/packing.md*"))
 
 
 def test_the_tarball_has_every_file_of_the_project(tmp_path):
