@@ -1,4 +1,4 @@
-/* Whole reads and writes. All return 0 or a negative errno. */
+/* Whole reads and writes. Those that can fail return 0 or a negative errno. */
 #pragma once
 
 #include <stddef.h>
@@ -7,6 +7,9 @@
 /* A file that ends too early gives -ENODATA. */
 int io_read_at(int fd, void *data, size_t length, uint64_t offset);
 int io_write_at(int fd, const void *data, size_t length, uint64_t offset);
+
+/* Has the kernel fetch a range into the page cache, without waiting for it. */
+void io_read_ahead(int fd, uint64_t length, uint64_t offset);
 
 /* A new descriptor of the same file, whatever has become of its name; or a negative errno. */
 int io_reopen(int fd, int flags);

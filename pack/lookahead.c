@@ -1,10 +1,8 @@
 #include "pack/lookahead.h"
 
-#include <fcntl.h>
+#include "base/io.h"
 
 #define LOOKAHEAD_BYTES (16 * MIB)
-/* The kernel cuts a piece of advice down to its readahead window, which is at least this. */
-#define ADVICE_BYTES (128 * KIB)
 
 static void close_up_to(struct lookahead *lookahead, size_t end)
 {
@@ -29,9 +27,7 @@ int lookahead_next(struct lookahead *lookahead, struct origin_file **out, struct
 
 		if (result < 0)
 			return result;
-		for (uint64_t done = 0; done < file->size; done += ADVICE_BYTES)
-			posix_fadvise(file->fd, file->offset + done,
-			              MIN(file->size - done, ADVICE_BYTES), POSIX_FADV_WILLNEED);
+		io_read_ahead(file->fd, file->size, file->offset);
 		lookahead->open_bytes += file->size;
 		lookahead->opened++;
 	}

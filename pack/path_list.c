@@ -60,7 +60,9 @@ static int add_prefixes(struct list_reader *reader)
 		if (result == 0 && *typed)
 			result = add_prefix(reader, strdup(typed), entry);
 		if (result == 0 && here && *typed != '/')
-			result = add_prefix(reader, text_format("%s/%s", here, strcmp(typed, ".") ? typed : ""), entry);
+			result = add_prefix(
+				reader, text_format("%s/%s", here, strcmp(typed, ".") ? typed : ""),
+				entry);
 	}
 	return result;
 }

@@ -2,8 +2,8 @@
  * Reads small files from a disk that seeks in one pass of its arm, whatever order the image wants.
  *
  * They are dealt to a temporary file that is divided into bins, each for one stretch of the image.
- * Every bin is written from its start to its end, and is later read back whole, so that the
- * temporary file's disk does not seek for each file either, however small the memory.
+ * Every bin is written from its start to its end, and is later fetched whole, so that the
+ * temporary file's disk does not seek for each file either. A modest one is kept in memory.
  */
 #pragma once
 

@@ -26,7 +26,7 @@ struct tape_input {
 	uint64_t length;
 	struct data_reader member;
 
-	const char *temp_dir; /* for a zip that cannot seek, since its list is at its end */
+	const char *temp_dir;      /* for a zip that cannot seek, since its list is at its end */
 	struct progress *progress; /* gets the bytes that were read or passed over */
 	const atomic_int *interrupted;
 };

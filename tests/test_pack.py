@@ -266,7 +266,8 @@ def test_a_full_disk_fails_the_pack_with_the_cause(source, tmp_path, sweep):
     need_root()
     make_image_folder(source, 60, 100 * KIB)
     with kernel_mount("tmpfs", "small", tmp_path / "small", "size=2m"):
-        message = refusal(tmp_path / "small/image", "--sweep", sweep, source)
+        message = refusal(tmp_path / "small/image", "--sweep", sweep, source,
+                          "--temp-dir", tmp_path / "small")
     assert f"{tmp_path}/small" in message and "No space left" in message
 
 

@@ -3,13 +3,14 @@
 import collections
 import os
 import random
+import subprocess
 
 import pytest
 
 from bench.storage import new_volume, slow_volume
 from bench.system import kernel_mount
 from packing import read_files, refusal, tar_bytes, write_files
-from support import KIB, MIB, need, need_root, pack, stridefs
+from support import KIB, MIB, need, need_root, pack, stridefs, tool
 
 
 def noise_files(names, size=100):
@@ -135,6 +136,17 @@ def test_a_sweep_takes_as_many_bins_and_passes_as_its_room_needs(tmp_path, room)
     assert image.read_bytes() == expected
 
 
+def test_a_sweep_that_fits_in_memory_needs_no_room_beside_the_image(source, tmp_path):
+    need_root()
+    files = noise_files(map(str, range(30)), 100 * KIB)
+    image = tmp_path / "small/image"
+    with kernel_mount("tmpfs", "small", image.parent, "size=4m"):
+        assert "No space left" in refusal(image, "--sweep=always", "--temp-dir", image.parent,
+                                          write_files(source, files))
+        stridefs("pack", "--sweep=always", source, image)
+        assert image.read_bytes() == pack(source, "--sweep=never").read_bytes()
+
+
 @pytest.mark.parametrize("scattered", [True, False])
 def test_a_hard_disk_is_read_with_few_seeks(tmp_path, scattered):
     need_root()
@@ -148,4 +160,7 @@ def test_a_hard_disk_is_read_with_few_seeks(tmp_path, scattered):
     with slow_volume(tmp_path / "volume", source) as model:
         assert pack(source, "--force").read_bytes() == expected
         counters = model.counters()
+        if scattered:
+            pages = subprocess.check_output([tool("fincore"), "-noPAGES", *names], cwd=source)
+            assert pages.split().count(b"0") > 0.9 * len(files), "the source stayed in the cache"
     assert counters.seeks < len(files) / 10 and counters.bytes < 1.1 * len(files) * 52 * KIB
