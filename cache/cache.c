@@ -145,5 +145,6 @@ struct warm_progress cache_warm_progress(struct cache *cache)
 	progress.finished &= cache->handoff.next_offer == cache->handoff.offers.count;
 	pthread_mutex_unlock(&cache->lock);
 	progress.disk_cache_pending_bytes = storage.disk_cache_pending_bytes;
+	progress.disk_cache_status = storage.disk_cache_status;
 	return progress;
 }

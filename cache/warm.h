@@ -10,4 +10,5 @@ struct warm_progress {
 	uint64_t disk_cache_pending_bytes;
 	int32_t status; /* 0 or a negative errno */
 	bool finished;
+	int32_t disk_cache_status; /* why the disk cache gave up, or 0 */
 };

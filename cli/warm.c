@@ -67,6 +67,13 @@ static int warm_path(const char *path, struct error *error)
 		           path);
 	else if (warm.status < 0)
 		return error_set(error, warm.status, "cannot load all of %s", path);
+	if (warm.disk_cache_status == -ENOSPC)
+		log_notice(
+			"the disk cache has no room for all of %s: see cache_size, and the free space in cache_dir",
+			path);
+	else if (warm.disk_cache_status < 0)
+		return error_set(error, warm.disk_cache_status,
+		                 "cannot load all of %s into the disk cache", path);
 	return 0;
 }
 

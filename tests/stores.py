@@ -83,8 +83,10 @@ class Store:
         return self.keep(0, 0)
 
     def fill(self, *extent):
+        """Gives the errno with which the fill gave up, or 0."""
         self.keep(*extent)
         wait_until(lambda: self.counters().pending == 0)
+        return self.counters().fill_error
 
 
 def pieces(seed, count=100):

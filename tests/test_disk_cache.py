@@ -1,5 +1,6 @@
 """The disk cache, before a web server whose requests are counted."""
 
+import errno
 import os
 import random
 import resource
@@ -10,8 +11,8 @@ import subprocess
 
 import pytest
 
-from bench.proxy import Fault
-from stores import CONTENT, FRESH, Store, StoreError, pieces
+from bench.proxy import Fault, reply
+from stores import CONTENT, FRESH, Store, StoreError, first, pieces
 from support import KIB, MIB, need_root, wait_until
 
 SIZE = len(CONTENT)
@@ -84,7 +85,9 @@ def test_the_fill_gives_way_to_a_stream(web, cached):
 
 def test_a_cache_smaller_than_the_data_keeps_what_it_has(cached, folder):
     with cached("cache_size=6M") as store:
-        store.fill()
+        assert store.fill(0, MIB) == 0
+        assert store.fill() == errno.ENOSPC
+        assert store.fill(0, MIB) == 0
         file, = folder.glob("*.v1")
         written = file.stat().st_mtime_ns
         assert all(fetched_by_an_epoch(store) < SIZE - 5 * MIB for _ in range(3))
@@ -155,6 +158,14 @@ def test_a_killed_mount_leaves_a_cache_that_serves(web, cached):
         store.fill()
 
 
+def test_a_fill_that_the_origin_refuses_says_so_and_can_be_repeated(web, cached):
+    with cached() as store:
+        web.fault = first(reply(403))
+        assert store.fill() == errno.EACCES
+        assert store.fill() == 0
+        assert fetched_by_an_epoch(store) == 0
+
+
 def test_closing_does_not_wait_for_a_stalled_fill(web, cached):
     with cached("patience=1h") as store:
         web.fault = lambda request: Fault.STALL
@@ -186,7 +197,7 @@ def test_failing_writes_cost_only_speed(cached):
         resource.setrlimit(resource.RLIMIT_FSIZE, (5 * MIB, 5 * MIB))
 
     with cached(preexec_fn=limit_files) as store:
-        store.fill()
+        assert store.fill() == errno.ENOSPC
         assert fetched_by_an_epoch(store) > 8 * MIB
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from bench.proxy import Fault
+from bench.proxy import Fault, reply
 from bench.s3_server import SECRET_KEY
 from stores import failing, first
 from support import KIB, mounted, pack, stats, stridefs, wait_until
@@ -96,7 +96,7 @@ def test_a_second_mount_reads_from_the_disk_cache_alone(s3, source, tmp_path, me
     settings = f"cache_dir={tmp_path}/cache", f"memory={memory}"
     with mounted(IMAGE, tmp_path / "mount", *settings) as mount:
         if filled_by == "warm":
-            stridefs("warm", mount)
+            assert "disk cache" not in stridefs("warm", mount).stderr
         else:
             check_epoch(source, mount)
             wait_until(lambda: stats(mount)["disk_cache_pending_bytes"] == 0)
@@ -105,6 +105,14 @@ def test_a_second_mount_reads_from_the_disk_cache_alone(s3, source, tmp_path, me
         s3.requests.clear()
         check_epoch(source, mount, seed=1)
     assert s3.requests == []
+
+
+def test_warm_says_when_the_disk_cache_gives_up(s3, source, tmp_path):
+    with mounted(IMAGE, tmp_path / "mount", f"cache_dir={tmp_path}", "cache_size=1M") as mount:
+        path = mount / names(source)[0]
+        assert "disk cache has no room" in stridefs("warm", path.parent).stderr
+        s3.fault = lambda request: reply(404)
+        assert "into the disk cache" in stridefs("warm", path.parent, status=1).stderr
 
 
 def test_the_mount_table_and_stats_hold_no_secret(s3, seaweed, source, tmp_path):

@@ -183,6 +183,12 @@ static int reserve(struct cache_file *file, struct page_span *batch)
 	return status;
 }
 
+/* Whether a write has lately found no room, or failed. */
+static bool is_full(struct cache_file *file)
+{
+	return clock_now_ns() < file->full_until_ns;
+}
+
 /* Returns 1 if there was no room for all. */
 static int write_batch(struct cache_file *file, struct page_span batch, const uint8_t *pages)
 {
@@ -191,7 +197,7 @@ static int write_batch(struct cache_file *file, struct page_span batch, const ui
 	le64 checksums[BATCH_PAGES];
 	int status = 0;
 
-	if (gaps.first < gaps.end && cache_file_is_full(file))
+	if (gaps.first < gaps.end && is_full(file))
 		granted.end = granted.first;
 	else if (gaps.first < gaps.end)
 		status = reserve(file, &granted);
@@ -209,7 +215,7 @@ static int write_batch(struct cache_file *file, struct page_span batch, const ui
 	return status < 0 ? status : granted.end < gaps.end;
 }
 
-void cache_file_write(struct cache_file *file, struct page_span span, uint8_t *pages)
+int cache_file_write(struct cache_file *file, struct page_span span, uint8_t *pages)
 {
 	uint64_t image_left = file->image_bytes - span.first * CACHE_PAGE_BYTES;
 	int status = 0;
@@ -221,15 +227,11 @@ void cache_file_write(struct cache_file *file, struct page_span span, uint8_t *p
 		status = write_batch(file, batch, pages);
 		pages += page_span_bytes(batch);
 	}
-	if (status != 0 && !cache_file_is_full(file))
+	if (status != 0 && !is_full(file))
 		file->full_until_ns = clock_now_ns() + FULL_FOR_NS;
 	if (status < 0 && !atomic_exchange(&file->has_warned, true))
 		log_warning("cannot add to the disk cache: %s", strerror(-status));
-}
-
-bool cache_file_is_full(struct cache_file *file)
-{
-	return clock_now_ns() < file->full_until_ns;
+	return status > 0 || status == -EDQUOT || status == -EFBIG ? -ENOSPC : status;
 }
 
 uint64_t cache_file_held_bytes(struct cache_file *file)

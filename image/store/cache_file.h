@@ -39,11 +39,11 @@ struct page_span cache_file_all_gaps(struct cache_file *file, struct page_span s
 /* False unless every page is there and passes its checksum. @pages is aligned to a page. */
 bool cache_file_read(struct cache_file *file, struct page_span span, uint8_t *pages);
 
-/* Keeps as many of the pages as it can. It pads the image's last page in place. */
-void cache_file_write(struct cache_file *file, struct page_span span, uint8_t *pages);
-
-/* Whether a write has lately found no room, or failed. Does not block. */
-bool cache_file_is_full(struct cache_file *file);
+/*
+ * Keeps as many of the pages as it can, and gives a negative errno unless that is all: -ENOSPC at
+ * the bound too. It pads the image's last page in place.
+ */
+int cache_file_write(struct cache_file *file, struct page_span span, uint8_t *pages);
 
 uint64_t cache_file_held_bytes(struct cache_file *file);
 

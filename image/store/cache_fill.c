@@ -5,8 +5,6 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/thread.h"
-#include "image/store/store.h"
-#include "image/store/workers.h"
 
 #define FETCH_PAGES (4 * MIB / CACHE_PAGE_BYTES)
 #define LOCAL_IN_FLIGHT_BYTES (8 * MIB)
@@ -33,6 +31,7 @@ struct cache_fill {
 	uint64_t wanted_bytes, in_flight_bytes;
 	unsigned in_flight, streaming_misses;
 	uint64_t first_batch_end_ns, pause_end_ns;
+	int status; /* of the first failure since something was last wanted */
 };
 
 static void forget_wanted(struct cache_fill *fill)
@@ -135,18 +134,21 @@ void cache_fill_destroy(struct cache_fill *fill)
 
 void cache_fill_want(struct cache_fill *fill, struct page_span span)
 {
-	if (span.first == span.end || cache_file_is_full(fill->file))
+	if (span.first == span.end)
 		return;
 	pthread_mutex_lock(&fill->lock);
 	struct page_span *last =
 		fill->wanted_bytes > 0 ? &fill->wanted.items[fill->wanted.count - 1] : NULL;
 
+	fill->status = 0;
 	if (last && span.first <= last->end && last->first <= span.end) {
 		fill->wanted_bytes -= page_span_bytes(*last);
 		*last = (struct page_span){MIN(last->first, span.first), MAX(last->end, span.end)};
 		fill->wanted_bytes += page_span_bytes(*last);
 	} else if (array_push(&fill->wanted, span) == 0) {
 		fill->wanted_bytes += page_span_bytes(span);
+	} else {
+		fill->status = -ENOMEM;
 	}
 	if (fill->first_batch_end_ns == 0) {
 		fill->first_batch_end_ns = clock_now_ns() + FIRST_BATCH_NS;
@@ -156,28 +158,29 @@ void cache_fill_want(struct cache_fill *fill, struct page_span span)
 	pthread_mutex_unlock(&fill->lock);
 }
 
-uint64_t cache_fill_pending_bytes(struct cache_fill *fill)
+void cache_fill_count(struct cache_fill *fill, struct store_counters *counters)
 {
 	pthread_mutex_lock(&fill->lock);
-	uint64_t bytes = fill->wanted_bytes + fill->in_flight_bytes;
-
+	counters->disk_cache_pending_bytes = fill->wanted_bytes + fill->in_flight_bytes;
+	counters->disk_cache_status = fill->status;
 	pthread_mutex_unlock(&fill->lock);
-	return bytes;
 }
 
 void cache_fill_fetched(struct cache_fill *fill, struct page_span gap, int status,
                         const char *cause)
 {
 	pthread_mutex_lock(&fill->lock);
-	bool warns = status < 0 && status != -ECANCELED && fill->wanted_bytes > 0;
+	bool gives_up = status < 0 && fill->status == 0;
 
-	if (status < 0 || cache_file_is_full(fill->file))
+	if (gives_up) {
+		fill->status = status;
 		forget_wanted(fill);
+	}
 	fill->in_flight--;
 	fill->in_flight_bytes -= page_span_bytes(gap);
 	pthread_cond_signal(&fill->changed);
 	pthread_mutex_unlock(&fill->lock);
-	if (warns)
+	if (gives_up && cause && status != -ECANCELED)
 		log_warning("the disk cache stops filling: %s", cause);
 }
 

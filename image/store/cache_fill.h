@@ -2,13 +2,13 @@
 #pragma once
 
 #include "image/store/cache_file.h"
+#include "image/store/store.h"
 
 struct cache_fill;
 
 /* The fill's thread calls these without a lock held. */
 struct cache_fill_host {
-	/* The first run in @span that is neither held nor on its way. Even if empty, it ends later.
-	 */
+	/* The first run in @span that is neither held nor coming. It ends past @span's start. */
 	struct page_span (*find_gap)(void *context, struct page_span span);
 	/* Starts a fetch, which ends with cache_fill_fetched(). */
 	void (*fetch)(void *context, struct page_span gap);
@@ -23,9 +23,11 @@ int cache_fill_create(struct cache_file *file, bool is_remote, const struct cach
 void cache_fill_destroy(struct cache_fill *fill);
 
 void cache_fill_want(struct cache_fill *fill, struct page_span span);
-uint64_t cache_fill_pending_bytes(struct cache_fill *fill);
 
-/* A negative @status, or a full cache, ends the fill until more is wanted. */
+/* Sets disk_cache_pending_bytes and disk_cache_status. */
+void cache_fill_count(struct cache_fill *fill, struct store_counters *counters);
+
+/* A negative @status ends the fill until more is wanted. @cause is logged, unless it is NULL. */
 void cache_fill_fetched(struct cache_fill *fill, struct page_span gap, int status,
                         const char *cause);
 

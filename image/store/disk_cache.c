@@ -122,21 +122,21 @@ static void read_held_pages(struct job *job)
 	finish_errand(errand, &errand->fetch);
 }
 
-static void end_fill(struct errand *fill)
+static void end_fill(struct errand *fill, int status)
 {
 	struct disk_cache *cache = fill->cache;
-	int status = fill->fetch.status;
 
 	LIST_FOR_EACH(link, &fill->waiters) {
 		struct errand *waiter = CONTAINER_OF(link, struct errand, link);
 
 		/* Starting again after a timeout would double the reader's patience. */
-		if (status == -ETIMEDOUT)
+		if (fill->fetch.status == -ETIMEDOUT)
 			finish_errand(waiter, &fill->fetch);
 		else
 			workers_post(cache->dispatcher, &waiter->job, dispatch);
 	}
-	cache_fill_fetched(cache->fill, fill->span, status, fill->fetch.error.message);
+	cache_fill_fetched(cache->fill, fill->span, status,
+	                   fill->fetch.status < 0 ? fill->fetch.error.message : NULL);
 	free(fill->pages);
 	free(fill);
 }
@@ -145,9 +145,10 @@ static void end_fetch(struct job *job)
 {
 	struct errand *errand = CONTAINER_OF(job, struct errand, job);
 	struct disk_cache *cache = errand->cache;
+	int status = errand->fetch.status;
 
-	if (errand->fetch.status == 0)
-		cache_file_write(cache->file, errand->fetched, errand->fetch.buffer);
+	if (status == 0)
+		status = cache_file_write(cache->file, errand->fetched, errand->fetch.buffer);
 	pthread_mutex_lock(&cache->lock);
 	list_remove(&errand->link);
 	pthread_mutex_unlock(&cache->lock);
@@ -155,7 +156,7 @@ static void end_fetch(struct job *job)
 		cache_fill_go_on(cache->fill);
 
 	if (!errand->request)
-		end_fill(errand);
+		end_fill(errand, status);
 	else if (errand->fetch.status < 0)
 		finish_errand(errand, &errand->fetch);
 	else
@@ -304,7 +305,7 @@ static void cache_count(struct store *store, struct store_counters *counters)
 	if (!cache->fill)
 		return;
 	counters->disk_cache_bytes = cache->hit_bytes;
-	counters->disk_cache_pending_bytes = cache_fill_pending_bytes(cache->fill);
+	cache_fill_count(cache->fill, counters);
 	counters->disk_cache_held_bytes = cache_file_held_bytes(cache->file);
 }
 

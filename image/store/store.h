@@ -76,6 +76,8 @@ struct store_counters {
 	uint64_t disk_cache_bytes; /* found in the disk cache */
 	uint64_t disk_cache_held_bytes;
 	uint64_t disk_cache_pending_bytes; /* asked of store_keep() and still to come */
+	/* Why the latest store_keep() was given up: -ENOSPC for want of room. Else 0. */
+	int disk_cache_status;
 };
 
 /* Whether @location is s3://bucket/key or an http(s) URL, and so not a path. */

@@ -53,9 +53,9 @@ static void keep_range(struct store *store, char *numbers)
 	store_keep(store, offset, strtoull(numbers, NULL, 10));
 	store_count(store, &counters);
 	printf("{\"requests\": %" PRIu64 ", \"bytes\": %" PRIu64 ", \"retries\": %" PRIu64
-	       ", \"pending\": %" PRIu64 "}\n",
+	       ", \"pending\": %" PRIu64 ", \"fill_error\": %d}\n",
 	       counters.requests, counters.bytes, counters.retries,
-	       counters.disk_cache_pending_bytes);
+	       counters.disk_cache_pending_bytes, -counters.disk_cache_status);
 }
 
 int main(int argc, char **argv)
