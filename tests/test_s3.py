@@ -141,10 +141,22 @@ def test_a_failed_upload_is_aborted(s3, seaweed, source, step, fault):
     assert_nothing_is_left(seaweed, "failed")
 
 
-def test_ctrl_c_aborts_an_upload_that_hangs(s3, seaweed, source):
-    s3.fault = lambda request: Fault.STALL if request.method == "PUT" else None
+def test_a_part_that_took_longer_than_the_patience_is_sent_again(s3, seaweed, tmp_path):
+    tree = make_tree(tmp_path / "tree", seed=3, entries=5)
+    parts = first(Fault.STALL)
+    s3.fault = lambda request: parts(request) if request.method == "PUT" else None
+    stridefs("pack", "-opatience=1", tree, "s3://data/slow")
+    assert seaweed.request("GET", "/data/slow") == pack(tree).read_bytes()
+
+
+@pytest.mark.parametrize("step", ["PUT", "POST"], ids=["a part", "the last step"])
+def test_ctrl_c_aborts_an_upload_that_hangs(s3, seaweed, source, step):
+    def hangs(request):
+        return request.method == step and "uploadId" in request.target
+
+    s3.fault = lambda request: Fault.STALL if hangs(request) else None
     with subprocess.Popen([STRIDEFS, "pack", "-opatience=1h", source, "s3://data/hung"]) as process:
-        wait_until(lambda: any(request.method == "PUT" for request in s3.requests))
+        wait_until(lambda: any(map(hangs, s3.requests)))
         assert b"<Key>hung</Key>" in seaweed.request("GET", "/data", query="uploads=")
         process.send_signal(signal.SIGINT)
     assert process.returncode == -signal.SIGINT

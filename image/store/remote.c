@@ -1,6 +1,5 @@
 #include "image/store/remote.h"
 
-#include <stdatomic.h>
 #include <string.h>
 #include <strings.h>
 
@@ -12,6 +11,8 @@
 #define DEFAULT_PATIENCE_S 120
 #define BRIEF_PATIENCE_NS (15 * NS_PER_S)
 #define ATTEMPTS_TO_CONNECT 3
+/* An upload cannot resume, and may travel for longer than the patience. So these do not count. */
+#define FREE_UPLOAD_ATTEMPTS 3
 
 #define FIRST_BACKOFF_NS (50 * NS_PER_MS)
 #define MAX_BACKOFF_NS (5 * NS_PER_S)
@@ -35,6 +36,7 @@ struct remote {
 	bool lacks_credentials;
 
 	pthread_mutex_t lock;
+	pthread_cond_t performed;
 	char *url;
 	char *shortcut; /* where the URL last redirected to */
 
@@ -84,6 +86,11 @@ static int sign_call(struct remote *remote, struct remote_call *call)
 	return 0;
 }
 
+static bool is_upload(const struct remote_call *call)
+{
+	return strcmp(call->exchange.method, "PUT") == 0;
+}
+
 /* Each failure doubles the allowance, so that a link that is merely slow gets its way. */
 static void set_stall_limit(const struct remote *remote, struct remote_call *call)
 {
@@ -93,9 +100,8 @@ static void set_stall_limit(const struct remote *remote, struct remote_call *cal
 	uint64_t wait_ns = remote->is_established ? STRAGGLER_FACTOR * remote->usual_wait_ns
 	                                          : 3 * MIN_STALL_NS;
 	uint64_t stall_ns = MAX(wait_ns, MIN_STALL_NS) << MIN(call->failures, 5);
-	bool is_upload = exchange->body_bytes > 0;
 
-	stall_ns = is_upload ? MAX_STALL_NS : MIN(stall_ns, MAX_STALL_NS);
+	stall_ns = is_upload(call) ? MAX_STALL_NS : MIN(stall_ns, MAX_STALL_NS);
 	exchange->stall_ns = call->may_be_slow ? left_ns : MIN(stall_ns, left_ns);
 	exchange->stall_bytes = call->may_be_slow ? 1 : STALL_BYTES;
 	if (call->attempts == 0 && exchange->range_buffer)
@@ -159,6 +165,8 @@ static void retry_call(struct remote_call *call)
 	uint64_t now_ns = clock_now_ns();
 	uint64_t backoff_ns = MIN(FIRST_BACKOFF_NS << MIN(call->failures, 16), MAX_BACKOFF_NS);
 
+	if (is_upload(call) && call->attempts <= FREE_UPLOAD_ATTEMPTS)
+		renew_patience(call);
 	if (now_ns >= call->deadline_ns) {
 		error_prefix(&call->error, "giving up after %u attempts", call->attempts);
 		finish_call(call, -ETIMEDOUT);
@@ -303,20 +311,28 @@ void remote_submit(struct remote *remote, struct remote_call *call)
 
 static void wake_caller(struct remote_call *call)
 {
-	sem_post(call->finished);
+	struct remote *remote = call->remote;
+
+	pthread_mutex_lock(&remote->lock);
+	call->is_awaited = false;
+	pthread_cond_broadcast(&remote->performed);
+	pthread_mutex_unlock(&remote->lock);
 }
 
 int remote_perform(struct remote *remote, struct remote_call *call)
 {
-	sem_t finished;
-
-	sem_init(&finished, 0, 0);
-	call->finished = &finished;
+	call->is_awaited = true;
 	call->done = wake_caller;
 	remote_submit(remote, call);
-	TEMP_FAILURE_RETRY(sem_wait(&finished));
-	call->finished = NULL;
-	sem_destroy(&finished);
+
+	pthread_mutex_lock(&remote->lock);
+	while (call->is_awaited) {
+		if (call->interrupted && *call->interrupted)
+			remote_cancel(remote);
+		clock_wait_until(&remote->performed, &remote->lock,
+		                 clock_now_ns() + 100 * NS_PER_MS);
+	}
+	pthread_mutex_unlock(&remote->lock);
 	return call->status;
 }
 
@@ -372,6 +388,7 @@ int remote_open(const char *location, const struct store_options *options, struc
 	if (!remote || workers_create(1, &remote->helper) < 0)
 		return error_no_memory(error);
 	pthread_mutex_init(&remote->lock, NULL);
+	pthread_cond_init(&remote->performed, NULL);
 	remote->patience_ns =
 		(options->patience_s ? options->patience_s : DEFAULT_PATIENCE_S) * NS_PER_S;
 

@@ -1,7 +1,7 @@
 /* One object on S3 or a web server, and calls to it that outlast faults. Any thread may call. */
 #pragma once
 
-#include <semaphore.h>
+#include <stdatomic.h>
 
 #include "image/store/aws_credentials.h"
 #include "image/store/http.h"
@@ -17,6 +17,8 @@ struct remote_call {
 	const char *query; /* sorted and encoded, or NULL */
 	bool may_be_slow;  /* the server may think for long, so silence is no stall */
 	bool is_brief;     /* gets seconds, not the whole patience */
+	/* Optional. Once this is set, remote_perform() ends its wait with remote_cancel(). */
+	const atomic_int *interrupted;
 	/*
 	 * Optional. Sees every reply of 2xx, whole or cut short, and may change the request.
 	 * Returns 0 if the call is complete, -EAGAIN for another attempt, or another errno with its
@@ -33,7 +35,7 @@ struct remote_call {
 
 	/* The remote's. */
 	struct remote *remote;
-	sem_t *finished;
+	bool is_awaited;
 	struct job job;
 	struct aws_keys keys;
 	char *url, *token_header;

@@ -234,6 +234,7 @@ static int complete_upload(struct s3_sink *upload, struct error *error)
 	                     .body_bytes = strlen(list)},
 		.query = upload->query,
 		.may_be_slow = true,
+		.interrupted = upload->interrupted,
 	};
 	int status = remote_perform(upload->remote, &call);
 
@@ -295,7 +296,10 @@ static void s3_close(struct sink *sink)
 /* Someone who may only write cannot tell, so a refusal is left for the upload to meet. */
 static int check_name_is_free(struct s3_sink *upload, struct error *error)
 {
-	AUTO_CALL call = {.exchange = {.method = "GET", .headers = {"Range: bytes=0-0"}}};
+	AUTO_CALL call = {
+		.exchange = {.method = "GET", .headers = {"Range: bytes=0-0"}},
+		.interrupted = upload->interrupted,
+	};
 	int status = remote_perform(upload->remote, &call);
 
 	if (status == 0 || call.exchange.reply.status == 416)
