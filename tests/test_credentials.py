@@ -1,6 +1,9 @@
 """Finding keys as the AWS tools do, and reloading them. Every service here is a local mock."""
 
 import json
+import os
+import shutil
+import subprocess
 import time
 
 import pytest
@@ -8,7 +11,7 @@ import pytest
 from bench.proxy import Proxy, reply
 from bench.s3_server import ACCESS_KEY, SECRET_KEY
 from stores import Store, StoreError
-from support import wait_until
+from support import SOURCE_DIR, STRIDEFS, tool, wait_until
 
 TOKEN = "token/" * 300 + "=="
 ROLES = "/latest/meta-data/iam/security-credentials/"
@@ -75,6 +78,16 @@ def test_sources_rank_as_in_the_aws_tools(bucket, aws, monkeypatch):
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "secret")
     assert signer_of_new_store(bucket) == "ENVIRONMENT"
     assert signer_of_new_store(bucket, "s3_profile=default") == "FILE"
+
+
+def test_a_home_that_is_closed_to_us_has_no_profile(bucket, aws):
+    shutil.copy(SOURCE_DIR / "tests/data/format1.sqfs", bucket.folder)
+    unprivileged = [tool("setpriv"), "--bounding-set=-all"] if os.geteuid() == 0 else []
+    command = [*unprivileged, STRIDEFS, "info", "s3://data/format1.sqfs"]
+    (aws / "config").touch(0)
+    assert b"config: Permission denied" in subprocess.run(command, capture_output=True).stderr
+    aws.chmod(0)
+    subprocess.run(command, check=True)
 
 
 def test_a_long_session_token_is_sent_whole_and_signed(bucket, aws):

@@ -127,14 +127,16 @@ static int read_section(struct aws_profile *profile, const char *path, const cha
                         const char *name, struct error *error)
 {
 	struct parser parser = {.profile = profile, .kind = kind, .name = name};
-	FILE *file = fopen(path, "re");
 	AUTO_FREE char *line = NULL;
 	int status = 0, number = 0;
 
+	/* As for the AWS tools, a file in a closed folder is absent: HOME may be another user's. */
+	if (access(path, F_OK) < 0)
+		return 0;
+	FILE *file = fopen(path, "re");
+
 	if (!file)
-		return errno == ENOENT || errno == ENOTDIR
-		               ? 0
-		               : error_set(error, -errno, "cannot open %s", path);
+		return error_set(error, -errno, "cannot open %s", path);
 	for (size_t capacity = 0; status == 0 && getline(&line, &capacity, file) >= 0; number++)
 		status = parse_line(&parser, line + (strncmp(line, BYTE_ORDER_MARK, 3) ? 0 : 3));
 	if (status == 0 && ferror(file))
