@@ -206,8 +206,7 @@ static int add_listing(struct tree *tree, uint32_t folder)
 	return length < 0 ? damaged(tree, "a folder cannot be listed") : 0;
 }
 
-/* Lists the folders depth first. A folder's next sibling is the next node, so no stack is needed.
- */
+/* Lists the folders depth first, with no stack: a folder's next sibling is the next node. */
 static int add_folders(struct tree *tree)
 {
 	for (uint32_t number = ROOT_NODE;; number++) {

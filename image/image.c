@@ -1,12 +1,12 @@
 /* Finds an image's index: at its end, beside it, or by building one. */
 #include "image/image.h"
 
-#include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <xxhash.h>
 
 #include "base/log.h"
+#include "base/text.h"
 #include "image/foreign.h"
 #include "image/scan.h"
 #include "image/squashfs.h"
@@ -121,12 +121,8 @@ char *image_index_location(const char *location)
 	bool is_web = strncasecmp(location, "http://", 7) == 0 ||
 	              strncasecmp(location, "https://", 8) == 0;
 	int path_bytes = strcspn(location, is_web ? "?#" : "");
-	char *joined;
 
-	if (asprintf(&joined, "%.*s" INDEX_SUFFIX "%s", path_bytes, location,
-	             location + path_bytes) < 0)
-		return NULL;
-	return joined;
+	return text_format("%.*s" INDEX_SUFFIX "%s", path_bytes, location, location + path_bytes);
 }
 
 static int check_index_beside(struct image *image, struct error *error)

@@ -3,8 +3,7 @@
 
 #include "image/index.h"
 
-/* Each callback is optional, and its error ends the walk. Paths are relative to the first folder.
- */
+/* Each callback is optional, and its error ends the walk. Paths start in the first folder. */
 struct visitor {
 	void *context;
 	/* For each entry, and for a folder before its own entries. */

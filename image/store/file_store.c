@@ -48,8 +48,7 @@ struct file_store {
 	atomic_bool direct_works;
 	struct page_cache *page_cache;
 	struct ring *ring;
-	struct workers
-		*usher; /* without a ring: one thread, which lets direct reads start in turn */
+	struct workers *usher; /* without a ring: one thread, which starts direct reads in turn */
 	sem_t started;
 	struct seam seam;
 };

@@ -9,7 +9,6 @@
 #include "base/thread.h"
 #include "image/store/http_transfer.h"
 #include "image/store/rate_limit.h"
-#include "image/store/workers.h"
 
 #define MAX_CONNECTIONS 256
 #define STALL_CHECK_NS (100 * NS_PER_MS)

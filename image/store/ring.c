@@ -9,7 +9,6 @@
 
 #include "base/cleanup.h"
 #include "base/thread.h"
-#include "image/store/workers.h"
 
 /* The kernel keeps completions that do not fit, so this does not limit the reads in flight. */
 #define RING_ENTRIES 128
