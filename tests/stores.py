@@ -28,8 +28,8 @@ class StoreError(Exception):
 class Store:
     """An open store, in a process of its own."""
 
-    def __init__(self, location, *settings, identity=1, **options):
-        command = [BUILD_DIR / "tests/unit/store_driver", location, str(identity),
+    def __init__(self, location, *settings, identity=1, wrapper=(), **options):
+        command = [*wrapper, BUILD_DIR / "tests/unit/store_driver", location, str(identity),
                    ",".join(settings)]
         self.process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE,
                                         **options)

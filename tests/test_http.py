@@ -2,13 +2,16 @@
 
 import errno
 import os
+import re
+import subprocess
+from pathlib import Path
 
 import pytest
 
 from bench.proxy import Fault, Proxy, reply
 from bench.s3_server import free_ports
 from stores import CONTENT, Store, StoreError, failing, first, nginx, pieces
-from support import MIB
+from support import MIB, need_root, tool
 
 
 def test_opening_takes_one_request_which_brings_the_footer(web):
@@ -131,3 +134,23 @@ def test_tls_needs_a_trusted_certificate(tmp_path, monkeypatch, no_personal_netw
         monkeypatch.setenv("AWS_CA_BUNDLE", "cert.pem")
         with Store("s3://www/../image", f"s3_endpoint=127.0.0.1:{port}", cwd=tmp_path) as store:
             store.check([(0, 10)])
+
+
+def test_the_system_certificates_are_read_once_for_all_connections(tmp_path,
+                                                                   no_personal_network_settings):
+    need_root()
+    (tmp_path / "image").write_bytes(CONTENT)
+    system = Path(subprocess.check_output([tool("curl-config"), "--ca"], text=True).strip())
+    bundle = tmp_path / "bundle"
+    with nginx(tmp_path, tls=True) as port:
+        bundle.write_bytes(system.read_bytes() + (tmp_path / "cert.pem").read_bytes())
+        with_bundle = [tool("unshare"), "-m", "sh", "-c",
+                       f"mount --bind '{bundle}' '{system}' && exec \"$@\"", "sh"]
+        with Store(f"https://127.0.0.1:{port}/image", wrapper=with_bundle) as store:
+            def bytes_read():
+                return int(re.search(r"\d+", Path(f"/proc/{store.process.pid}/io").read_text())[0])
+
+            before = bytes_read()
+            store.check([(offset, 10) for offset in range(32)])
+            assert len(os.listdir(f"/proc/{store.process.pid}/fd")) > 16
+            assert bytes_read() - before < bundle.stat().st_size

@@ -52,6 +52,17 @@ static size_t receive(char *data, UNUSED size_t one, size_t length, void *argume
 /* Each of these yields true on success: an option that copies its string can fail. */
 #define SET(option, value) (curl_easy_setopt(handle, CURLOPT_##option, value) == CURLE_OK)
 
+/*
+ * Only without a folder of certificates beside it does libcurl parse a bundle once. Else it does so
+ * for each connection, and keeps each copy.
+ */
+static bool set_trust(CURL *handle, const char *ca_bundle)
+{
+	if (!ca_bundle)
+		curl_easy_getinfo(handle, CURLINFO_CAINFO, &ca_bundle);
+	return !ca_bundle || (SET(CAINFO, ca_bundle) && SET(CAPATH, NULL));
+}
+
 static bool set_transport(CURL *handle, const struct http_exchange *exchange, const char *ca_bundle)
 {
 	const char *onward = strncasecmp(exchange->url, "https:", 6) == 0 ? "https" : "http,https";
@@ -62,8 +73,7 @@ static bool set_transport(CURL *handle, const struct http_exchange *exchange, co
 	       SET(FOLLOWLOCATION, (long)exchange->follows_redirects) && SET(MAXREDIRS, 10L) &&
 	       SET(TCP_KEEPALIVE, 1L) && SET(USERAGENT, PACKAGE_NAME "/" PACKAGE_VERSION) &&
 	       SET(BUFFERSIZE, (long)CLAMP(exchange->range_capacity, 16 * KIB, RECEIVE_BYTES)) &&
-	       (!exchange->avoids_proxy || SET(NOPROXY, "*")) &&
-	       (!ca_bundle || (SET(CAINFO, ca_bundle) && SET(CAPATH, NULL)));
+	       (!exchange->avoids_proxy || SET(NOPROXY, "*")) && set_trust(handle, ca_bundle);
 }
 
 static bool set_request(struct http_transfer *transfer)
