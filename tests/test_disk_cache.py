@@ -117,6 +117,16 @@ def test_an_image_in_use_is_not_evicted(cached, folder):
     assert used_bytes(folder) <= 16 * MIB
 
 
+def test_a_cache_that_is_deleted_in_use_does_not_outgrow_its_bound(cached, folder):
+    with cached("cache_size=2M") as store:
+        file, = folder.glob("*.v1")
+        with file.open("rb") as deleted:
+            shutil.rmtree(folder)
+            assert store.fill() == errno.ENOENT
+            store.epoch()
+            assert os.fstat(deleted.fileno()).st_blocks * 512 <= 2 * MIB
+
+
 def test_two_mounts_share_one_fill(web, cached):
     web.delay_s = 0.05
     with cached() as one, cached() as two:

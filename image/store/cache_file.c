@@ -163,9 +163,20 @@ bool cache_file_read(struct cache_file *file, struct page_span span, uint8_t *pa
 	return true;
 }
 
+static bool was_deleted(const struct cache_file *file)
+{
+	struct stat status;
+
+	return fstat(file->fd, &status) == 0 && status.st_nlink == 0;
+}
+
 /* Allocates as much of the batch as the bound allows, and cuts it to that. */
 static int reserve(struct cache_file *file, struct page_span *batch)
 {
+	/* The folder's accounts do not see such a file, so nothing would bound it. */
+	if (was_deleted(file))
+		return -ENOENT;
+
 	/* Its checksums may begin and end in blocks of their own. */
 	uint64_t checksum_bytes = (batch->end - batch->first) * CACHE_CHECKSUM_BYTES;
 	int64_t extra_bytes = checksum_bytes + 2 * CACHE_PAGE_BYTES;
