@@ -1,11 +1,21 @@
 #include <inttypes.h>
 #include <stdio.h>
+#include <sys/stat.h>
 
 #include "base/log.h"
 #include "base/size.h"
 #include "base/text.h"
 #include "cli/inspect.h"
 #include "image/reindex.h"
+
+/* The index holds every name, so it is no more open than its image. */
+static void adopt_privacy_of(const char *location)
+{
+	struct stat image;
+
+	if (!store_is_url(location) && stat(location, &image) == 0)
+		umask(umask(0) | (~image.st_mode & (S_IRWXG | S_IRWXO)));
+}
 
 static int write_index(struct image *image, const char *location,
                        const struct store_options *store_options, struct error *error)
@@ -45,6 +55,7 @@ static int run_index(int argc, char **argv)
 
 	AUTO_FREE char *location = image_index_location(inspection.location);
 
+	adopt_privacy_of(inspection.location);
 	if (status == 0)
 		status = location ? write_index(image, location, options, &error)
 		                  : error_no_memory(&error);

@@ -153,6 +153,13 @@ def test_the_index_is_found_through_a_link_to_the_image(image, tmp_path):
     assert info(tmp_path / "latest")["index"] == "beside"
 
 
+@pytest.mark.parametrize("mode, index_mode", [(0o400, 0o600), (0o640, 0o640), (0o666, 0o644)])
+def test_an_index_is_no_more_open_than_its_image(image, mode, index_mode):
+    os.chmod(image, mode)
+    stridefs("index", image, umask=0o022)
+    assert os.stat(f"{image}.stridefs-index").st_mode & 0o777 == index_mode
+
+
 def test_an_index_is_not_taken_for_its_image(image):
     stridefs("index", image)
     assert "it is an index" in stridefs("ls", index_of(image), status=1).stderr
