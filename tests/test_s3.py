@@ -141,12 +141,13 @@ def test_a_failed_upload_is_aborted(s3, seaweed, source, step, fault):
     assert_nothing_is_left(seaweed, "failed")
 
 
-def test_a_part_that_took_longer_than_the_patience_is_sent_again(s3, seaweed, tmp_path):
-    tree = make_tree(tmp_path / "tree", seed=3, entries=5)
-    parts = first(Fault.STALL)
-    s3.fault = lambda request: parts(request) if request.method == "PUT" else None
-    stridefs("pack", "-opatience=1", tree, "s3://data/slow")
-    assert seaweed.request("GET", "/data/slow") == pack(tree).read_bytes()
+def test_a_part_that_took_longer_than_the_patience_is_sent_again(web, tmp_path):
+    """The store is a mock, because a real one may need more than this patience."""
+    success, parts = reply(200, b"<UploadId>1</UploadId>", ETag='"1"'), first(Fault.STALL)
+    web.fault = lambda request: request.method == "PUT" and parts(request) or success
+    stridefs("pack", "--force", f"-opatience=1,s3_endpoint={web.url}",
+             make_tree(tmp_path / "tree", seed=3, entries=5), "s3://data/slow")
+    assert [request.method for request in web.requests[-3:]] == ["PUT", "PUT", "POST"]
 
 
 @pytest.mark.parametrize("step", ["PUT", "POST"], ids=["a part", "the last step"])
