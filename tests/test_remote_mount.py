@@ -112,7 +112,7 @@ def test_warm_says_when_the_disk_cache_gives_up(s3, source, tmp_path):
         path = mount / names(source)[0]
         assert "disk cache has no room" in stridefs("warm", path.parent).stderr
         s3.fault = lambda request: reply(404)
-        assert "into the disk cache" in stridefs("warm", path.parent, status=1).stderr
+        assert "cannot load all of" in stridefs("warm", path.parent, status=1).stderr
 
 
 def test_the_mount_table_and_stats_hold_no_secret(s3, seaweed, source, tmp_path):
