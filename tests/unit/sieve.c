@@ -1,6 +1,6 @@
 #include "cache/order/shuffle/sieve.h"
 
-#include "cache/order/shuffle/permutation.h"
+#include "cache/order/shuffle/layout.h"
 #include "tests/unit/check.h"
 
 struct survivors {
@@ -22,7 +22,7 @@ static bool count_survivors(void *context, const uint32_t *seeds, size_t count)
 }
 
 /* By its definition, from the generator's outputs. */
-static struct signature signature_of(uint32_t seed, unsigned parity)
+static struct signature signature_of(uint32_t seed, unsigned way)
 {
 	struct signature signature = {0};
 	struct mt19937 generator;
@@ -32,7 +32,7 @@ static struct signature signature_of(uint32_t seed, unsigned parity)
 	for (size_t i = 0; i < ARRAY_SIZE(outputs); i++)
 		outputs[i] = mt19937_next(&generator);
 	for (unsigned bit = 0; bit < SIGNATURE_BITS; bit++) {
-		uint32_t at = sieve_output(parity, bit);
+		uint32_t at = sieve_output(way, bit);
 
 		signature.bits =
 			signature.bits << 1 | ((outputs[at] ^ outputs[at + SIEVE_LAG]) & 1);
@@ -75,6 +75,91 @@ static void every_instruction_set_keeps_the_planted_seed_and_the_same_few_others
 	}
 }
 
+/* The first reads of a loader's workers, as items. */
+static struct candidate read_epoch(uint32_t seed, unsigned skipped, uint32_t items,
+                                   unsigned workers, unsigned batch)
+{
+	struct candidate candidate = {.dataset.count = items, .is_likely = true};
+	struct permutation *permutation;
+	struct mt19937 generator;
+
+	mt19937_seed(&generator, seed);
+	mt19937_skip(&generator, skipped);
+	permutation = permutation_get(NULL, &generator, items);
+	CHECK(permutation);
+	for (unsigned worker = 0; worker < workers; worker++)
+		CHECK(array_push(&candidate.trails, (struct trail){0}) == 0);
+	for (uint32_t position = 0; position < 1000 * workers; position++) {
+		struct trail *trail = &candidate.trails.items[position / batch % workers];
+
+		CHECK(array_push(&trail->items, permutation_at(permutation, position)) == 0);
+	}
+	permutation_put(permutation);
+	return candidate;
+}
+
+/*
+ * The first tier that keeps @seed. Of a round through all the seeds it sieves only the first part,
+ * and of a round through pairs all parts.
+ */
+static enum tier tier_that_keeps(uint32_t seed, struct candidate candidate, unsigned *way)
+{
+	struct survivors survivors = {.planted = seed};
+	struct layouts layouts = {0};
+	static struct sieve sieve;
+	struct round round;
+
+	CHECK(layouts_add(&layouts, &candidate, 0) == 0);
+	while (!survivors.has_planted && layouts_begin_round(&layouts, TIER_ANY, &sieve, &round)) {
+		for (unsigned part = 0; part < (sieve.way & WAY_PAIRED ? SIEVE_PARTS : 1); part++)
+			sieve_part(&sieve, part, count_survivors, &survivors);
+		layouts_end_round(&layouts, &sieve, round, SIEVE_PARTS);
+	}
+	*way = sieve.way;
+	layouts_clear(&layouts);
+	for (size_t i = 0; i < candidate.trails.count; i++)
+		free(candidate.trails.items[i].items.items);
+	free(candidate.trails.items);
+	return survivors.has_planted ? round.tier : TIER_COUNT;
+}
+
+static void any_batch_size_and_any_generator_have_their_turn(void)
+{
+	static const struct {
+		uint32_t items;
+		unsigned workers, batch, skipped;
+		enum tier tier;
+	} loaders[] = {
+		{6001, 2, 37, 0, TIER_ANY},
+		{6000, 3, 64, LOADER_OUTPUTS, TIER_ROUND},
+		{6001, 4, 100, LOADER_OUTPUTS, TIER_ANY},
+		{6000, 2, 1024, 0, TIER_USUAL},
+	};
+
+	for (size_t i = 0; i < ARRAY_SIZE(loaders); i++) {
+		unsigned way = loaders[i].items % 2;
+		uint32_t seed = mt19937_seed_of(1000 + i, sieve_word(way));
+		struct candidate epoch = read_epoch(seed, loaders[i].skipped, loaders[i].items,
+		                                    loaders[i].workers, loaders[i].batch);
+
+		CHECK(tier_that_keeps(seed, epoch, &way) == loaders[i].tier);
+	}
+}
+
+static void any_seed_of_a_large_dataset_is_among_the_few_that_a_pair_leaves(void)
+{
+	static const unsigned batches[] = {64, 256, 100, 32, 700};
+	uint64_t random = 1;
+
+	for (unsigned i = 0; i < ARRAY_SIZE(batches); i++) {
+		uint32_t seed = test_random(&random), items = i == 0 ? 2000001 : 20000000 + i;
+		unsigned skipped = i == 3 ? LOADER_OUTPUTS : 0, way;
+		struct candidate epoch = read_epoch(seed, skipped, items, 2 + i % 3, batches[i]);
+
+		CHECK(tier_that_keeps(seed, epoch, &way) < TIER_COUNT && way & WAY_PAIRED);
+	}
+}
+
 static void skipping_equals_drawing(void)
 {
 	for (unsigned count = 0; count < 3 * MT19937_WORDS; count++) {
@@ -106,4 +191,6 @@ static void ranks_share_one_permutation_of_four_bytes_an_item(void)
 }
 
 TEST_MAIN(CASE(every_instruction_set_keeps_the_planted_seed_and_the_same_few_others),
+          CASE(any_batch_size_and_any_generator_have_their_turn),
+          CASE(any_seed_of_a_large_dataset_is_among_the_few_that_a_pair_leaves),
           CASE(skipping_equals_drawing), CASE(ranks_share_one_permutation_of_four_bytes_an_item))

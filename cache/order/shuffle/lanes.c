@@ -6,7 +6,8 @@
 
 const struct lane_loops *lane_loops_portable(void)
 {
-	static const struct lane_loops loops = {fill, advance, sign, keep_one_by_one};
+	static const struct lane_loops loops = {fill, fill_pairs,      advance,
+	                                        sign, keep_one_by_one, 0};
 
 	return &loops;
 }

@@ -14,15 +14,28 @@ struct lanes {
 	size_t count;
 };
 
+/* One value of an output, and up to LANE_COUNT values of the output 227 later. */
+struct lane_pairs {
+	uint32_t early;
+	uint32_t first_late, late_step, count;
+};
+
 struct lane_loops {
-	/* Fills all lanes with consecutive words from @first on, and empty signatures. */
-	void (*fill)(struct lanes *lanes, uint32_t first);
+	/*
+	 * Both fill the lanes with guesses at the word at place @number, and go on to the next
+	 * place for a signature's first bit. One guesses the LANE_COUNT words from @first on, and
+	 * the other the words that would give @pairs, if the early one is output @number - 228.
+	 */
+	void (*fill)(struct lanes *lanes, uint32_t number, uint32_t first);
+	void (*fill_pairs)(struct lanes *lanes, uint32_t number, struct lane_pairs pairs);
 	/* Takes the words from place @number to place @number + @steps. */
 	void (*advance)(struct lanes *lanes, uint32_t number, unsigned steps);
 	/* The same for two steps a bit, appending @bits bits to the signatures. */
 	void (*sign)(struct lanes *lanes, uint32_t number, unsigned bits);
 	/* Keeps the lanes whose signature, of @bits bits, is set in the bitmap @wanted. */
 	void (*keep)(struct lanes *lanes, const uint32_t *wanted, unsigned bits);
+	/* Up to this many bits, keep() works on whole vectors. */
+	unsigned register_bits;
 };
 
 /* The last two give NULL on a processor that cannot run them. */

@@ -56,7 +56,8 @@ TARGET static void keep(struct lanes *lanes, const uint32_t *wanted, unsigned bi
 
 const struct lane_loops *lane_loops_avx2(void)
 {
-	static const struct lane_loops loops = {fill, advance, sign, keep};
+	static const struct lane_loops loops = {fill, fill_pairs, advance,
+	                                        sign, keep,       REGISTER_BITS};
 	static pthread_once_t once = PTHREAD_ONCE_INIT;
 
 	pthread_once(&once, make_packings);

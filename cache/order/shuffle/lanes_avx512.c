@@ -40,7 +40,8 @@ TARGET static void keep(struct lanes *lanes, const uint32_t *wanted, unsigned bi
 
 const struct lane_loops *lane_loops_avx512(void)
 {
-	static const struct lane_loops loops = {fill, advance, sign, keep};
+	static const struct lane_loops loops = {fill, fill_pairs, advance,
+	                                        sign, keep,       REGISTER_BITS};
 
 	return __builtin_cpu_supports("avx512f") ? &loops : NULL;
 }

@@ -19,18 +19,64 @@ typedef uint32_t vector __attribute__((vector_size(4 * VECTOR_LANES), may_alias)
 #define PARITY_BITS 0x01110024U
 #define PARITY_MULTIPLIER 0x24008880U
 
-TARGET static void fill(struct lanes *lanes, uint32_t first)
+TARGET static inline vector signature_bit(vector word, vector following)
 {
-	vector *words = (vector *)lanes->words, *signatures = (vector *)lanes->signatures;
-	vector word = {0};
+	return (word ^ (following & PARITY_BITS) * PARITY_MULTIPLIER) >> 31;
+}
+
+TARGET static inline vector progression(uint32_t first, uint32_t step)
+{
+	vector values = {0};
 
 	for (unsigned lane = 0; lane < VECTOR_LANES; lane++)
-		word[lane] = first + lane;
-	for (size_t i = 0; i < LANE_COUNT / VECTOR_LANES; i++, word += VECTOR_LANES) {
-		words[i] = word;
-		signatures[i] = (vector){0} + 1;
+		values[lane] = first + lane * step;
+	return values;
+}
+
+/* Counting through word ^ word >> 30 meets the same words, and makes their step an addition. */
+TARGET static void fill(struct lanes *lanes, uint32_t number, uint32_t first)
+{
+	vector *words = (vector *)lanes->words, *signatures = (vector *)lanes->signatures;
+	vector following = progression(first * MT19937_MULTIPLIER + number + 1, MT19937_MULTIPLIER);
+	const vector top = progression(first, 0);
+
+	for (size_t i = 0; i < LANE_COUNT / VECTOR_LANES; i++) {
+		words[i] = following;
+		signatures[i] = 2 + signature_bit(top, following);
+		following += VECTOR_LANES * MT19937_MULTIPLIER;
 	}
 	lanes->count = LANE_COUNT;
+}
+
+TARGET static inline vector untemper(vector word)
+{
+	word ^= word >> 18;
+	word ^= word << 15 & MT19937_TEMPER_HIGH;
+
+	vector low = word;
+
+	for (unsigned known_bits = 7; known_bits < 32; known_bits += 7)
+		low = word ^ (low << 7 & MT19937_TEMPER_LOW);
+	return low ^ low >> 11 ^ low >> 22;
+}
+
+/* The two outputs differ by one twist, of the word's low bits and its predecessor's top bit. */
+TARGET static void fill_pairs(struct lanes *lanes, uint32_t number, struct lane_pairs pairs)
+{
+	vector *words = (vector *)lanes->words, *signatures = (vector *)lanes->signatures;
+	vector late = progression(pairs.first_late, pairs.late_step);
+
+	for (size_t i = 0; i < DIVIDE_UP(pairs.count, VECTOR_LANES); i++) {
+		vector twisted = untemper(pairs.early ^ late), is_odd = twisted >> 31;
+		vector joined = (twisted ^ (-is_odd & MT19937_TWIST)) << 1 | is_odd;
+		vector word = joined & 0x7fffffff;
+
+		word ^= ((word - number) * MT19937_INVERSE ^ joined) & 0x80000000;
+		words[i] = MT19937_STEP(word, number + 1);
+		signatures[i] = 2 + signature_bit(word, words[i]);
+		late += VECTOR_LANES * pairs.late_step;
+	}
+	lanes->count = pairs.count;
 }
 
 TARGET static void advance(struct lanes *lanes, uint32_t number, unsigned steps)
@@ -45,10 +91,11 @@ TARGET static void advance(struct lanes *lanes, uint32_t number, unsigned steps)
 	}
 }
 
-TARGET static inline void sign_some(vector *words, vector *signatures, uint32_t number,
-                                    unsigned bits)
+TARGET __attribute__((always_inline)) static inline void
+sign_some(vector *words, vector *signatures, uint32_t number, unsigned bits)
 {
-	vector word[INTERLEAVED], signature[INTERLEAVED], numbers = (vector){0} + number;
+	vector leading[INTERLEAVED], word[INTERLEAVED], signature[INTERLEAVED],
+		numbers = (vector){0} + number;
 
 	FOR_EACH_INTERLEAVED(i)
 	{
@@ -58,11 +105,15 @@ TARGET static inline void sign_some(vector *words, vector *signatures, uint32_t 
 	for (; bits > 0; bits--, numbers += 2) {
 		FOR_EACH_INTERLEAVED(i)
 		{
-			vector following = MT19937_STEP(word[i], numbers + 1);
-			vector top = word[i] ^ (following & PARITY_BITS) * PARITY_MULTIPLIER;
-
-			signature[i] += signature[i] + (top >> 31);
-			word[i] = MT19937_STEP(following, numbers + 2);
+			leading[i] = MT19937_STEP(word[i], numbers + 1);
+		}
+		FOR_EACH_INTERLEAVED(i)
+		{
+			word[i] = MT19937_STEP(leading[i], numbers + 2);
+		}
+		FOR_EACH_INTERLEAVED(i)
+		{
+			signature[i] += signature[i] + signature_bit(leading[i], word[i]);
 		}
 	}
 	FOR_EACH_INTERLEAVED(i)

@@ -4,7 +4,7 @@
 #include <string.h>
 
 /* A signature comes from the positions below this, so all larger batches look alike. */
-#define POSITIONS (171 + 2 * SIGNATURE_BITS + SIEVE_LAG)
+#define POSITIONS (400 + 2 * SIGNATURE_BITS + SIEVE_LAG)
 #define MAX_UNKNOWN_BITS 6
 #define MAX_LONE_READERS 4
 
@@ -17,6 +17,7 @@ struct layout {
 	uint16_t skipped; /* outputs before the shuffle */
 	uint16_t parts_left;
 	enum tier tier;
+	uint8_t way;
 	bool in_round;
 };
 
@@ -24,6 +25,12 @@ static const uint16_t usual_batches[] = {8, 16, 32, 64, 128, 256};
 static const uint16_t round_batches[] = {1,   2,   3,   4,   5,   6,   10,  12,  20,  24,  30,
                                          40,  48,  50,  56,  60,  80,  96,  100, 112, 120, 160,
                                          192, 200, 224, 250, 320, 384, 400, 500, 512};
+
+/*
+ * A pair leaves (2^32 / items)^2 seeds for each layout. From these sizes on, that comes to at
+ * most half of all seeds for a whole tier, which makes up for needing 230 more reads.
+ */
+static const uint32_t least_paired_items[TIER_COUNT] = {200000, 250000, 600000, 4000000};
 
 static enum tier tier_of_batch(unsigned batch)
 {
@@ -38,17 +45,25 @@ static enum tier tier_of_batch(unsigned batch)
 	return TIER_ANY;
 }
 
+static int add_to_tier(struct layouts *layouts, struct layout layout, enum tier tier)
+{
+	uint32_t items = layout.candidate->dataset.count;
+
+	layout.parts_left = SIEVE_PARTS;
+	layout.tier = tier;
+	layout.way =
+		(items % 2 ? WAY_ODD : 0) | (items >= least_paired_items[tier] ? WAY_PAIRED : 0);
+	return array_push(&layouts->all, layout);
+}
+
 /* Adds the layout for shuffle=True and, a tier later, for a generator= with an uncommon seed. */
 static int add(struct layouts *layouts, struct layout layout, unsigned tier)
 {
 	tier += !layout.candidate->is_likely;
-	layout.parts_left = SIEVE_PARTS;
-	layout.tier = MIN(tier, TIER_ANY);
-	if (array_push(&layouts->all, layout) < 0)
+	if (add_to_tier(layouts, layout, MIN(tier, TIER_ANY)) < 0)
 		return -ENOMEM;
 	layout.skipped = LOADER_OUTPUTS;
-	layout.tier = CLAMP(tier + 1, TIER_ROUND, TIER_ANY);
-	return array_push(&layouts->all, layout);
+	return add_to_tier(layouts, layout, CLAMP(tier + 1, TIER_ROUND, TIER_ANY));
 }
 
 static int add_workers(struct layouts *layouts, const struct candidate *candidate,
@@ -78,7 +93,8 @@ static int add_workers(struct layouts *layouts, const struct candidate *candidat
 int layouts_add(struct layouts *layouts, const struct candidate *candidate, unsigned known_batch)
 {
 	size_t readers = candidate->trails.count;
-	int status = readers > 1 ? add_workers(layouts, candidate, known_batch) : 0;
+	int status =
+		readers > 1 ? add_workers(layouts, candidate, MIN(known_batch, POSITIONS - 1)) : 0;
 
 	/* Processes with one parent may also be jobs of their own, without workers. */
 	for (unsigned trail = 0; trail < MIN(readers, MAX_LONE_READERS); trail++) {
@@ -133,19 +149,13 @@ static uint32_t place_of(const struct layout *layout, uint32_t position, uint32_
 	return places[position] = place;
 }
 
-static unsigned parity_of(const struct layout *layout)
-{
-	return layout->candidate->dataset.count % 2;
-}
-
 /* False while too few of the reads are in. */
-static bool sign(const struct layout *layout, struct signature *signature)
+static bool sign(const struct layout *layout, uint32_t places[POSITIONS],
+                 struct signature *signature)
 {
-	uint32_t places[POSITIONS] = {NOT_WORKED_OUT};
-
 	*signature = (struct signature){0};
 	for (unsigned bit = 0; bit < SIGNATURE_BITS; bit++) {
-		uint32_t position = sieve_output(parity_of(layout), bit) - layout->skipped;
+		uint32_t position = sieve_output(layout->way, bit) - layout->skipped;
 		uint32_t early = place_of(layout, position, places);
 		uint32_t late = place_of(layout, position + SIEVE_LAG, places);
 
@@ -155,22 +165,53 @@ static bool sign(const struct layout *layout, struct signature *signature)
 	return __builtin_popcount(signature->unknown) <= MAX_UNKNOWN_BITS;
 }
 
-static bool gather(struct layouts *layouts, enum tier tier, unsigned parity, struct sieve *sieve)
+static bool find_residue(const struct layout *layout, uint32_t output, uint32_t places[POSITIONS],
+                         struct residue *residue)
 {
-	bool any = false;
+	uint32_t position = output - layout->skipped, place = place_of(layout, position, places);
+
+	*residue = (struct residue){place - position, layout->candidate->dataset.count - position};
+	return !(place & ITEM_UNSURE);
+}
+
+/* Puts the layout into the sieve, if its reads are in. */
+static bool join(struct layout *layout, struct sieve *sieve)
+{
+	uint32_t places[POSITIONS] = {NOT_WORKED_OUT}, early = pair_output(layout->way);
+	struct signature signature;
+	struct pair pair;
+
+	if (!sign(layout, places, &signature))
+		return false;
+	if (layout->way & WAY_PAIRED) {
+		if (item_at(layout, early + PAIR_LAG - layout->skipped) == NO_ITEM)
+			return false;
+		if (!find_residue(layout, early, places, &pair.early) ||
+		    !find_residue(layout, early + PAIR_LAG, places, &pair.late)) {
+			/* A file with two names, say. All the seeds have to be sieved. */
+			layout->way &= ~WAY_PAIRED;
+			return false;
+		}
+		if (!sieve_add_pair(sieve, pair))
+			return false;
+	}
+	sieve_want(sieve, signature);
+	return true;
+}
+
+static bool gather(struct layouts *layouts, enum tier tier, unsigned way, struct sieve *sieve)
+{
+	bool is_set_up = false, any = false;
 
 	for (size_t i = 0; i < layouts->all.count; i++) {
 		struct layout *layout = &layouts->all.items[i];
-		struct signature signature;
+		bool is_due = layout->tier == tier && layout->way == way && layout->parts_left > 0;
 
-		layout->in_round = layout->tier == tier && layout->parts_left > 0 &&
-		                   parity_of(layout) == parity && sign(layout, &signature);
-		if (!layout->in_round)
-			continue;
-		if (!any)
-			sieve_init(sieve, parity);
-		sieve_want(sieve, signature);
-		any = true;
+		if (is_due && !is_set_up)
+			sieve_init(sieve, way);
+		is_set_up |= is_due;
+		layout->in_round = is_due && join(layout, sieve);
+		any |= layout->in_round;
 	}
 	return any;
 }
@@ -195,10 +236,13 @@ bool layouts_begin_round(struct layouts *layouts, enum tier last_tier, struct si
                          struct round *round)
 {
 	for (enum tier tier = 0; tier <= last_tier; tier++) {
-		if (gather(layouts, tier, layouts->next_parity, sieve) ||
-		    gather(layouts, tier, !layouts->next_parity, sieve)) {
-			layouts->next_parity = !sieve->parity;
-			*round = (struct round){tier, layouts->next_part[tier][sieve->parity]};
+		for (unsigned turn = 0; turn < WAY_COUNT; turn++) {
+			unsigned way = (layouts->next_way + turn) % WAY_COUNT;
+
+			if (!gather(layouts, tier, way, sieve))
+				continue;
+			layouts->next_way = way + 1;
+			*round = (struct round){tier, layouts->next_part[tier][way]};
 			return true;
 		}
 		/* Its reads are about to come in, which is no time to start on worse guesses. */
@@ -211,7 +255,7 @@ bool layouts_begin_round(struct layouts *layouts, enum tier last_tier, struct si
 void layouts_end_round(struct layouts *layouts, const struct sieve *sieve, struct round round,
                        unsigned parts)
 {
-	layouts->next_part[round.tier][sieve->parity] = (round.first_part + parts) % SIEVE_PARTS;
+	layouts->next_part[round.tier][sieve->way] = (round.first_part + parts) % SIEVE_PARTS;
 	for (size_t i = 0; i < layouts->all.count; i++) {
 		struct layout *layout = &layouts->all.items[i];
 

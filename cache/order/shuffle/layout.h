@@ -22,8 +22,8 @@ struct layout;
 
 struct layouts {
 	ARRAY(struct layout) all;
-	unsigned next_part[TIER_COUNT][2]; /* by parity */
-	unsigned next_parity;              /* odd and even datasets take turns */
+	unsigned next_part[TIER_COUNT][WAY_COUNT];
+	unsigned next_way; /* they take turns */
 };
 
 /* The layouts that are sieved together. */

@@ -7,6 +7,9 @@
 #define MT19937_MIDDLE 397
 #define MT19937_MULTIPLIER 1812433253U
 #define MT19937_INVERSE 0x9638806dU
+#define MT19937_TWIST 0x9908b0dfU
+#define MT19937_TEMPER_LOW 0x9d2c5680U
+#define MT19937_TEMPER_HIGH 0xefc60000U
 
 /* Seeding makes word @number from the one before it. A macro, so that vectors can use it too. */
 #define MT19937_STEP(word, number) (((word) ^ (word) >> 30) * MT19937_MULTIPLIER + (number))
@@ -27,14 +30,14 @@ static inline uint32_t mt19937_twist(uint32_t word, uint32_t following, uint32_t
 {
 	uint32_t joined = (word & 0x80000000) | (following & 0x7fffffff);
 
-	return middle ^ joined >> 1 ^ (-(joined & 1) & 0x9908b0df);
+	return middle ^ joined >> 1 ^ (-(joined & 1) & MT19937_TWIST);
 }
 
 static inline uint32_t mt19937_temper(uint32_t word)
 {
 	word ^= word >> 11;
-	word ^= word << 7 & 0x9d2c5680;
-	word ^= word << 15 & 0xefc60000;
+	word ^= word << 7 & MT19937_TEMPER_LOW;
+	word ^= word << 15 & MT19937_TEMPER_HIGH;
 	return word ^ word >> 18;
 }
 
