@@ -67,6 +67,21 @@ def epoch(samples, workers=2, batch=64, parent=100):
     return interleave(*traces)
 
 
+def uneven_epoch(samples, workers, batch, parent, rng):
+    """The same from workers that start late and run in bursts, up to two batches ahead."""
+    pids = processes(workers)
+    batches = [samples[at:at + batch] for at in range(0, len(samples), batch)]
+    turns, trace = list(range(workers)), []  # the batch that each worker is at
+    while min(turns) < len(batches):
+        worker = rng.randrange(workers)
+        for _ in range(rng.choice([1, 10, 100, 1000])):
+            if turns[worker] >= min(len(batches), min(turns) + 2 * workers):
+                break
+            trace.append(f"{pids[worker]} {parent} {batches[turns[worker]].pop(0)}")
+            turns[worker] += 0 if batches[turns[worker]] else workers
+    return trace
+
+
 def infer(image, *traces, hold=0, steps=120):
     """Shows the traces to one predictor in turn, and gives the counts for each.
 

@@ -2,11 +2,12 @@
 
 import itertools
 import os
+import random
 
 import pytest
 
 from shuffles import (early_seed, epoch, generator, infer, interleave, processes, randperm,
-                      shuffled)
+                      shuffled, uneven_epoch)
 from support import pack
 
 # Blind opens: enough for the sieve to begin, for it to find an early seed, and for a cheap guess.
@@ -230,6 +231,56 @@ def test_distributed_ranks_run_on_into_the_next_epoch(image, ranks, here, worker
     assert first.predictor == "distributed" and first.blind <= 50 * len(here)
     # With batches of one, each worker looks like a rank, and their orders overlap between epochs.
     assert all(each.steps == 0 and each.blind <= (0 if batch > 1 else GUESSED) for each in later)
+
+
+@pytest.mark.parametrize("workers, batch, hold", [(2, 64, 0), (3, 256, 600), (4, 256, 100)])
+def test_each_rank_has_one_order_however_unevenly_its_workers_run(image, workers, batch, hold):
+    rng = random.Random(hold)
+    _, second = infer(image, *(
+        interleave(*(uneven_epoch(rank_of(TRAIN, seed, rank, 2), workers, batch, rank + 1, rng)
+                     for rank in range(2))) for seed in range(2)), hold=hold)
+    assert second.live_orders == 2 and second.blind <= GUESSED
+
+
+def workers_apart(samples, batch):
+    """The opens of each of two workers."""
+    pids = processes(2)
+    trace = epoch(samples, pids, batch)
+    return [[line for line in trace if line.startswith(f"{pid} ")] for pid in pids]
+
+
+@pytest.mark.parametrize("ahead, late", [(0, 1), (1, 0)])
+def test_a_late_worker_is_taken_for_neither_a_new_loader_nor_a_split(image, ahead, late):
+    opens = workers_apart(rank_of(TRAIN, 0, 1, 2), 256)
+    trace = (opens[ahead][:512] + opens[late][:100]
+             + interleave(opens[late][100:], opens[ahead][512:]))
+    first, second = infer(image, trace, epoch(rank_of(TRAIN, 1, 1, 2), batch=256), hold=500)
+    assert (first.predictor, first.live_orders, second.blind) == ("distributed", 1, 0)
+
+
+def test_a_rank_keeps_its_first_order_while_its_workers_spread_out(image):
+    early, late = workers_apart(rank_of(TRAIN, 0, 1, 2), 64)
+    first, second = infer(image, early[:11] + late[:2] + early[11:20] + late[2:20]
+                          + interleave(early[20:], late[20:]), epoch(rank_of(TRAIN, 1, 1, 2)))
+    assert (first.orders, second.blind) == (1, 0)
+
+
+@pytest.mark.parametrize("seed", [0, 1234 + 57])
+def test_a_late_first_rank_is_not_taken_for_a_plain_shuffle(image, seed):
+    early, late = (epoch(rank_of(TRAIN, seed, rank, 2), 1) for rank in (1, 0))
+    [both] = infer(image, early[:100] + interleave(early[100:], late))
+    assert (both.predictor, both.live_orders) == ("distributed", 2) and both.blind <= GUESSED
+
+
+def test_an_epoch_that_is_solved_after_its_end_leads_to_the_next(image):
+    first, second = (epoch(rank_of(TRAIN, seed, 1, 2)[:400], 1 + seed) for seed in range(2))
+    [both] = infer(image, first + second, hold=403)
+    assert both.live_orders == 1 and both.blind <= 400 + GUESSED
+
+
+def test_a_first_rank_with_a_larger_seed_runs_on_into_the_next_epoch(image):
+    first, second = infer(image, *(epoch(rank_of(TRAIN, seed, 0, 2)) for seed in (54321, 54322)))
+    assert first.predictor == "distributed" and first.blind <= GUESSED and second.blind == 0
 
 
 def test_a_sampler_without_set_epoch_is_learned(image):

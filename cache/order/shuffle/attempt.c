@@ -416,6 +416,21 @@ struct search *attempt_work(struct attempt *attempt, struct task *task, enum eff
 	return NULL;
 }
 
+static void collect_split(struct attempt *attempt)
+{
+	const struct split_search *split = &attempt->split;
+
+	attempt->has_new_split = split->verdict == SPLIT_SHUFFLED;
+	if (split->verdict != SPLIT_IN_ORDER && split->verdict != SPLIT_STRIDED)
+		return;
+	attempt->guesser.lineage.finding = (struct finding){
+		.seeding = split->verdict == SPLIT_STRIDED ? SEEDED_BY_EPOCH : SEEDED_SPLIT,
+		.seed = common_seeds[split->seeds_tried],
+		.generator = *permutation_origin(split->permutation),
+	};
+	attempt->is_solved = true;
+}
+
 const struct lineage *attempt_collect(struct attempt *attempt, const struct task *task)
 {
 	struct lineage *lineage = &attempt->guesser.lineage;
@@ -432,14 +447,8 @@ const struct lineage *attempt_collect(struct attempt *attempt, const struct task
 		link_search_report(attempt->links, attempt->link_model, &attempt->linked);
 		link_search_free(TAKE(attempt->links));
 		attempt->has_new_links = true;
-	} else if (task->work == look_for_split && attempt->split.verdict == SPLIT_IN_ORDER) {
-		lineage->finding = (struct finding){
-			.seeding = SEEDED_SPLIT,
-			.generator = *permutation_origin(attempt->split.permutation),
-		};
-		attempt->is_solved = true;
-	} else if (task->work == look_for_split && attempt->split.verdict == SPLIT_SHUFFLED) {
-		attempt->has_new_split = true;
+	} else if (task->work == look_for_split) {
+		collect_split(attempt);
 	}
 	if (!attempt->is_solved)
 		return NULL;

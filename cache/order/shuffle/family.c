@@ -100,7 +100,7 @@ static struct loader *get_loader(struct family *family, const struct dataset *da
 			oldest = loader;
 		count++;
 	}
-	loader = loader_new(family->workshop, *dataset);
+	loader = loader_new(family->workshop, family->parent.key, *dataset);
 	if (loader && oldest && count == MAX_LOADERS) {
 		dismiss_readers(family, oldest);
 		loader_free(oldest);

@@ -61,6 +61,18 @@ static bool try_common_seeds(struct guesser *guesser, UNUSED uint32_t step)
 	return clues_try_seeds(guesser->clues, common_seeds, COMMON_SEED_COUNT, finding);
 }
 
+/* Another rank of the sampler that was found last, or one of its next epochs. */
+static bool try_last_rank_seed(struct guesser *guesser, UNUSED uint32_t step)
+{
+	struct finding *finding = &guesser->lineage.finding;
+
+	for (uint32_t epochs = 0; epochs < RANK_SEEDS_PER_STEP; epochs++) {
+		if (clues_try_ranks(guesser->clues, finding->seed + epochs, finding))
+			return true;
+	}
+	return false;
+}
+
 /* An epoch uses two shuffles' worth of output, and other loaders may share the generator. */
 static uint32_t generator_reach(const struct guesser *guesser)
 {
@@ -89,14 +101,18 @@ static bool try_small_rank_seeds(struct guesser *guesser, uint32_t step)
 
 static bool try_small_seeds(struct guesser *guesser, uint32_t step)
 {
+	struct finding *finding = &guesser->lineage.finding;
 	uint32_t seeds[SEEDS_PER_BATCH];
 
 	for (unsigned done = 0; done < SEEDS_PER_STEP; done += SEEDS_PER_BATCH) {
 		for (unsigned i = 0; i < SEEDS_PER_BATCH; i++)
 			seeds[i] = step * SEEDS_PER_STEP + done + i;
-		if (clues_try_seeds(guesser->clues, seeds, SEEDS_PER_BATCH,
-		                    &guesser->lineage.finding))
-			return true;
+		if (!clues_try_seeds(guesser->clues, seeds, SEEDS_PER_BATCH, finding))
+			continue;
+		/* A seed this small was typed and not drawn: this is a sampler's first rank. */
+		if (finding->seeding == SEEDED_EACH_EPOCH)
+			finding->seeding = SEEDED_BY_EPOCH;
+		return true;
 	}
 	return false;
 }
@@ -112,6 +128,7 @@ static struct phase phase_of(const struct guesser *guesser)
 {
 	const struct phase phases[] = {
 		{try_common_seeds, 1, false},
+		{try_last_rank_seed, guesser->lineage.finding.seeding == SEEDED_BY_EPOCH, false},
 		{try_known_parent, guesser->lineage.parentage == PARENT_KNOWN ? 16 : 0, true},
 		{try_last_generator, DIVIDE_UP(generator_reach(guesser), OUTPUTS_PER_STEP), false},
 		{try_small_rank_seeds, guesser->is_thorough ? 128 : 4, false},

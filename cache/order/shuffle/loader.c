@@ -35,7 +35,7 @@ static void renew_order(struct loader *loader)
 	loader->wants_order = true;
 }
 
-struct loader *loader_new(struct workshop *workshop, struct dataset dataset)
+struct loader *loader_new(struct workshop *workshop, uint32_t parent, struct dataset dataset)
 {
 	struct loader *loader = calloc(1, sizeof(*loader));
 
@@ -44,6 +44,7 @@ struct loader *loader_new(struct workshop *workshop, struct dataset dataset)
 	list_init(&loader->link);
 	loader->workshop = workshop;
 	loader->identity = ++workshop->loaders_made;
+	loader->parent = parent;
 	loader->dataset = dataset_share(dataset);
 	loader->seed_step = 1;
 	return loader;
@@ -123,39 +124,85 @@ bool loader_has_passed(const struct loader *loader, const struct reader *reader,
 	       place.position + (uint64_t)spread_of(loader) * loader->ranks < loader->progress;
 }
 
+/* An order is replaced only if the scheduler may have given up what a slow worker has yet to read.
+ */
 static void widen(struct loader *loader, uint32_t cycle)
 {
 	loader->cycle = MAX(loader->cycle, cycle);
-	if (loader->order && spread_of(loader) > loader->order->order.spread * 3 / 2)
+	if (loader->order && cycle > loader->order->order.spread)
 		renew_order(loader);
+	else if (loader->order)
+		loader->order->order.spread = spread_of(loader);
 }
 
-/* The first worker's record shows the batch size, once it reaches into its second batch. */
-static void learn_batch(struct loader *loader, const struct reader *reader)
+/* Where a record's first reads stand in the permutation. */
+struct opening {
+	uint32_t first;  /* NO_POSITION if it begins with a stray read */
+	uint32_t batch;  /* the reads before its first jump */
+	uint32_t second; /* where that lands; NO_POSITION if there is none yet */
+};
+
+static struct opening find_opening(struct loader *loader, const struct reader *reader,
+                                   struct place place)
 {
 	struct permutation *permutation = loader_permutation(loader, 0);
-	uint32_t batch = 0, last = NO_NODE;
+	struct opening opening = {NO_POSITION, 0, NO_POSITION};
+	uint32_t last = NO_ITEM, next = 0;
 
-	for (size_t i = 0; permutation && i < reader->record.count && batch < loader->dataset.count;
-	     i++) {
-		uint32_t node = reader->record.items[i],
-			 item = dataset_item(&loader->dataset, node);
-		uint32_t cycle;
+	for (size_t i = 0; permutation && i < reader->record.count && next <= place.position; i++) {
+		uint32_t item = dataset_item(&loader->dataset, reader->record.items[i]), position;
 
-		if (item == NO_ITEM || node == last)
+		if (item == NO_ITEM || item == last)
 			continue;
-		last = node;
-		if (node == dataset_node(&loader->dataset, permutation_at(permutation, batch))) {
-			batch++;
-			continue;
-		}
-		cycle = permutation_find(permutation, item, batch, MAX(batch, 1), MAX_JUMP_SAMPLES);
-		if (batch > 0 && cycle != NO_POSITION) {
-			loader->batch = batch;
-			widen(loader, cycle);
-		}
-		return;
+		last = item;
+		/* A file with two names is taken to be in its place. */
+		position = item & ITEM_UNSURE ? next
+		                              : permutation_find(permutation, item, next, 1,
+		                                                 place.position - next + 1);
+		if (opening.batch == 0)
+			opening.first = position;
+		else if (position != next)
+			opening.second = position;
+		if (position == NO_POSITION || opening.second != NO_POSITION)
+			break;
+		opening.batch++;
+		next = position + place.stride;
 	}
+	return opening;
+}
+
+/*
+ * The workers' distance shows in a jump to a second batch, and before that in where a new process
+ * begins. Without it, a worker that starts late would pass for the beginning of another epoch.
+ */
+static void measure_workers(struct loader *loader, const struct reader *reader, struct place place)
+{
+	struct opening opening = find_opening(loader, reader, place);
+	bool is_new = reader->open_count == reader->recent_count &&
+	              loader->lineage.finding.seeding != SEEDED_SPLIT;
+	uint32_t cycle = 0;
+
+	if (opening.second != NO_POSITION)
+		cycle = (opening.second - opening.first) / loader->ranks;
+	else if (opening.first != NO_POSITION && is_new)
+		cycle = opening.first / loader->ranks;
+	if (cycle <= MAX_JUMP_SAMPLES)
+		widen(loader, cycle);
+	if (opening.second != NO_POSITION && opening.first == 0 && place.stride == 1)
+		loader->batch = opening.batch;
+}
+
+/* Whether the order leaves out what @reader is about to read. */
+static bool order_lacks(const struct loader *loader, const struct reader *reader,
+                        struct place place)
+{
+	const struct loader_order *order = loader->order;
+	bool is_unpredicted = __builtin_popcount(reader->predicted & 0xff) < 2;
+
+	if (order->first_epoch < loader->epoch)
+		return is_unpredicted;
+	return place.position / loader->ranks + 1 < order->order.start ||
+	       (order->made < reader->began && is_unpredicted);
 }
 
 static void advance(struct loader *loader, struct reader *reader, uint32_t position, uint32_t node)
@@ -166,19 +213,18 @@ static void advance(struct loader *loader, struct reader *reader, uint32_t posit
 	reader->misses = 0;
 	reader_forget(reader);
 	loader->progress = MAX(loader->progress, position);
-	loader->last_seen = loader->workshop->now;
+	loader->last_seen = MAX(loader->last_seen, reader->last_seen);
 }
 
 void loader_take_reader(struct loader *loader, struct reader *reader, struct place place)
 {
-	uint32_t predicted = __builtin_popcount(reader->predicted & 0xff);
-
-	if (!loader->order || (loader->order->made < reader->began && predicted < 2))
+	if (!loader->order || order_lacks(loader, reader, place))
 		renew_order(loader);
+	else if (loader->order->order.owner != reader->process.key)
+		loader->order->order.owner = loader->parent; /* so that it outlives the workers */
 	if (loader->progress > 0 && loader->last_seen > reader->began)
 		widen(loader, abs((int32_t)(place.position - loader->progress)) / loader->ranks);
-	if (loader->ranks == 1)
-		learn_batch(loader, reader);
+	measure_workers(loader, reader, place);
 	reader->loader = loader;
 	reader->stride = place.stride;
 	reader->jump = 0;

@@ -14,6 +14,7 @@ struct loader {
 	struct list link;
 	struct workshop *workshop;
 	uint64_t identity;
+	uint32_t parent; /* of its readers */
 	uint64_t last_seen;
 
 	struct dataset dataset;
@@ -35,7 +36,7 @@ struct loader {
 	uint32_t reads_without_order, patience;
 };
 
-struct loader *loader_new(struct workshop *workshop, struct dataset dataset);
+struct loader *loader_new(struct workshop *workshop, uint32_t parent, struct dataset dataset);
 void loader_free(struct loader *loader);
 
 /* NULL without memory. */

@@ -10,8 +10,8 @@
 static enum split_verdict judge(struct split_search *search)
 {
 	const struct candidate *candidate = search->candidate;
-	uint64_t files = candidate->dataset.count, reads = 0, in_order = 0;
-	uint32_t last = 0, highest = 0;
+	uint64_t files = candidate->dataset.count, reads = 0, in_order = 0, adjacent = 0;
+	uint32_t last = 0, lowest = UINT32_MAX, highest = 0;
 
 	for (size_t i = 0; i < candidate->trails.count; i++) {
 		const struct trail *trail = &candidate->trails.items[i];
@@ -24,6 +24,8 @@ static enum split_verdict judge(struct split_search *search)
 				continue;
 			position = permutation_position(search->permutation, item);
 			in_order += position - last <= MAX_STRIDE;
+			adjacent += position - last == 1;
+			lowest = MIN(lowest, position);
 			highest = MAX(highest, position);
 			last = position;
 			reads++;
@@ -32,7 +34,7 @@ static enum split_verdict judge(struct split_search *search)
 	search->reach = highest + 1;
 	search->read_count = reads;
 	if (in_order > reads / 2)
-		return SPLIT_IN_ORDER;
+		return adjacent == 0 && lowest < files / 2 ? SPLIT_STRIDED : SPLIT_IN_ORDER;
 	return reads * (files - search->reach) > MISSING_READS * files ? SPLIT_SHUFFLED
 	                                                               : SPLIT_UNDECIDED;
 }

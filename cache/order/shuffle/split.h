@@ -15,6 +15,7 @@ enum split_verdict {
 	SPLIT_NONE,
 	SPLIT_SHUFFLED, /* the reads are scattered over the first slice */
 	SPLIT_IN_ORDER, /* they run through some slice */
+	SPLIT_STRIDED, /* they stride through it all, as a DistributedSampler's with that seed do */
 };
 
 /* Begins as all zeros but for the candidate, which is a whole list. */
