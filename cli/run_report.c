@@ -42,6 +42,20 @@ static bool reads_are_scattered(const struct run_snapshot *before, const struct 
 	       GROWTH(hints.scattered_samples) * 3 > GROWTH(hints.watched_samples) * 2;
 }
 
+static const char *advice_on_foresight(const struct run_snapshot *before,
+                                       const struct run_snapshot *after)
+{
+	if (GROWTH(hints.watched_samples) + GROWTH(hints.announced_samples) == 0)
+		return "most reads were not foreseen, and no DataLoader reported its order; set "
+		       "cache_dir on a local SSD, or give the mount more memory";
+	/* A sample that was cached shows no reads, so a quarter is enough. */
+	if (GROWTH(hints.row_samples) > GROWTH(hints.watched_samples) / 4)
+		return "most reads were not foreseen; the samples are parts of a large file, so keep "
+		       "them as rows of one size (.npy, or HDF5 without chunks) in an image of their own";
+	return "most reads were not foreseen; keep the samples' paths in a list on the dataset "
+	       "object, or the first epoch is spent learning them";
+}
+
 const char *run_report_advice(const struct run_snapshot *before, const struct run_snapshot *after,
                               bool shuffled_extents)
 {
@@ -61,11 +75,7 @@ const char *run_report_advice(const struct run_snapshot *before, const struct ru
 		return "the data fit in memory, so only their first reading waits; to pay for it once, "
 		       "leave the image mounted between runs, or set cache_dir on a faster disk";
 	if (GROWTH(cache.counters.predicted_reads) < GROWTH(cache.counters.reads) / 2)
-		return GROWTH(hints.watched_samples) == 0
-		               ? "most reads were not foreseen, and no DataLoader reported its order; set "
-		                 "cache_dir on a local SSD, or give the mount more memory"
-		               : "most reads were not foreseen; keep the samples' paths in a list on the "
-		                 "dataset object, or the first epoch is spent learning them";
+		return advice_on_foresight(before, after);
 	if (cache->seek_bound && !shuffled_extents)
 		return "the order was known, but the data exceed memory and the disk has to seek; try "
 		       "--shuffle extents, or set cache_dir on a local SSD";

@@ -299,6 +299,7 @@ static int receive_mark(struct hints *hints, const struct request *request)
 	if (finished <= 0)
 		return finished;
 	hints->totals.watched_samples++;
+	hints->totals.row_samples += hint_watch_last_was_row(&hints->watch);
 	if (mark.read_calls >= HINT_SCATTERED_CALLS) {
 		hints->totals.scattered_samples++;
 		hints->totals.scattered_calls += MIN(mark.read_calls, UINT32_MAX);

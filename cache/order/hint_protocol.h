@@ -39,6 +39,7 @@ struct hint_status {
 	uint64_t watched_samples;
 	uint64_t scattered_samples; /* watched, and took HINT_SCATTERED_CALLS read calls or more */
 	uint64_t scattered_calls;
+	uint64_t row_samples; /* watched, and read a part of a large file */
 };
 
 #define HINT_SCATTERED_CALLS 100

@@ -122,6 +122,17 @@ int hint_watch_mark(struct hint_watch *watch, uint64_t loader, uint32_t process,
 	return array_push(&watch->open, next) < 0 ? -ENOMEM : finished;
 }
 
+bool hint_watch_last_was_row(const struct hint_watch *watch)
+{
+	const struct hint_sample *sample = &watch->finished.items[watch->finished.count - 1].sample;
+
+	for (size_t i = 0; i < MAX_SPANS; i++)
+		if (sample->spans[i].node != ROOT_NODE &&
+		    sample->spans[i].length != HINT_WHOLE_FILE)
+			return true;
+	return false;
+}
+
 size_t hint_watch_collect(struct hint_watch *watch, uint64_t loader, uint8_t *reply,
                           size_t capacity)
 {

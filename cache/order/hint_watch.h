@@ -23,6 +23,8 @@ struct hint_watch {
  */
 int hint_watch_mark(struct hint_watch *watch, uint64_t loader, uint32_t process, uint64_t index,
                     uint64_t limit_bytes);
+/* Right after a mark that finished a sample: whether that read a part of a large file. */
+bool hint_watch_last_was_row(const struct hint_watch *watch);
 void hint_watch_observe(struct hint_watch *watch, const struct access *access);
 
 /* Moves the loader's finished hint_samples to @reply, as far as they fit. Gives their bytes. */

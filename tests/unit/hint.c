@@ -156,6 +156,7 @@ static void show_read(uint32_t process, const char *path, uint64_t offset, uint3
 static void reads_are_put_down_to_the_marked_sample(void)
 {
 	struct hint_sample seen[2];
+	struct hint_status status;
 
 	start();
 	mark(41);
@@ -175,6 +176,9 @@ static void reads_are_put_down_to_the_marked_sample(void)
 		{node_of("rows"), 4096, 90 * MIB},
 	};
 
+	CHECK(tell(HINT_STATUS, 0, "", 0) == sizeof(status));
+	memcpy(&status, payload, sizeof(status));
+	CHECK(status.watched_samples == 2 && status.row_samples == 1);
 	CHECK(tell(HINT_COLLECT, 4, "", 0) == 0);
 	CHECK(tell(HINT_COLLECT, 3, "", 0) == sizeof(seen));
 	memcpy(seen, payload, sizeof(seen));

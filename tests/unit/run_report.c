@@ -26,6 +26,8 @@ static void the_advice_follows_the_cause(void)
 	CHECK(advises(&after, false, "no DataLoader reported"));
 	after.hints.watched_samples += 30;
 	CHECK(advises(&after, false, "keep the samples' paths in a list"));
+	after.hints.row_samples += 20;
+	CHECK(advises(&after, false, "rows of one size"));
 	after.cache.counters.predicted_reads += 900;
 	CHECK(advises(&after, false, "the storage's own speed"));
 	after.cache.seek_bound = true;
