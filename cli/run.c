@@ -23,8 +23,7 @@ struct invocation {
 	uint64_t window_bytes; /* 0: as the mount suggests */
 };
 
-/* Looks in a build tree, then in an installation that may have been moved, then where it was put.
- */
+/* Looks in a build tree, in an installation that may have been moved, and where it was put. */
 static char *find_hook(void)
 {
 	AUTO_FREE char *program = realpath("/proc/self/exe", NULL);

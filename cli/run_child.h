@@ -3,8 +3,7 @@
 
 #include <stdbool.h>
 
-/* Holds back the signals that schedulers send as warnings. A daemon started later is deaf to them.
- */
+/* Holds back the signals that schedulers send as warnings, also from a daemon started later. */
 void run_child_prepare(void);
 
 /*

@@ -13,6 +13,7 @@
 #include "cli/run_child.h"
 #include "fs/control.h"
 #include "fs/mount_table.h"
+#include "image/store/http.h"
 
 #define TURN_PATIENCE_S 60
 
@@ -35,21 +36,27 @@ static char *mounted_image(const char *folder)
 	return statfs(folder, &(struct statfs){0}) < 0 ? NULL : mount_table_image(folder);
 }
 
-/* Inside a container the mount table has the host's path, which proves nothing either way. */
+static bool is_same_image(const char *mounted, const char *wanted)
+{
+	AUTO_FREE char *as_listed = store_is_url(wanted) ? http_url_without_secrets(wanted) : NULL;
+	struct stat ours, theirs;
+
+	if (stat(mounted, &theirs) == 0 && stat(wanted, &ours) == 0)
+		return ours.st_dev == theirs.st_dev && ours.st_ino == theirs.st_ino;
+	return strcmp(mounted, wanted) == 0 || (as_listed && strcmp(mounted, as_listed) == 0);
+}
+
 static int check_same_image(const char *folder, const char *mounted, const char *wanted,
                             struct error *error)
 {
-	struct stat ours, theirs;
-
-	if (stat(mounted, &theirs) < 0) {
-		if (strncmp(mounted, wanted, strcspn(wanted, "?")) != 0)
-			log_warning("using what is mounted on %s already: %s", folder, mounted);
+	if (is_same_image(mounted, wanted))
 		return 0;
-	}
-	if (stat(wanted, &ours) == 0 && ours.st_dev == theirs.st_dev &&
-	    ours.st_ino == theirs.st_ino)
-		return 0;
-	return error_say(error, -EBUSY, "%s already shows another image, %s", folder, mounted);
+	if (store_is_url(mounted) || access(mounted, F_OK) == 0)
+		return error_say(error, -EBUSY, "%s already shows another image, %s", folder,
+		                 mounted);
+	/* Inside a container the mount table has the host's path, which proves nothing. */
+	log_warning("using what is mounted on %s already: %s", folder, mounted);
+	return 0;
 }
 
 static int attach(struct run_mount *mount, const char *location, const char *folder,

@@ -1,18 +1,16 @@
 """`stridefs run`: the life of the mount, signals, and the way to the hook."""
 
 import contextlib
-import fcntl
 import os
 import pty
 import shutil
 import signal
-import struct
 import subprocess
 import sys
 
 import pytest
 
-from support import BUILD_DIR, STRIDEFS, mounted, need, pack, stridefs, wait_until
+from support import BUILD_DIR, STRIDEFS, daemon_pid, mounted, need, pack, stridefs, wait_until
 
 # Announces itself, and on a signal takes a while to save a checkpoint made from the mount.
 JOB = """
@@ -64,14 +62,6 @@ def running_job(image, folder, checkpoint, wrapper=()):
                 os.killpg(run.pid, signal.SIGKILL)
 
 
-def daemon_of(folder):
-    message = bytearray(struct.pack("=II", 1, 0).ljust(16368, b"\0"))
-    fd = os.open(folder, os.O_RDONLY)
-    fcntl.ioctl(fd, 3 << 30 | len(message) << 16 | 0xB901, message)
-    os.close(fd)
-    return struct.unpack_from("=I", message, 8)[0]
-
-
 def test_the_command_sees_the_mount_and_gives_the_status(image, folder):
     result = stridefs("run", image, folder, "--", "sh", "-c", 'cat "$0/file" -; exit 7', folder,
                       input=" and input", status=7)
@@ -112,7 +102,7 @@ def test_signals_are_forwarded_once(image, folder, tmp_path, number):
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT, signal.SIGUSR1])
 def test_the_mount_outlives_a_signal_to_every_process(image, folder, tmp_path, number):
     with running_job(image, folder, tmp_path / "checkpoint") as run:
-        os.kill(daemon_of(folder), number)
+        os.kill(daemon_pid(folder), number)
         os.killpg(run.pid, number)
         assert run.wait(30) == 3
     assert (tmp_path / "checkpoint").read_text().startswith("content")
@@ -147,20 +137,29 @@ def test_a_killed_run_leaves_no_mount(image, folder, tmp_path):
 
 def test_a_dead_mount_is_replaced(image, folder):
     with mounted(image, folder):
-        os.kill(daemon_of(folder), signal.SIGKILL)
+        os.kill(daemon_pid(folder), signal.SIGKILL)
         wait_until(lambda: subprocess.run(["stat", "-f", folder], capture_output=True).returncode)
         assert stridefs("run", image, folder, "--", "cat", folder / "file").stdout == "content"
 
 
 def test_an_existing_mount_is_used_and_left(image, folder, tmp_path):
     with mounted(image, folder):
-        daemon = daemon_of(folder)
+        daemon = daemon_pid(folder)
         assert stridefs("run", image, folder, "--", "cat", folder / "file").stdout == "content"
         assert "readers waited" not in stridefs("run", image, folder, "--", "true").stderr
-        assert daemon_of(folder) == daemon
+        assert daemon_pid(folder) == daemon
 
         other = shutil.copy(image, tmp_path / "other.sqfs")
         assert "another image" in stridefs("run", other, folder, "--", "true", status=1).stderr
+
+
+def test_a_remote_image_is_not_taken_for_another(image, folder, web):
+    shutil.copy(image, web.folder / "train2")
+    with mounted(f"{web.url}/train2?signature=1", folder):
+        same = stridefs("run", f"{web.url}/train2?signature=2", folder, "--", "true")
+        assert "warning" not in same.stderr
+        for other in f"{web.url}/train", image:
+            assert "another image" in stridefs("run", other, folder, "--", "true", status=1).stderr
 
 
 def test_the_run_that_mounted_waits_for_the_others(image, folder, tmp_path):
