@@ -67,7 +67,12 @@ static int dispatch(int argc, char **argv)
 		return EXIT_USAGE;
 	}
 	if (is_help(argv[1]) || strcmp(argv[1], "help") == 0) {
-		print_overview(stdout);
+		const struct command *topic = argc > 2 ? find_command(argv[2]) : NULL;
+
+		if (topic)
+			fputs(topic->help, stdout);
+		else
+			print_overview(stdout);
 		return EXIT_OK;
 	}
 	if (strcmp(argv[1], "--version") == 0 || strcmp(argv[1], "-V") == 0) {

@@ -1,0 +1,84 @@
+"""The commands of the manual's pages, run as they are written."""
+
+import os
+import re
+import subprocess
+import sys
+
+import pytest
+
+from support import BUILD_DIR, SOURCE_DIR, need, pack, stridefs, tool
+
+READ_ALL = """
+import pathlib, sys
+data = pathlib.Path(sys.argv[-1] if sys.argv[1:] else "tmp/train")
+print(*(path.read_text() for path in sorted(data.glob("*/*"))))
+"""
+
+WRITE_BESIDE = """
+import pathlib, sys
+data = pathlib.Path(sys.argv[1])
+with open(data / "images/labels.cache", "a") as cache:
+    cache.write((data / "images/sample").read_text())
+"""
+
+
+def blocks(page, language="sh"):
+    return re.findall(f"```{language}\n(.*?)```", (SOURCE_DIR / "docs" / page).read_text(), re.S)
+
+
+@pytest.fixture
+def shell(tmp_path):
+    """Runs commands in a home of their own, where /mnt, /scratch and /tmp are moved too."""
+    need(os.path.exists("/dev/fuse"), "/dev/fuse")
+    for folder in "imagenet/train/images", "mnt/train", "tmp", "bin":
+        (tmp_path / folder).mkdir(parents=True)
+    (tmp_path / "imagenet/train/images/sample").write_text("x")
+    pack(tmp_path / "imagenet/train").rename(tmp_path / "train.sqfs")
+    (tmp_path / "train.py").write_text(READ_ALL)
+    (tmp_path / "bin/python").symlink_to(sys.executable)
+    path = f"{BUILD_DIR}:{tmp_path}/bin:{os.environ['PATH']}"
+
+    def run(commands):
+        moved = re.sub(r"/(mnt|scratch|tmp)/", rf"{tmp_path}/\1/", commands)
+        return subprocess.check_output(["sh", "-ec", moved], cwd=tmp_path, text=True, timeout=60,
+                                       env={**os.environ, "HOME": str(tmp_path), "PATH": path})
+    yield run
+    stridefs("unmount", tmp_path / "mnt/train", status=None)
+
+
+def test_a_trace_is_recorded_and_replayed(shell, tmp_path):
+    assert shell(*blocks("commands.md")).startswith("x\n")
+    assert (tmp_path / "order.txt").read_text() == "images/sample\n"
+
+
+def test_settings_are_taken_from_options_and_from_a_file(shell, tmp_path):
+    [settings], [commands] = blocks("settings.md", "ini"), blocks("settings.md")
+    shell(f"cat > job.conf <<'END'\n{settings}END")
+    for mount in commands.splitlines():
+        assert shell(f"{mount}; cat /mnt/train/images/sample; stridefs unmount /mnt/train") == "x"
+    assert sorted(os.listdir(tmp_path / "scratch")) == ["my cache", "stridefs"]
+
+
+def test_a_script_is_run_with_either_shuffle(shell, tmp_path):
+    exact, extents = blocks("run.md")
+    assert shell(exact) == "x\n"
+    (tmp_path / "train.sqfs").unlink()
+    assert shell(extents).endswith("x\n")
+
+
+def test_an_overlay_takes_writes_and_keeps_them(shell, tmp_path):
+    tool("unshare")
+    (tmp_path / "train.py").write_text(WRITE_BESIDE)
+    for _ in range(2):
+        shell(*blocks("overlay.md"))
+    assert (tmp_path / "written/images/labels.cache").read_text() == "xx"
+
+
+def test_each_command_is_listed_and_has_help_with_an_example():
+    names = re.findall(r"^  (\w+) {2,}", stridefs("--help").stdout, re.M)
+    page = (SOURCE_DIR / "docs/commands.md").read_text()
+    assert names == re.findall(r"^\| `(\w+) [A-Z]", page, re.M)
+    for name in names:
+        text = stridefs("help", name).stdout
+        assert text == stridefs(name, "--help").stdout and "Example" in text
