@@ -52,7 +52,9 @@ static void on_init(void *argument, struct fuse_conn_info *connection)
 	unsigned wanted = FUSE_CAP_ASYNC_READ | FUSE_CAP_IOCTL_DIR | FUSE_CAP_PARALLEL_DIROPS |
 	                  FUSE_CAP_CACHE_SYMLINKS;
 
-	if (budget.kernel_holds_data && inodes_are_cheap(summary))
+	/* Keeping a listing of millions would take the kernel half as long again as reading it. */
+	server->caches_listings = budget.kernel_holds_data && inodes_are_cheap(summary);
+	if (server->caches_listings)
 		wanted |= FUSE_CAP_READDIRPLUS;
 	connection->want = wanted & connection->capable;
 	connection->max_write = MAX_READ_BYTES;
@@ -68,8 +70,8 @@ static void on_init(void *argument, struct fuse_conn_info *connection)
 
 	server->skips_opens = is_ample && server->options->zero_message_open &&
 	                      connection->capable & FUSE_CAP_NO_OPEN_SUPPORT;
-	server->skips_opendirs =
-		server->skips_opens && connection->capable & FUSE_CAP_NO_OPENDIR_SUPPORT;
+	server->skips_opendirs = server->skips_opens && server->caches_listings &&
+	                         connection->capable & FUSE_CAP_NO_OPENDIR_SUPPORT;
 }
 
 static struct stat describe(const struct server *server, const struct node *node)
@@ -154,64 +156,80 @@ static void on_opendir(fuse_req_t request, UNUSED fuse_ino_t inode, struct fuse_
 {
 	struct server *server = server_of(request);
 
-	file->keep_cache = file->cache_readdir = !kernel_copy_is_limited(server->kernel_copy);
+	file->keep_cache = file->cache_readdir =
+		server->caches_listings && !kernel_copy_is_limited(server->kernel_copy);
 	if (server->skips_opendirs)
 		fuse_reply_err(request, ENOSYS);
 	else
 		fuse_reply_open(request, file);
 }
 
-/* Positions 0 and 1 of a listing are "." and "..". */
-static int read_entry(struct index *index, const struct node *folder, uint64_t position,
-                      struct node *node, char name[MAX_NAME_BYTES + 1])
+struct listing {
+	fuse_req_t request;
+	bool with_attributes;
+	off_t position; /* "." and ".." are 0 and 1 */
+	char *buffer;
+	size_t used, capacity;
+	struct fuse_entry_param entry;
+};
+
+static bool add_entry(void *context, const struct node *node, const char *name)
 {
-	if (position < 2) {
-		snprintf(name, MAX_NAME_BYTES + 1, "%s", position ? ".." : ".");
-		return index_node(index, position ? folder->parent : folder->number, node);
+	struct listing *listing = context;
+	struct fuse_entry_param *entry = &listing->entry;
+	size_t room = listing->capacity - listing->used, length;
+
+	if (listing->with_attributes) {
+		struct server *server = server_of(listing->request);
+
+		*entry = describe_entry(server, node);
+		if (kernel_copy_is_limited(server->kernel_copy))
+			entry->ino = 0;
+		length = fuse_add_direntry_plus(listing->request, listing->buffer + listing->used,
+		                                room, name, entry, ++listing->position);
+	} else {
+		entry->attr.st_ino = inode_number(node->inode);
+		entry->attr.st_mode = node->mode;
+		length = fuse_add_direntry(listing->request, listing->buffer + listing->used, room,
+		                           name, &entry->attr, ++listing->position);
 	}
+	if (length <= room)
+		listing->used += length;
+	return length <= room;
+}
 
-	int status = index_entry(index, folder, position - 2, node);
+static int fill_listing(struct listing *listing, struct index *index, const struct node *folder)
+{
+	struct node parent;
+	int status = listing->position < 2 ? index_node(index, folder->parent, &parent) : 0;
 
-	return status < 0 ? status : index_name(index, node, name);
+	if (status < 0 || (listing->position == 0 && !add_entry(listing, folder, ".")) ||
+	    (listing->position == 1 && !add_entry(listing, &parent, "..")))
+		return status;
+	return index_list(index, folder, listing->position - 2, add_entry, listing);
 }
 
 static void list_folder(fuse_req_t request, fuse_ino_t inode, size_t capacity, off_t offset,
                         bool with_attributes)
 {
-	struct server *server = server_of(request);
 	AUTO_FREE char *buffer = malloc(capacity);
-	char name[MAX_NAME_BYTES + 1];
-	struct node folder, node;
-	int status = buffer ? 0 : -ENOMEM;
-	size_t used = 0;
+	struct listing listing = {.request = request,
+	                          .with_attributes = with_attributes,
+	                          .position = offset,
+	                          .buffer = buffer,
+	                          .capacity = capacity};
+	struct node folder;
 
 	if (!find_node(request, inode, &folder))
 		return;
-	for (uint64_t at = offset; status == 0 && at < folder.size + 2; at++) {
-		status = read_entry(server->image->index, &folder, at, &node, name);
-		if (status < 0)
-			break;
 
-		struct fuse_entry_param entry = describe_entry(server, &node);
+	int status = buffer ? fill_listing(&listing, server_of(request)->image->index, &folder)
+	                    : -ENOMEM;
 
-		if (kernel_copy_is_limited(server->kernel_copy))
-			entry.ino = 0;
-
-		size_t length =
-			with_attributes
-				? fuse_add_direntry_plus(request, buffer + used, capacity - used,
-		                                         name, &entry, (off_t)at + 1)
-				: fuse_add_direntry(request, buffer + used, capacity - used, name,
-		                                    &entry.attr, (off_t)at + 1);
-
-		if (length > capacity - used)
-			break;
-		used += length;
-	}
-	if (status < 0 && used == 0)
+	if (status < 0 && listing.used == 0)
 		fuse_reply_err(request, EIO);
 	else
-		fuse_reply_buf(request, buffer, used);
+		fuse_reply_buf(request, buffer, listing.used);
 }
 
 static void on_readdir(fuse_req_t request, fuse_ino_t inode, size_t capacity, off_t offset,
@@ -236,8 +254,7 @@ static void on_open(fuse_req_t request, fuse_ino_t inode, struct fuse_file_info 
 	} else if (find_node(request, inode, &node)) {
 		cache_note_open(server->cache, &node, reader_of(request));
 
-		/* A prediction is followed by the reads, so the kernel must not hide a second one.
-		 */
+		/* A prediction is checked by reads, so the kernel must not hide a second one. */
 		file->keep_cache =
 			!server->options->trace_file && cache_budget(server->cache).data_fit;
 		fuse_reply_open(request, file);

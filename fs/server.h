@@ -22,6 +22,7 @@ struct server {
 	atomic_bool stopping;
 
 	/* Settled by the first request. */
+	atomic_bool caches_listings;
 	atomic_bool skips_opens;
 	atomic_bool skips_opendirs;
 };

@@ -215,28 +215,37 @@ static bool node_is_valid(const struct footer *footer, const struct node *node)
 	}
 }
 
+static int read_nodes(struct index *index, uint32_t first, size_t count, struct disk_node *nodes)
+{
+	return read_section(index, &index->footer.nodes, (uint64_t)first * sizeof(*nodes),
+	                    count * sizeof(*nodes), nodes);
+}
+
+static int decode_node(struct index *index, const struct disk_node *disk, uint32_t number,
+                       struct node *node)
+{
+	*node = (struct node){
+		.number = number,
+		.parent = le32_get(disk->parent),
+		.inode = le32_get(disk->inode),
+		.links = le32_get(disk->links),
+		.mtime = le32_get(disk->mtime),
+		.mode = le16_get(disk->mode),
+		.name_bytes = disk->name_bytes,
+		.block_halvings = index->footer.summary.block_halvings,
+		.name_offset = le40_get(disk->name_offset),
+		.size = le64_get(disk->size),
+		.first = le64_get(disk->first),
+	};
+	return node_is_valid(&index->footer, node) ? 0 : index_damaged(index, "node", number);
+}
+
 int index_node(struct index *index, uint32_t number, struct node *node)
 {
 	struct disk_node disk;
-	int status = read_section(index, &index->footer.nodes, (uint64_t)number * sizeof(disk),
-	                          sizeof(disk), &disk);
+	int status = read_nodes(index, number, 1, &disk);
 
-	if (status < 0)
-		return status;
-	*node = (struct node){
-		.number = number,
-		.parent = le32_get(disk.parent),
-		.inode = le32_get(disk.inode),
-		.links = le32_get(disk.links),
-		.mtime = le32_get(disk.mtime),
-		.mode = le16_get(disk.mode),
-		.name_bytes = disk.name_bytes,
-		.block_halvings = index->footer.summary.block_halvings,
-		.name_offset = le40_get(disk.name_offset),
-		.size = le64_get(disk.size),
-		.first = le64_get(disk.first),
-	};
-	return node_is_valid(&index->footer, node) ? 0 : index_damaged(index, "node", number);
+	return status < 0 ? status : decode_node(index, &disk, number, node);
 }
 
 int index_entry(struct index *index, const struct node *folder, uint64_t position,
@@ -292,6 +301,67 @@ int index_name(struct index *index, const struct node *node, char name[MAX_NAME_
 
 	if (status == 0 && !index_name_is_valid(name, node->name_bytes))
 		return index_damaged(index, "name of node", node->number);
+	return status;
+}
+
+#define LISTED_AT_ONCE 64
+
+/* A folder's names lie side by side as a rule, so one read serves many. */
+struct name_window {
+	uint64_t offset;
+	size_t length;
+	char text[LISTED_AT_ONCE * MAX_NAME_BYTES];
+};
+
+static int read_listed_name(struct index *index, struct name_window *window,
+                            const struct node *node, size_t names_left,
+                            char name[MAX_NAME_BYTES + 1])
+{
+	const struct section *names = &index->footer.names;
+
+	if (!fits(node->name_offset, node->name_bytes, names->bytes))
+		return index_damaged(index, "name of node", node->number);
+	if (!fits(node->name_offset - window->offset, node->name_bytes, window->length)) {
+		window->offset = node->name_offset;
+		window->length = MIN(names_left * node->name_bytes, names->bytes - window->offset);
+
+		int status =
+			read_section(index, names, window->offset, window->length, window->text);
+
+		if (status < 0)
+			return status;
+	}
+	memcpy(name, window->text + (node->name_offset - window->offset), node->name_bytes);
+	name[node->name_bytes] = '\0';
+	return index_name_is_valid(name, node->name_bytes)
+	               ? 0
+	               : index_damaged(index, "name of node", node->number);
+}
+
+int index_list(struct index *index, const struct node *folder, uint64_t position,
+               index_visitor *visit, void *context)
+{
+	struct disk_node batch[LISTED_AT_ONCE];
+	struct name_window window;
+	char name[MAX_NAME_BYTES + 1];
+	struct node node;
+	int status = S_ISDIR(folder->mode) ? 0 : -ENOTDIR;
+
+	window.offset = window.length = 0;
+	for (; status == 0 && position < folder->size; position += LISTED_AT_ONCE) {
+		size_t count = MIN(folder->size - position, LISTED_AT_ONCE);
+
+		status = read_nodes(index, folder->first + position, count, batch);
+		for (size_t i = 0; status == 0 && i < count; i++) {
+			status = decode_node(index, &batch[i], folder->first + position + i, &node);
+			if (status == 0 && node.parent != folder->number)
+				status = index_damaged(index, "parent of node", node.number);
+			if (status == 0)
+				status = read_listed_name(index, &window, &node, count - i, name);
+			if (status == 0 && !visit(context, &node, name))
+				return 0;
+		}
+	}
 	return status;
 }
 

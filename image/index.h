@@ -71,7 +71,8 @@ static inline uint32_t node_block_bytes(const struct node *file)
 
 static inline uint64_t node_block_count(const struct node *file)
 {
-	return DIVIDE_UP(file->size, node_block_bytes(file));
+	/* A division here would slow every listing. */
+	return (file->size + node_block_bytes(file) - 1) >> __builtin_ctz(node_block_bytes(file));
 }
 
 /*
@@ -98,6 +99,13 @@ int index_target(struct index *index, const struct node *link, char target[MAX_T
 /* Entry @position of @folder. A walk that steps down this way meets no node twice. */
 int index_entry(struct index *index, const struct node *folder, uint64_t position,
                 struct node *node);
+
+/* False ends the listing. */
+typedef bool index_visitor(void *context, const struct node *entry, const char *name);
+
+/* Visits the entries of @folder from @position on, far quicker than one by one. */
+int index_list(struct index *index, const struct node *folder, uint64_t position,
+               index_visitor *visit, void *context);
 
 /* The first of @node's hard links, which may be itself. */
 int index_inode(struct index *index, const struct node *node, struct node *inode);
