@@ -1,6 +1,6 @@
 #include "cache/budget.h"
 
-#include "cache/shelf.h"
+#include "cache/demand.h"
 
 /* Code, stacks, FUSE's buffers and unpacked blocks, measured on a busy mount. */
 #define DAEMON_BYTES (12 * MIB)
@@ -40,6 +40,15 @@ bool budget_holds_footprint(const struct index_summary *summary, uint64_t total_
 	       total_bytes;
 }
 
+/* Enough that a file is not taken from the kernel while it is being read, unless it is large. */
+static uint64_t least_kernel_copy_bytes(const struct index_summary *summary, uint64_t total_bytes)
+{
+	uint64_t mean_bytes = summary->file_bytes / MAX(summary->file_count, 1);
+	uint64_t open_bytes = mean_bytes <= WHOLE_FILE_BYTES ? 8 * mean_bytes : 0;
+
+	return CLAMP(MAX(total_bytes / 128, open_bytes), 3 * MIB, MIN(total_bytes / 16, 64 * MIB));
+}
+
 struct budget budget_divide(const struct index_summary *summary, uint64_t total_bytes,
                             bool kernel_holds_data, uint64_t other_bytes)
 {
@@ -48,10 +57,7 @@ struct budget budget_divide(const struct index_summary *summary, uint64_t total_
 		.index_bytes = MIN(summary->index_bytes + MIB, total_bytes / 2),
 		.kernel_holds_data = kernel_holds_data,
 	};
-	uint64_t mean_file_bytes = summary->file_bytes / MAX(summary->file_count, 1);
-	/* Enough that a file is not taken from the kernel while it is being read. */
-	uint64_t least_kernel_bytes = CLAMP(MAX(total_bytes / 128, 8 * mean_file_bytes), 3 * MIB,
-	                                    MIN(total_bytes / 16, 64 * MIB));
+	uint64_t least_kernel_bytes = least_kernel_copy_bytes(summary, total_bytes);
 	uint64_t fixed_bytes =
 		daemon_bytes(summary) + budget.index_bytes + other_bytes + least_kernel_bytes;
 	uint64_t left_bytes = total_bytes - MIN(fixed_bytes, total_bytes);

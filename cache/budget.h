@@ -26,6 +26,6 @@ uint64_t budget_total(uint64_t setting_bytes, struct memory_state memory, uint64
 
 bool budget_holds_footprint(const struct index_summary *summary, uint64_t total_bytes);
 
-/* @other_bytes is what the predictors and the store hold. */
+/* @other_bytes is what the predictors, the store and a crowd of readers hold. */
 struct budget budget_divide(const struct index_summary *summary, uint64_t total_bytes,
                             bool kernel_holds_data, uint64_t other_bytes);

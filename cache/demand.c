@@ -1,5 +1,7 @@
 #include "cache/demand.h"
 
+#include <string.h>
+
 int demand_look_up(struct demand *demand, struct index *index, const struct node *file,
                    uint64_t offset, uint32_t length)
 {
@@ -13,13 +15,30 @@ int demand_look_up(struct demand *demand, struct index *index, const struct node
 	demand->needed = DIVIDE_UP(offset + length, node_block_bytes(file)) - first;
 	demand->count = demand->needed;
 
-	/* torch.load() reads the head, the tail and then the body: three seeks where one will do.
-	 */
+	/* torch.load() reads the head, the tail and then the body: three seeks for one. */
 	if (offset == 0 && file->size <= WHOLE_FILE_BYTES)
 		demand->count = MIN(node_block_count(file), MAX_DEMAND_BLOCKS);
 	for (unsigned i = 0; status == 0 && i < demand->count; i++)
 		status = piece_look_up(&demand->pieces[i], index, file, first + i);
 	return status;
+}
+
+void demand_slice(struct demand *demand, unsigned i)
+{
+	struct piece whole = demand->pieces[i];
+	uint64_t from = MAX(whole.offset, demand->offset);
+	uint64_t to = MIN(piece_end(&whole), demand->offset + demand->length);
+	unsigned added = (to - 1) / SLICE_BYTES - from / SLICE_BYTES;
+
+	if (demand->count + added > MAX_DEMAND_BLOCKS)
+		return;
+	memmove(&demand->pieces[i + 1 + added], &demand->pieces[i + 1],
+	        (demand->count - i - 1) * sizeof(whole));
+	for (unsigned number = 0; number <= added; number++)
+		demand->pieces[i + number] =
+			piece_slice(&whole, from + number * (uint64_t)SLICE_BYTES);
+	demand->needed += added;
+	demand->count += added;
 }
 
 struct access demand_access(const struct demand *demand)

@@ -37,6 +37,9 @@ struct demand {
 int demand_look_up(struct demand *demand, struct index *index, const struct node *file,
                    uint64_t offset, uint32_t length);
 
+/* Replaces needed piece @i by those of its slices that the read covers, if they have room. */
+void demand_slice(struct demand *demand, unsigned i);
+
 #define NO_OFFSET UINT64_MAX
 
 /* Where the block lies that a read of this file would need first. May block on the index. */

@@ -36,7 +36,7 @@ static uint64_t look_up_span(struct follower *follower, struct index *index, str
                              uint64_t limit)
 {
 	struct node file;
-	struct block block;
+	struct piece piece;
 	uint64_t count = 0;
 
 	if (index_node(index, span->node, &file) < 0 || !S_ISREG(file.mode))
@@ -47,11 +47,12 @@ static uint64_t look_up_span(struct follower *follower, struct index *index, str
 		uint32_t block_bytes = node_block_bytes(&file);
 		uint64_t taken = MIN(span->length, block_bytes - span->offset % block_bytes);
 
-		if (index_block(index, &file, span->offset / block_bytes, &block) == 0 &&
-		    block.codec != CODEC_HOLE) {
+		if (piece_look_up(&piece, index, &file, span->offset / block_bytes) == 0 &&
+		    piece.block.codec != CODEC_HOLE) {
 			array_push(&follower->found,
-			           (struct looked_up){follower->position, block.offset,
-			                              block.stored_bytes, follower->opens_sample});
+			           (struct looked_up){follower->position, piece, span->offset,
+			                              span->offset + taken,
+			                              follower->opens_sample});
 			follower->opens_sample = false;
 		}
 		span->offset += taken;
@@ -83,15 +84,33 @@ void follower_look_up(struct follower *follower, struct index *index)
 	follower->wanted = 0;
 }
 
-void follower_claim(struct follower *follower, struct shelf *shelf)
+static int claim_slices(struct plan *plan, struct shelf *shelf, const struct looked_up *found)
+{
+	int status = 0;
+
+	for (uint64_t at = found->from; status == 0 && at < found->to;) {
+		struct piece slice = piece_slice(&found->piece, at);
+
+		status = plan_add_claim(plan, shelf, found->position, &slice,
+		                        found->opens_sample && at == found->from);
+		at = piece_end(&slice);
+	}
+	return status;
+}
+
+void follower_claim(struct follower *follower, struct shelf *shelf, bool in_slices)
 {
 	struct plan *plan = &follower->plan;
 
 	for (size_t i = 0; i < follower->found.count && plan->outcome == PLAN_RUNNING; i++) {
 		const struct looked_up *found = &follower->found.items[i];
+		bool is_part = found->to - found->from <= BLOCK_BYTES - SLICE_BYTES;
+		int status = in_slices && is_part && piece_can_be_sliced(&found->piece)
+		                     ? claim_slices(plan, shelf, found)
+		                     : plan_add_claim(plan, shelf, found->position, &found->piece,
+		                                      found->opens_sample);
 
-		if (plan_add_claim(plan, shelf, found->position, found->offset, found->bytes,
-		                   found->opens_sample) < 0)
+		if (status < 0)
 			plan_end(plan, shelf, PLAN_OVER);
 	}
 	follower->found.count = 0;

@@ -7,8 +7,8 @@
 
 struct looked_up {
 	uint64_t position;
-	uint64_t offset;
-	uint32_t bytes;
+	struct piece piece;
+	uint64_t from, to; /* what the sample reads of it, as offsets in the file */
 	bool opens_sample;
 };
 
@@ -36,5 +36,5 @@ void follower_free(struct follower *follower);
 /* Looks up `wanted` blocks. May block on the index. */
 void follower_look_up(struct follower *follower, struct index *index);
 
-/* Adds them to the plan. */
-void follower_claim(struct follower *follower, struct shelf *shelf);
+/* Adds them to the plan. With @in_slices, a block that is read in part is claimed in part. */
+void follower_claim(struct follower *follower, struct shelf *shelf, bool in_slices);

@@ -25,14 +25,14 @@ void forecast_destroy(struct forecast *forecast)
 	sweep_clear(&forecast->laps);
 }
 
-static bool is_lapping(const struct forecast *forecast, const struct plan *plan)
+bool forecast_is_lapping(const struct forecast *forecast, const struct plan *plan)
 {
 	return !plan->sequential && forecast->storage->seek_bound;
 }
 
 static struct sweep *sweep_of(struct forecast *forecast, const struct plan *plan)
 {
-	return is_lapping(forecast, plan) ? &forecast->laps : &forecast->windows;
+	return forecast_is_lapping(forecast, plan) ? &forecast->laps : &forecast->windows;
 }
 
 void forecast_add(struct forecast *forecast, struct plan *plan)
@@ -64,8 +64,7 @@ static void judge_activity(struct forecast *forecast, struct plan *plan)
 
 	plan->active = plan->outcome == PLAN_RUNNING && idle_reads < pause_reads;
 
-	/* A run along the disk is soon found again. A shuffle is not, so it waits for its loader.
-	 */
+	/* A run along the disk is soon found again. A shuffle is not, and awaits its loader. */
 	if ((plan->sequential && !plan->is_certain && idle_reads > 16 * pause_reads) ||
 	    (at_end && !plan->active) || (plan->complete && list_is_empty(&plan->claims)))
 		plan_end(plan, forecast->shelf, PLAN_OVER);
@@ -117,16 +116,17 @@ void forecast_balance(struct forecast *forecast)
 	FOR_EACH_PLAN(plan, forecast) {
 		judge_activity(forecast, plan);
 		if (plan->active)
-			*(is_lapping(forecast, plan) ? &forecast->lapping_plans : &windows) += 1;
+			*(forecast_is_lapping(forecast, plan) ? &forecast->lapping_plans
+			                                      : &windows) += 1;
 	}
 	FOR_EACH_PLAN(plan, forecast) {
-		if (plan->active && !is_lapping(forecast, plan)) {
+		if (plan->active && !forecast_is_lapping(forecast, plan)) {
 			plan->window_bytes = window_bytes(forecast, plan, windows);
 			free_bytes -= MIN(plan->window_bytes, free_bytes / 2);
 		}
 	}
 	FOR_EACH_PLAN(plan, forecast)
-		if (plan->active && is_lapping(forecast, plan))
+		if (plan->active && forecast_is_lapping(forecast, plan))
 			plan->window_bytes = free_bytes / MAX(forecast->lapping_plans, 1);
 
 	while (!shelf_make_room(shelf, 0))
@@ -143,7 +143,7 @@ uint64_t forecast_claims_wanted(const struct forecast *forecast, const struct pl
 	uint64_t eagerness = urgent ? 2 : 3;
 	uint64_t wanted_position = plan->cursor + (plan->spread + 8) * eagerness / 2;
 	uint64_t wanted_bytes =
-		is_lapping(forecast, plan)
+		forecast_is_lapping(forecast, plan)
 			? plan->horizon_bytes + plan->window_bytes * eagerness / 32
 			: plan->cursor_bytes + plan->window_bytes * (eagerness + 1) / 2;
 
@@ -167,8 +167,7 @@ static void slide_window(struct forecast *forecast, struct plan *plan)
 	uint64_t target = plan->cursor_bytes + plan->window_bytes;
 	uint64_t stride = plan->window_bytes / (forecast->storage->seek_bound ? 2 : 8);
 
-	/* The window counts from the foremost worker. What the others have yet to read comes on
-	 * top. */
+	/* The window counts from the foremost worker, and the others' samples come on top. */
 	uint64_t allowed_bytes = earned_bytes(plan) * (1 + MIN(plan->spread / 512, 7));
 	uint64_t most_bytes = MIN(plan->is_certain ? UINT64_MAX : allowed_bytes,
 	                          forecast->shelf->capacity_bytes * 3 / 4);
@@ -227,14 +226,14 @@ struct plan *forecast_redeem(struct forecast *forecast, struct entry *entry, str
 	forecast->reads++;
 	if (plan) {
 		if (entry->state == ENTRY_ABSENT && claim->state != CLAIM_DUE)
-			sweep_add(sweep_of(forecast, plan), entry->offset.key);
+			sweep_add(sweep_of(forecast, plan), entry->place.key);
 		plan->last_read = forecast->reads;
 		window_is_opening = !plan->active || plan->read_bytes < 4 * MIB;
 		claim_redeem(claim, forecast->shelf);
 	}
 	if (window_is_opening || forecast->reads - forecast->balanced_at >= READS_PER_BALANCE)
 		forecast_balance(forecast);
-	if (plan && plan->active && !is_lapping(forecast, plan))
+	if (plan && plan->active && !forecast_is_lapping(forecast, plan))
 		slide_window(forecast, plan);
 	return plan;
 }
@@ -281,7 +280,7 @@ void forecast_fetch_windows(struct forecast *forecast, struct fetch *fetch)
 	uint64_t offset;
 
 	FOR_EACH_PLAN(plan, forecast)
-		if (plan->active && !is_lapping(forecast, plan))
+		if (plan->active && !forecast_is_lapping(forecast, plan))
 			slide_window(forecast, plan);
 
 	while (sweep->heap.count) {
@@ -295,7 +294,7 @@ void forecast_fetch_windows(struct forecast *forecast, struct fetch *fetch)
 /* A loader that falls behind the others must not come to hold their share. */
 static bool may_advance(const struct forecast *forecast, const struct plan *plan)
 {
-	return plan->active && is_lapping(forecast, plan) &&
+	return plan->active && forecast_is_lapping(forecast, plan) &&
 	       (plan->ahead_count || !(plan->complete || plan->starved)) &&
 	       plan->horizon_bytes < plan->cursor_bytes + plan->window_bytes * 9 / 4 &&
 	       plan->pinned_bytes < plan->window_bytes + plan->window_bytes / 8;

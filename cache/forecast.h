@@ -42,6 +42,8 @@ void forecast_destroy(struct forecast *forecast);
 void forecast_add(struct forecast *forecast, struct plan *plan);
 void forecast_remove(struct forecast *forecast, struct plan *plan);
 
+bool forecast_is_lapping(const struct forecast *forecast, const struct plan *plan);
+
 /* Shares out the cache anew, and takes back what no longer fits. */
 void forecast_balance(struct forecast *forecast);
 

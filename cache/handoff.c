@@ -11,15 +11,6 @@
 #define LEAST_RELAPSES 8
 static_assert(BLOCK_BYTES / PAGE_BYTES == 16, "the pages' bits end below the flags");
 
-int piece_look_up(struct piece *piece, struct index *index, const struct node *file,
-                  uint64_t number)
-{
-	piece->inode = file->inode;
-	piece->offset = number * node_block_bytes(file);
-	piece->record = file->first + number;
-	return index_block(index, file, number, &piece->block);
-}
-
 int handoff_init(struct handoff *handoff, uint64_t record_count)
 {
 	*handoff = (struct handoff){.record_count = record_count};
@@ -77,11 +68,11 @@ struct entry *handoff_take_offer(struct handoff *handoff, struct shelf *shelf, s
 	for (; handoff->next_offer < handoff->offers.count; handoff->next_offer++) {
 		*piece = handoff->offers.items[handoff->next_offer];
 
-		struct entry *entry = shelf_find(shelf, piece->block.offset);
+		struct entry *entry = shelf_find(shelf, piece_key(piece));
 
 		if (!entry || handoff_is_done(handoff, piece))
 			continue;
-		if (entry->state == ENTRY_READY && entry->bytes == piece->block.stored_bytes) {
+		if (entry->state == ENTRY_READY && entry_holds(entry, piece)) {
 			handoff->next_offer++;
 			entry->holds++;
 			shelf_settle(shelf, entry);
@@ -131,8 +122,7 @@ bool handoff_review(struct handoff *handoff, double misses_per_stream)
 	uint64_t first = handoff->lowest_relapse - MIN(margin, handoff->lowest_relapse);
 	uint64_t end = MIN(handoff->highest_relapse + margin + 1, handoff->record_count);
 
-	/* Hits are not seen, so how much is gone is unknown. Wait until half the stream is paid
-	 * for. */
+	/* Hits go unseen, so the loss is unknown. Wait until half the stream is paid for. */
 	if (handoff->relapses < LEAST_RELAPSES ||
 	    (double)handoff->relapses * (double)handoff->record_count <
 	            misses_per_stream / 2 * (double)(end - first))

@@ -6,18 +6,6 @@
 
 #include "base/array.h"
 #include "cache/shelf.h"
-#include "image/index.h"
-
-/* One block of one file. */
-struct piece {
-	uint32_t inode;
-	uint64_t offset; /* in the file */
-	uint64_t record;
-	struct block block;
-};
-
-int piece_look_up(struct piece *piece, struct index *index, const struct node *file,
-                  uint64_t number);
 
 struct handoff {
 	uint32_t *records; /* NULL while nothing is handed off */

@@ -57,11 +57,11 @@ void plan_init(struct plan *plan, uint64_t start)
 	plan->horizon = &plan->claims;
 }
 
-int plan_add_claim(struct plan *plan, struct shelf *shelf, uint64_t position, uint64_t offset,
-                   uint32_t bytes, bool opens_sample)
+int plan_add_claim(struct plan *plan, struct shelf *shelf, uint64_t position,
+                   const struct piece *piece, bool opens_sample)
 {
 	struct claim *claim = malloc(sizeof(*claim));
-	struct entry *entry = claim ? shelf_get(shelf, offset, bytes) : NULL;
+	struct entry *entry = claim ? shelf_get(shelf, piece) : NULL;
 
 	if (!entry) {
 		free(claim);
@@ -79,8 +79,8 @@ int plan_add_claim(struct plan *plan, struct shelf *shelf, uint64_t position, ui
 	list_append(&entry->claims, &claim->in_entry);
 	if (plan->horizon == &plan->claims)
 		plan->horizon = &claim->in_plan;
-	plan->low_offset = MIN(plan->low_offset, offset);
-	plan->high_offset = MAX(plan->high_offset, offset + bytes);
+	plan->low_offset = MIN(plan->low_offset, entry_start(entry));
+	plan->high_offset = MAX(plan->high_offset, entry_end(entry));
 	shelf->used_bytes += CLAIM_OVERHEAD_BYTES;
 	return 0;
 }
@@ -119,7 +119,7 @@ uint64_t plan_advance_horizon(struct plan *plan, struct shelf *shelf, struct swe
 	claim_set_state(claim, CLAIM_DUE);
 	plan->horizon = claim->in_plan.next;
 	plan->horizon_bytes = claim->end_bytes;
-	sweep_add(sweep, claim->entry->offset.key);
+	sweep_add(sweep, claim->entry->place.key);
 	shelf_settle(shelf, claim->entry);
 	return claim_cost(claim);
 }
@@ -129,8 +129,8 @@ bool plan_horizon_cuts_run(const struct plan *plan)
 	const struct claim *last = claim_at(plan, plan->horizon->previous);
 	const struct claim *next = claim_at(plan, plan->horizon);
 
-	return last && next &&
-	       next->entry->offset.key - last->entry->offset.key <= last->entry->bytes;
+	return last && next && entry_start(next->entry) >= entry_start(last->entry) &&
+	       entry_start(next->entry) <= entry_end(last->entry);
 }
 
 bool plan_retract_horizon(struct plan *plan, struct shelf *shelf)
@@ -171,8 +171,7 @@ void claim_redeem(struct claim *claim, struct shelf *shelf)
 {
 	struct plan *plan = claim->plan;
 
-	/* In a shuffle, one read that is near by chance must not expire what others are about to
-	 * read. */
+	/* In a shuffle, a read that is near by chance must not expire the others' claims. */
 	uint64_t reach = plan->sequential ? UINT64_MAX : plan->cursor + LONGEST_LEAP;
 
 	plan->cursor = MAX(plan->cursor, MIN(claim->position, reach));

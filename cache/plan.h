@@ -73,8 +73,8 @@ struct plan {
 
 void plan_init(struct plan *plan, uint64_t start);
 
-int plan_add_claim(struct plan *plan, struct shelf *shelf, uint64_t position, uint64_t offset,
-                   uint32_t bytes, bool opens_sample);
+int plan_add_claim(struct plan *plan, struct shelf *shelf, uint64_t position,
+                   const struct piece *piece, bool opens_sample);
 
 struct loader_stats plan_describe(const struct plan *plan);
 

@@ -258,7 +258,9 @@ static bool exchange_claims(struct planner *planner, struct scheduler *scheduler
 			more = true;
 			continue;
 		}
-		follower_claim(follower, &scheduler->shelf);
+		follower_claim(follower, &scheduler->shelf,
+		               !planner->budget.data_fit &&
+		                       forecast_is_lapping(&scheduler->forecast, plan));
 		if (!follower->scheduled) {
 			retire_if_crowded(planner, scheduler);
 			scheduler_add_plan(scheduler, plan);
@@ -279,7 +281,7 @@ static void queue_piece(const struct piece *piece, struct shelf *shelf, struct h
 	if (piece->block.codec == CODEC_HOLE || handoff_is_done(handoff, piece))
 		return;
 
-	struct entry *entry = shelf_get(shelf, piece->block.offset, piece->block.stored_bytes);
+	struct entry *entry = shelf_get(shelf, piece);
 
 	if (!entry)
 		return;

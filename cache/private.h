@@ -42,6 +42,7 @@ struct cache {
 	struct buffers buffers;
 	struct budget budget;
 	struct list waiters;
+	uint64_t reading_bytes, most_reading_bytes; /* held by reads, beside their blocks */
 	access_array accesses;
 	struct error storage_error; /* the latest */
 	struct warm_progress warm;

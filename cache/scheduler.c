@@ -84,16 +84,43 @@ void scheduler_note_open(struct scheduler *scheduler, uint64_t offset, struct ac
 	                              (entry->rack == RACK_RECENT && entry->expected));
 }
 
-static struct entry *hold_block(struct scheduler *scheduler, struct demand *demand, unsigned i)
+/* A read goes where its claim is, or else where the data are. */
+static int appeal(struct shelf *shelf, const struct piece *piece, struct reader reader)
 {
-	const struct block *block = &demand->pieces[i].block;
+	const struct entry *entry = shelf_find(shelf, piece_key(piece));
 
-	if (block->codec == CODEC_HOLE)
+	return !entry ? 0 : forecast_expects(entry, reader) ? 2 : entry->state != ENTRY_ABSENT;
+}
+
+static bool prefers_slices(struct shelf *shelf, const struct demand *demand,
+                           const struct piece *whole)
+{
+	if (!shelf->slice_count || !piece_can_be_sliced(whole))
+		return false;
+
+	uint64_t end = MIN(piece_end(whole), demand->offset + demand->length);
+	int whole_appeal = appeal(shelf, whole, demand->reader);
+
+	for (uint64_t at = MAX(whole->offset, demand->offset); at < end;) {
+		struct piece slice = piece_slice(whole, at);
+
+		if (appeal(shelf, &slice, demand->reader) > whole_appeal)
+			return true;
+		at = piece_end(&slice);
+	}
+	return false;
+}
+
+static struct entry *hold_piece(struct scheduler *scheduler, struct demand *demand, unsigned i)
+{
+	const struct piece *piece = &demand->pieces[i];
+
+	if (piece->block.codec == CODEC_HOLE)
 		return NULL;
 
-	struct entry *entry = shelf_get(&scheduler->shelf, block->offset, block->stored_bytes);
+	struct entry *entry = shelf_get(&scheduler->shelf, piece);
 
-	if (!entry || entry->bytes != block->stored_bytes) {
+	if (!entry || !entry_holds(entry, piece)) {
 		demand->status = entry ? -EIO : -ENOMEM;
 		return NULL;
 	}
@@ -139,7 +166,9 @@ void scheduler_begin_demand(struct scheduler *scheduler, struct demand *demand, 
 	demand->plan = NULL;
 	list_init(&demand->link);
 	for (unsigned i = 0; i < demand->needed; i++) {
-		demand->entries[i] = hold_block(scheduler, demand, i);
+		if (prefers_slices(&scheduler->shelf, demand, &demand->pieces[i]))
+			demand_slice(demand, i);
+		demand->entries[i] = hold_piece(scheduler, demand, i);
 		if (demand->entries[i])
 			note_read(scheduler, demand, demand->entries[i]);
 	}
@@ -147,7 +176,7 @@ void scheduler_begin_demand(struct scheduler *scheduler, struct demand *demand, 
 	if (!demand->missed || demand->plan)
 		demand->count = demand->needed;
 	for (unsigned i = demand->needed; i < demand->count; i++) {
-		demand->entries[i] = hold_block(scheduler, demand, i);
+		demand->entries[i] = hold_piece(scheduler, demand, i);
 		if (demand->entries[i])
 			shelf_settle(&scheduler->shelf, demand->entries[i]);
 		bytes += demand->pieces[i].block.stored_bytes;
@@ -274,7 +303,7 @@ static void fail_demands(struct scheduler *scheduler, const struct fetch *fetch,
 			const struct entry *entry = demand->entries[i];
 
 			if (!entry || entry->state != ENTRY_ABSENT ||
-			    entry->offset.key - fetch->offset >= fetch->length)
+			    entry_start(entry) - fetch->offset >= fetch->length)
 				continue;
 			if (general || (demand->exact && fetch->purpose == FETCH_EXACT))
 				demand->status = status;

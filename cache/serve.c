@@ -6,17 +6,19 @@
 #include "image/block.h"
 
 #define ABANDON_CHECK_NS (200 * NS_PER_MS)
+/* The stack and request buffer of the thread that a read occupies. */
+#define THREAD_BYTES (64 * KIB)
 
 static uint8_t zeros[BLOCK_BYTES];
 
 /* The part of a piece that a read covers. */
-struct slice {
+struct range {
 	uint32_t from, to;
 };
 
-static struct slice slice_of(const struct piece *piece, const struct cache_read *read)
+static struct range range_of(const struct piece *piece, const struct cache_read *read)
 {
-	return (struct slice){
+	return (struct range){
 		.from = MAX(read->offset, piece->offset) - piece->offset,
 		.to = MIN(read->offset + read->length - piece->offset, piece->block.bytes),
 	};
@@ -24,15 +26,15 @@ static struct slice slice_of(const struct piece *piece, const struct cache_read 
 
 /* Raw bytes are lent where they lie. Others are unpacked into @spare. */
 static int lend(struct cache *cache, const struct block *block, const struct entry *entry,
-                struct slice slice, uint8_t *spare, struct iovec *part)
+                struct range range, uint8_t *spare, struct iovec *part)
 {
-	part->iov_len = slice.to - slice.from;
+	part->iov_len = range.to - range.from;
 	part->iov_base = !entry                      ? zeros
-	                 : block->codec == CODEC_RAW ? entry->data + slice.from
+	                 : block->codec == CODEC_RAW ? entry->data + range.from
 	                                             : spare;
 	if (!entry || block->codec == CODEC_RAW)
 		return 0;
-	return spare ? unpacker_copy(cache->unpacker, block, entry->data, slice.from, part->iov_len,
+	return spare ? unpacker_copy(cache->unpacker, block, entry->data, range.from, part->iov_len,
 	                             spare)
 	             : -ENOMEM;
 }
@@ -51,7 +53,8 @@ static int deliver(struct cache *cache, const struct cache_read *read, const str
 
 		intact[i] =
 			intact[i] || !entry ||
-			block_is_intact(cache->image->index, &demand->pieces[i].block, entry->data);
+			(!entry->slice && block_is_intact(cache->image->index,
+		                                          &demand->pieces[i].block, entry->data));
 		all_intact &= intact[i];
 	}
 	if (!all_intact)
@@ -63,7 +66,7 @@ static int deliver(struct cache *cache, const struct cache_read *read, const str
 		if (!spare && demand->entries[i] && piece->block.codec != CODEC_RAW)
 			spare = malloc(read->length);
 
-		int status = lend(cache, &piece->block, demand->entries[i], slice_of(piece, read),
+		int status = lend(cache, &piece->block, demand->entries[i], range_of(piece, read),
 		                  spare ? spare + done : NULL, &parts[i]);
 
 		intact[i] = status != -EIO;
@@ -115,15 +118,15 @@ static void note_delivery(struct cache *cache, const struct cache_read *read,
 {
 	for (unsigned i = 0; i < demand->needed; i++) {
 		struct entry *entry = demand->entries[i];
-		struct slice slice = slice_of(&demand->pieces[i], read);
+		struct range range = range_of(&demand->pieces[i], read);
 
 		if (!entry)
 			continue;
 		entry->verified = intact[i];
 		entry->damaged |= !intact[i];
 		if (status == 0 && read->is_cached)
-			handoff_note(&cache->handoff, &demand->pieces[i], entry, slice.from,
-			             slice.to);
+			handoff_note(&cache->handoff, &demand->pieces[i], entry, range.from,
+			             range.to);
 	}
 }
 
@@ -134,6 +137,8 @@ static int attempt_read(struct cache *cache, const struct cache_read *read, stru
 	bool intact[MAX_DEMAND_BLOCKS];
 
 	pthread_mutex_lock(&cache->lock);
+	cache->reading_bytes += THREAD_BYTES + read->length;
+	cache->most_reading_bytes = MAX(cache->most_reading_bytes, cache->reading_bytes);
 	scheduler_begin_demand(&cache->scheduler, demand, clock_now_ns());
 	if (!demand->fresh)
 		note_read(cache, read, demand);
@@ -161,6 +166,7 @@ static int attempt_read(struct cache *cache, const struct cache_read *read, stru
 	cache->scheduler.counters.failed_reads +=
 		status < 0 && status != -EINTR && (status != -EBADMSG || demand->fresh);
 	scheduler_end_demand(&cache->scheduler, demand, clock_now_ns());
+	cache->reading_bytes -= THREAD_BYTES + read->length;
 	transfers_start(cache);
 	pthread_mutex_unlock(&cache->lock);
 	return status;
@@ -219,7 +225,7 @@ void cache_offer(struct cache *cache,
 			continue;
 		}
 
-		struct slice whole = {0, piece.block.bytes};
+		struct range whole = {0, piece.block.bytes};
 		bool intact = entry->verified;
 
 		pthread_mutex_unlock(&cache->lock);

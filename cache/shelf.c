@@ -11,9 +11,9 @@ void shelf_init(struct shelf *shelf, uint64_t image_bytes)
 		list_init(&shelf->racks[rack]);
 }
 
-static void entry_free(struct map_entry *offset)
+static void entry_free(struct map_entry *place)
 {
-	struct entry *entry = CONTAINER_OF(offset, struct entry, offset);
+	struct entry *entry = CONTAINER_OF(place, struct entry, place);
 
 	free(entry->data);
 	free(entry);
@@ -24,30 +24,37 @@ void shelf_destroy(struct shelf *shelf)
 	map_clear(&shelf->entries, entry_free);
 }
 
-struct entry *shelf_find(struct shelf *shelf, uint64_t offset)
+struct entry *shelf_find(struct shelf *shelf, uint64_t key)
 {
-	struct map_entry *found = map_find(&shelf->entries, offset);
+	struct map_entry *found = map_find(&shelf->entries, key);
 
-	return found ? CONTAINER_OF(found, struct entry, offset) : NULL;
+	return found ? CONTAINER_OF(found, struct entry, place) : NULL;
 }
 
-struct entry *shelf_get(struct shelf *shelf, uint64_t offset, uint32_t bytes)
+struct entry *shelf_get(struct shelf *shelf, const struct piece *piece)
 {
-	struct entry *entry = shelf_find(shelf, offset);
+	struct entry *entry = shelf_find(shelf, piece_key(piece));
 
 	if (entry)
 		return entry;
 	entry = malloc(sizeof(*entry));
 	if (!entry)
 		return NULL;
-	*entry = (struct entry){.offset.key = offset, .bytes = bytes, .rack = RACK_NONE};
+	*entry = (struct entry){
+		.place.key = piece_key(piece),
+		.checksum = piece->block.checksum,
+		.bytes = piece_held_bytes(piece),
+		.rack = RACK_NONE,
+		.slice = piece->slice,
+	};
 	list_init(&entry->link);
 	list_init(&entry->claims);
-	if (map_insert(&shelf->entries, &entry->offset) < 0) {
+	if (map_insert(&shelf->entries, &entry->place) < 0) {
 		free(entry);
 		return NULL;
 	}
 	shelf->used_bytes += ENTRY_OVERHEAD_BYTES;
+	shelf->slice_count += entry->slice != 0;
 	return entry;
 }
 
@@ -95,8 +102,9 @@ static void place(struct shelf *shelf, struct entry *entry)
 	}
 	if (entry->state == ENTRY_ABSENT && !entry->holds && list_is_empty(&entry->claims) &&
 	    list_is_empty(&entry->link)) {
-		map_remove(&shelf->entries, &entry->offset);
+		map_remove(&shelf->entries, &entry->place);
 		shelf->used_bytes -= ENTRY_OVERHEAD_BYTES;
+		shelf->slice_count -= entry->slice != 0;
 		free(entry);
 	}
 }

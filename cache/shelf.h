@@ -6,6 +6,7 @@
 
 #include "base/list.h"
 #include "base/map.h"
+#include "cache/piece.h"
 
 enum entry_state {
 	ENTRY_ABSENT,
@@ -15,8 +16,7 @@ enum entry_state {
 
 /* Where a block that nobody is using lies, in the order in which blocks are given up. */
 enum rack {
-	/* Given up from the newest end: under a cycle or a shuffle, what was just read is due last.
-	 */
+	/* The newest goes first: under a cycle or a shuffle, what was just read is due last. */
 	RACK_SPARE,
 	RACK_PROVEN,  /* read again although nothing predicted it */
 	RACK_AWAITED, /* due before some horizon, and not yet passed by the sweep */
@@ -26,27 +26,28 @@ enum rack {
 };
 
 struct entry {
-	struct map_entry offset;
-	struct list link; /* ready: in its rack; absent: in the queue, if at all */
+	struct map_entry place; /* by piece_key() */
+	struct list link;       /* ready: in its rack; absent: in the queue, if at all */
 	struct list claims;
 	uint8_t *data;
+	uint64_t checksum; /* of its block */
 	uint64_t used_at;
 	uint32_t bytes;
 	uint32_t holds;   /* readers that wait for it or use it */
 	uint32_t due;     /* claims in state CLAIM_DUE */
 	uint32_t pins;    /* claims in state CLAIM_PINNED */
 	uint32_t sharers; /* files in it that the kernel has yet to take */
-	/* Of its last read: the process, its number, and the sample's position.
-	 */
+	/* Of its last read: the process, its number, and the sample's position. */
 	uint32_t reader, read_number, position;
 	uint8_t state;
 	uint8_t rack;
+	uint8_t slice;
+	bool verified; /* no bit-field: while it loads, its fetch sets this without the lock */
 	bool touched : 1;
 	bool proven : 1;
 	bool expected : 1; /* its latest read was predicted */
 	bool spent : 1;    /* the kernel has it, so it need not be kept */
 	bool damaged : 1;  /* it failed its checksum, and goes once nobody holds it */
-	bool verified : 1;
 };
 
 struct shelf {
@@ -54,6 +55,7 @@ struct shelf {
 	uint64_t recent_limit_bytes;
 	uint64_t used_bytes; /* data, also when in flight, and all bookkeeping */
 	uint64_t data_bytes;
+	uint64_t slice_count;
 
 	/* Time is counted in bytes served. A block unused for stale_after has left the workload. */
 	uint64_t now;
@@ -73,10 +75,10 @@ struct shelf {
 void shelf_init(struct shelf *shelf, uint64_t image_bytes);
 void shelf_destroy(struct shelf *shelf);
 
-struct entry *shelf_find(struct shelf *shelf, uint64_t offset);
+struct entry *shelf_find(struct shelf *shelf, uint64_t key);
 
 /* Finds or adds an entry, to be claimed, held or queued at once. NULL if out of memory. */
-struct entry *shelf_get(struct shelf *shelf, uint64_t offset, uint32_t bytes);
+struct entry *shelf_get(struct shelf *shelf, const struct piece *piece);
 
 /* Moves an entry to where it belongs after a change, which may free it. */
 void shelf_settle(struct shelf *shelf, struct entry *entry);
@@ -108,4 +110,21 @@ bool shelf_make_room(struct shelf *shelf, uint64_t bytes);
 static inline bool shelf_is_queued(const struct entry *entry)
 {
 	return entry->state == ENTRY_ABSENT && !list_is_empty(&entry->link);
+}
+
+/* Only in a damaged index can an entry have the key of a piece and hold something else. */
+static inline bool entry_holds(const struct entry *entry, const struct piece *piece)
+{
+	return entry->bytes == piece_held_bytes(piece) && entry->slice == piece->slice;
+}
+
+/* The part of the image that a fetch of it has to cover. */
+static inline uint64_t entry_start(const struct entry *entry)
+{
+	return entry->place.key - entry->slice;
+}
+
+static inline uint64_t entry_end(const struct entry *entry)
+{
+	return entry_start(entry) + (entry->slice ? BLOCK_BYTES : entry->bytes);
 }

@@ -4,6 +4,7 @@
 
 #include "base/clock.h"
 #include "cache/private.h"
+#include "image/block.h"
 
 struct transfer {
 	struct cache *cache;
@@ -12,16 +13,41 @@ struct transfer {
 	struct store_request request;
 };
 
-/* Each block gets memory of its own, so that it can be freed alone and the gaps are not kept. */
-static int copy_blocks(const struct fetch *fetch, struct store_request *request)
+/* A slice cannot be checked later, once the rest of its block has gone. */
+static void check_slices(const struct index *index, const struct fetch *fetch, const uint8_t *data)
 {
+	const struct entry *last = NULL;
+
 	for (size_t i = 0; i < fetch->entries.count; i++) {
 		struct entry *entry = fetch->entries.items[i];
+		struct block block = {.checksum = entry->checksum,
+		                      .stored_bytes = BLOCK_BYTES,
+		                      .codec = CODEC_RAW};
+
+		if (!entry->slice)
+			continue;
+		entry->verified =
+			last && entry_start(last) == entry_start(entry)
+				? last->verified
+				: block_is_intact(index, &block,
+		                                  data + (entry_start(entry) - fetch->offset));
+		last = entry;
+	}
+}
+
+/* Each piece gets memory of its own, so that it can be freed alone and the gaps are not kept. */
+static int copy_pieces(const struct index *index, const struct fetch *fetch,
+                       struct store_request *request)
+{
+	check_slices(index, fetch, request->data);
+	for (size_t i = 0; i < fetch->entries.count; i++) {
+		struct entry *entry = fetch->entries.items[i];
+		size_t within = entry->slice ? (entry->slice - 1) * (size_t)SLICE_BYTES : 0;
 
 		entry->data = malloc(entry->bytes);
 		if (!entry->data)
 			return error_no_memory(&request->error);
-		memcpy(entry->data, request->data + (entry->offset.key - fetch->offset),
+		memcpy(entry->data, request->data + (entry_start(entry) - fetch->offset) + within,
 		       entry->bytes);
 	}
 	return 0;
@@ -45,7 +71,9 @@ static void transfer_done(struct store_request *request)
 {
 	AUTO_FREE struct transfer *transfer = CONTAINER_OF(request, struct transfer, request);
 	struct cache *cache = transfer->cache;
-	int status = request->status < 0 ? request->status : copy_blocks(&transfer->fetch, request);
+	int status = request->status < 0
+	                     ? request->status
+	                     : copy_pieces(cache->image->index, &transfer->fetch, request);
 
 	transfer->fetch.timing.was_cached = request->was_cached;
 

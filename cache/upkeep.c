@@ -8,6 +8,7 @@
 #include "cache/private.h"
 
 #define TRIM_INTERVAL_NS (100 * NS_PER_MS)
+#define USUAL_READING_BYTES (2 * MIB)
 
 /*
  * Blocks are allocated by one thread and freed by another, so arenas of their own would each keep
@@ -35,6 +36,17 @@ uint64_t upkeep_resident_bytes(void)
 	return pages * sysconf(_SC_PAGESIZE);
 }
 
+/* What a crowd of readers takes beyond the daemon's usual size. It is given back over a minute. */
+static uint64_t crowd_bytes(struct cache *cache)
+{
+	pthread_mutex_lock(&cache->lock);
+	uint64_t bytes = cache->most_reading_bytes;
+
+	cache->most_reading_bytes = MAX(bytes - bytes / 256, cache->reading_bytes);
+	pthread_mutex_unlock(&cache->lock);
+	return bytes - MIN(bytes, USUAL_READING_BYTES);
+}
+
 static struct budget next_budget(struct cache *cache, uint64_t resident_bytes)
 {
 	const struct index_summary *summary = index_summary(cache->image->index);
@@ -60,7 +72,7 @@ static struct budget next_budget(struct cache *cache, uint64_t resident_bytes)
 
 	store_count(cache->image->store, &storage);
 	return budget_divide(summary, total_bytes, kernel_holds_data,
-	                     planner_memory_bytes(cache->planner) +
+	                     planner_memory_bytes(cache->planner) + crowd_bytes(cache) +
 	                             MIN(storage.disk_cache_pending_bytes, STORE_KEEP_BYTES));
 }
 
@@ -90,8 +102,7 @@ void upkeep_review_memory(struct cache *cache)
 
 	pthread_mutex_unlock(&cache->lock);
 
-	/* Holes in the heap are worth keeping while we may fill them, since refilling them faults.
-	 */
+	/* Holes in the heap are worth keeping while we may fill them: fresh pages fault. */
 	uint64_t allowed_bytes =
 		budget.kernel_holds_data
 			? used_bytes + index_memory_bytes(cache->image->index) + 32 * MIB

@@ -54,8 +54,7 @@ static void refuse_requests(int fd, int until_closed)
 		ssize_t length = read(fd, &request, sizeof(request));
 		struct fuse_out_header reply = {sizeof(reply), -ENOTCONN, request.header.unique};
 
-		/* Some requests expect no reply, and some readers have gone: neither is a failure.
-		 */
+		/* It is no failure if a request expects no reply, or its reader has gone. */
 		if ((length < 0 || write(fd, &reply, sizeof(reply)) < 0) && errno == ENODEV)
 			return;
 	}

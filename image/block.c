@@ -1,6 +1,6 @@
 #include "image/block.h"
 
-#include <pthread.h>
+#include <stdatomic.h>
 #include <xxhash.h>
 #include <zstd.h>
 
@@ -12,37 +12,41 @@ bool block_is_intact(const struct index *index, const struct block *block, const
 	       XXH3_64bits(stored, block->stored_bytes) == block->checksum;
 }
 
-static pthread_key_t context_key;
+/*
+ * Making a context costs as much as unpacking a small block, and one for each of hundreds of
+ * threads would cost tens of megabytes. So they are shared.
+ */
+static _Atomic(ZSTD_DCtx *) idle_contexts[16];
 
-static void free_context(void *context)
+static ZSTD_DCtx *take_context(void)
 {
+	for (size_t i = 0; i < ARRAY_SIZE(idle_contexts); i++) {
+		ZSTD_DCtx *context = atomic_exchange(&idle_contexts[i], NULL);
+
+		if (context)
+			return context;
+	}
+	return ZSTD_createDCtx();
+}
+
+static void return_context(ZSTD_DCtx *context)
+{
+	for (size_t i = 0; context && i < ARRAY_SIZE(idle_contexts); i++)
+		context = atomic_exchange(&idle_contexts[i], context);
 	ZSTD_freeDCtx(context);
 }
 
-static void create_context_key(void)
-{
-	pthread_key_create(&context_key, free_context);
-}
-
-/* Each thread keeps its context: making one costs as much as unpacking a small block. */
 static int unpack_zstd(const struct block *block, const void *stored, void *unpacked)
 {
-	static pthread_once_t once = PTHREAD_ONCE_INIT;
+	ZSTD_DCtx *context = take_context();
 
-	pthread_once(&once, create_context_key);
-	ZSTD_DCtx *context = pthread_getspecific(context_key);
-
-	if (!context) {
-		context = ZSTD_createDCtx();
-		if (!context || pthread_setspecific(context_key, context) != 0) {
-			ZSTD_freeDCtx(context);
-			return -EIO;
-		}
-	}
+	if (!context)
+		return -EIO;
 
 	size_t length = ZSTD_decompressDCtx(context, unpacked, MAX_UNPACKED_BYTES, stored,
 	                                    block->stored_bytes);
 
+	return_context(context);
 	return ZSTD_isError(length) ? -EIO : (int)length;
 }
 
