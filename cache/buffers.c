@@ -5,6 +5,9 @@
 
 #include "image/store/store.h"
 
+/* It holds at least one huge page, wherever it begins. */
+#define HUGE_BUFFER_BYTES (4 * MIB)
+
 static struct buffer take_idle(struct buffers *buffers, size_t at)
 {
 	struct buffer buffer = buffers->idle[at];
@@ -45,6 +48,8 @@ struct buffer buffers_take(struct buffers *buffers, size_t length)
 
 	if (data == MAP_FAILED)
 		return (struct buffer){0};
+	if (capacity >= HUGE_BUFFER_BYTES)
+		madvise(data, capacity, MADV_HUGEPAGE);
 	buffers->mapped_bytes += capacity;
 	return (struct buffer){data, capacity};
 }

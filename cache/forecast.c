@@ -79,9 +79,9 @@ static uint64_t earned_bytes(const struct plan *plan)
 static uint64_t window_bytes(const struct forecast *forecast, const struct plan *plan,
                              unsigned windows)
 {
-	uint64_t share =
-		forecast->shelf->capacity_bytes / MAX(windows, 1) / (plan->sequential ? 8 : 2);
-	uint64_t ample = forecast->storage->seek_bound ? 64 * MIB : 256 * MIB;
+	unsigned parts = !plan->sequential ? 2 : plan->is_certain ? 4 : 8;
+	uint64_t share = forecast->shelf->capacity_bytes / MAX(windows, 1) / parts;
+	uint64_t ample = forecast->storage->seek_bound && !plan->is_certain ? 64 * MIB : 256 * MIB;
 
 	return MAX(MIN(MIN(share, ample), earned_bytes(plan)), FIRST_WINDOW_BYTES);
 }

@@ -10,13 +10,6 @@
 /* If the planner is stuck on the index for this many accesses, later ones go unseen. */
 #define MAX_PENDING_ACCESSES 32768
 
-/*
- * A search runs while readers have lately waited for more than this part of the time. Its low
- * priority is not enough: that counts only within the daemon's own session or cgroup.
- */
-#define WAITING_SHARE 0.5
-#define SEARCH_GRACE_NS NS_PER_S
-
 void planning_request(struct cache *cache)
 {
 	if (!cache->planning_is_due)
@@ -90,15 +83,15 @@ static void on_search_end(void *context)
 
 static void tend_search(struct cache *cache, uint64_t now_ns)
 {
-	bool readers_wait = now_ns < cache->search_until_ns;
+	bool may_search = search_gate_is_open(&cache->search_gate, now_ns);
 
 	if (cache->searcher && searcher_has_ended(cache->searcher)) {
 		searcher_finish(TAKE(cache->searcher));
 		planning_catch_up(cache);
 	}
 	if (cache->searcher) {
-		searcher_set_paused(cache->searcher, !readers_wait);
-	} else if (readers_wait) {
+		searcher_set_paused(cache->searcher, !may_search);
+	} else if (may_search) {
 		struct search *search = planner_take_search(cache->planner);
 
 		if (search)
@@ -121,16 +114,14 @@ static void review(struct cache *cache, uint64_t now_ns)
 		fflush(cache->trace);
 
 	pthread_mutex_lock(&cache->lock);
-	uint64_t wait_ns = scheduler_counters(&cache->scheduler, clock_now_ns()).wait_ns;
+	struct read_counters counters = scheduler_counters(&cache->scheduler, clock_now_ns());
 
 	snprintf(cache->advice, sizeof(cache->advice), "%s", advice ? advice : "");
-	cache->searching = cache->searcher && now_ns < cache->search_until_ns;
+	cache->searching = cache->searcher && search_gate_is_open(&cache->search_gate, now_ns);
 	pthread_mutex_unlock(&cache->lock);
 
-	if ((double)(wait_ns - cache->reviewed_wait_ns) >
-	    WAITING_SHARE * (double)(now_ns - cache->reviewed_ns))
-		cache->search_until_ns = now_ns + SEARCH_GRACE_NS;
-	cache->reviewed_wait_ns = wait_ns;
+	search_gate_review(&cache->search_gate, &counters,
+	                   index_summary(cache->image->index)->file_count, now_ns);
 	cache->reviewed_ns = now_ns;
 }
 

@@ -6,6 +6,7 @@
 #include "cache/buffers.h"
 #include "cache/cache.h"
 #include "cache/planner.h"
+#include "cache/search_gate.h"
 #include "cache/searcher.h"
 #include "cache/unpacker.h"
 
@@ -29,11 +30,11 @@ struct cache {
 	pthread_mutex_t planner_lock;
 	struct planner *planner;
 	struct searcher *searcher;
+	struct search_gate search_gate;
 	access_array observed;
 	FILE *trace;
 	uint64_t next_trim_ns;
-	uint64_t reviewed_ns, reviewed_wait_ns;
-	uint64_t search_until_ns;
+	uint64_t reviewed_ns;
 
 	/* Never held across I/O. */
 	pthread_mutex_t lock;

@@ -99,13 +99,19 @@ void upkeep_review_memory(struct cache *cache)
 		buffers_trim(&cache->buffers, 0);
 
 	uint64_t used_bytes = cache->scheduler.shelf.used_bytes + cache->buffers.mapped_bytes;
+	/* A stream that passes through to the kernel would fault each freed page in again. */
+	uint64_t streaming_bytes =
+		cache->scheduler.fill_flights
+			? budget.total_bytes - MIN(cache->handoff.kernel_bytes, budget.total_bytes)
+			: 0;
 
 	pthread_mutex_unlock(&cache->lock);
 
 	/* Holes in the heap are worth keeping while we may fill them: fresh pages fault. */
 	uint64_t allowed_bytes =
 		budget.kernel_holds_data
-			? used_bytes + index_memory_bytes(cache->image->index) + 32 * MIB
+			? MAX(used_bytes + index_memory_bytes(cache->image->index) + 32 * MIB,
+	                      streaming_bytes)
 			: budget.total_bytes - budget.kernel_bytes;
 
 	if (resident_bytes > allowed_bytes && (has_shrunk || now_ns >= cache->next_trim_ns)) {

@@ -7,6 +7,7 @@
 #include "base/log.h"
 #include "base/memory.h"
 #include "base/size.h"
+#include "base/text.h"
 #include "cli/command.h"
 #include "cli/run_child.h"
 #include "cli/run_mount.h"
@@ -35,11 +36,10 @@ static char *find_hook(void)
 	};
 
 	for (size_t i = 0; i < ARRAY_SIZE(places); i++) {
-		AUTO_FREE char *package = NULL;
+		AUTO_FREE char *package =
+			text_format("%s/%s/stridefs_hook", places[i][0], places[i][1]);
 
-		if (asprintf(&package, "%s/%s/stridefs_hook", places[i][0], places[i][1]) < 0)
-			return package = NULL;
-		if (access(package, X_OK) == 0)
+		if (package && access(package, X_OK) == 0)
 			return realpath(dirname(package), NULL);
 	}
 	return NULL;
@@ -48,17 +48,13 @@ static char *find_hook(void)
 static int prepend_to_variable(const char *name, const char *item, const char *separator)
 {
 	const char *rest = getenv(name);
-	char *value;
 
 	if (!rest || !*rest)
 		return setenv(name, item, 1);
-	if (asprintf(&value, "%s%s%s", item, separator, rest) < 0)
-		return -1;
 
-	int status = setenv(name, value, 1);
+	AUTO_FREE char *value = text_format("%s%s%s", item, separator, rest);
 
-	free(value);
-	return status;
+	return value ? setenv(name, value, 1) : -1;
 }
 
 /* The order depends on the window, so the user is told how to have the same one again. */

@@ -8,6 +8,7 @@
 #include <signal.h>
 #include <sys/ioctl.h>
 #include <sys/prctl.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 
 #include "base/cleanup.h"
@@ -24,6 +25,7 @@ struct guard {
 	int while_notifying[2];
 };
 
+/* Not by close(): ThreadSanitizer would take a private copy for the other threads' descriptor. */
 static void close_all_but(const int *kept, size_t count)
 {
 	for (unsigned first = 0;;) {
@@ -37,7 +39,7 @@ static void close_all_but(const int *kept, size_t count)
 			return;
 		}
 		for (; first < next; first++)
-			close((int)first);
+			syscall(SYS_close, first);
 		first++;
 	}
 }

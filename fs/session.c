@@ -10,6 +10,7 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "base/text.h"
 #include "fs/server.h"
 
 /* A waiting read holds a thread, and there must be one left for the reads that need not wait. */
@@ -34,10 +35,9 @@ static int add_mount_options(char **list, const struct server *server)
 	const char *name = store_name(server->image->store);
 	AUTO_FREE char *absolute =
 		store_is_remote(server->image->store) ? NULL : realpath(name, NULL);
-	AUTO_FREE char *source = NULL;
+	AUTO_FREE char *source = text_format("fsname=%.1024s", absolute ? absolute : name);
 
-	return asprintf(&source, "fsname=%.1024s", absolute ? absolute : name) < 0 ||
-	       fuse_opt_add_opt_escaped(list, source) ||
+	return !source || fuse_opt_add_opt_escaped(list, source) ||
 	       fuse_opt_add_opt(list, "ro,subtype=stridefs") ||
 	       (options->allow_other &&
 	        fuse_opt_add_opt(list, "allow_other,default_permissions")) ||

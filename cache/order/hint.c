@@ -127,14 +127,17 @@ static bool read_body(const struct request *request, void *body, size_t length)
 	return request->length == length;
 }
 
-/* Up to half the cache, in coarse steps, so that the order does not follow free memory closely. */
+/*
+ * Up to three quarters of the cache, of which half has been read on average. It grows in coarse
+ * steps, so that the order does not follow free memory closely.
+ */
 static uint64_t default_window_bytes(uint64_t cache_bytes)
 {
-	uint64_t bytes = MIB;
+	uint64_t most_bytes = cache_bytes / 4 * 3, bytes = MIB;
 
-	while (bytes * 2 <= cache_bytes / 2)
+	while (bytes * 2 <= most_bytes)
 		bytes *= 2;
-	return bytes * 3 <= cache_bytes ? bytes * 3 / 2 : bytes;
+	return bytes * 3 / 2 <= most_bytes ? bytes * 3 / 2 : bytes;
 }
 
 static int receive_status(struct hints *hints, const struct request *request)
