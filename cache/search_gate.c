@@ -3,8 +3,8 @@
 #include "base/clock.h"
 
 #define RECENT_NS NS_PER_S
-/* A few times what a search costs. */
-#define WORTHWHILE_EPOCH_WAIT_NS (20.0 * NS_PER_S)
+/* About what a whole search costs. */
+#define WORTHWHILE_EPOCH_WAIT_NS (10.0 * NS_PER_S)
 /* Otherwise it gets one part in this many of the waiting, which covers the cheap guesses. */
 #define TRICKLE 20
 #define TURN_NS (100 * NS_PER_MS)

@@ -139,3 +139,14 @@ def test_listing_many_tiny_files_makes_no_kernel_inodes(tmp_path):
         before = fuse_inodes()
         assert sum(len(files) for _, _, files in os.walk(mount)) == 100_000
         assert fuse_inodes() - before < 20_000  # other tests may have mounts too
+
+
+@pytest.mark.parametrize("setting", ["memory=auto", "trace_file=/dev/null"])
+def test_a_folder_of_mixed_names_and_links_lists_whole_and_sorted(source, tmp_path, setting):
+    rng = random.Random(3)
+    source.mkdir()
+    for number in range(1500):
+        path = source / f"{number:x}".ljust(rng.choice([1, 9, 255]), "_")
+        path.symlink_to(".") if number % 7 == 0 else path.touch()
+    with mounted(pack(source), tmp_path / "mount", setting) as mount:
+        assert os.listdir(mount) == sorted(os.listdir(source))
