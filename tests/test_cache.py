@@ -199,6 +199,7 @@ def test_a_large_file_is_read_ahead_only_when_it_is_read_in_order(tmp_path):
         assert stats(mount)["loaders"][0]["predictor"] == "readahead"
 
 
+@pytest.mark.skipif(is_sanitized(), reason="a sanitizer's own memory would exceed the limit")
 def test_the_default_budget_yields_to_a_growing_neighbour(tmp_path):
     need_root()
     source = make_image_folder(tmp_path / "source", 500, MIB)

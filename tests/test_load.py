@@ -3,6 +3,7 @@
 LOAD_SECONDS=600 makes it the long version.
 """
 
+import faulthandler
 import mmap
 import multiprocessing
 import os
@@ -37,6 +38,7 @@ def dataset(tmp_path_factory):
 
 def read_forever(mount, contents, seed, progress):
     """Ends only by a failure. Some readers go in order, so that plans come and go too."""
+    faulthandler.disable()  # a mapped read gets SIGBUS once the daemon is killed
     rng, names = random.Random(seed), list(contents)
     at = rng.randrange(len(names))
     while True:
