@@ -3,7 +3,7 @@
 #include <sys/stat.h>
 
 #include "image/index_writer.h"
-#include "image/sweep.h"
+#include "image/tour.h"
 
 struct copier {
 	struct index *index;
@@ -17,16 +17,16 @@ struct copier {
 static int find_checksums(struct copier *copier, struct image *image, struct progress *progress,
                           struct error *error)
 {
-	AUTO(sweep) sweep = sweep_new(image, progress, "indexing");
+	AUTO(tour) tour = tour_new(image, progress, "indexing");
 	struct node file;
 
-	if (!sweep)
+	if (!tour)
 		return error_no_memory(error);
-	while (sweep_next_file(sweep, &file)) {
+	while (tour_next_file(tour, &file)) {
 		for (uint64_t number = 0; number < node_block_count(&file); number++) {
-			struct piece piece;
+			struct tour_piece piece;
 			char path[PATH_MAX];
-			int status = sweep_read(sweep, &file, number, &piece, error);
+			int status = tour_read(tour, &file, number, &piece, error);
 
 			if (status == -EIO && index_path(image->index, file.number, path) == 0)
 				error_prefix(error, "%s is damaged: %s", store_name(image->store),

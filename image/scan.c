@@ -4,7 +4,7 @@
 #include <xxhash.h>
 
 #include "base/io.h"
-#include "image/fetch.h"
+#include "image/excerpt.h"
 
 #define CHUNK_BYTES (4 * MIB)
 /* All but one lie ahead. That one serves the duplicates of a file that straddles two chunks. */
@@ -14,8 +14,8 @@ struct scan {
 	struct store *store;
 	uint64_t start;
 	uint64_t end;
-	struct fetch chunks[CHUNKS];
-	struct fetch single;
+	struct excerpt chunks[CHUNKS];
+	struct excerpt single;
 	uint8_t joined[SCAN_MAX_BYTES];
 };
 
@@ -36,42 +36,42 @@ void scan_free(struct scan *scan)
 	if (!scan)
 		return;
 	for (size_t i = 0; i < CHUNKS; i++)
-		fetch_release(&scan->chunks[i]);
-	fetch_release(&scan->single);
+		excerpt_release(&scan->chunks[i]);
+	excerpt_release(&scan->single);
 	free(scan);
 }
 
-static struct fetch *chunk_for(struct scan *scan, uint64_t offset)
+static struct excerpt *chunk_for(struct scan *scan, uint64_t offset)
 {
 	return &scan->chunks[(offset - scan->start) / CHUNK_BYTES % CHUNKS];
 }
 
-static bool covers(const struct fetch *fetch, uint64_t offset, size_t length)
+static bool covers(const struct excerpt *excerpt, uint64_t offset, size_t length)
 {
-	return offset >= fetch->request.offset &&
-	       offset + length <= fetch->request.offset + fetch->request.length;
+	return offset >= excerpt->request.offset &&
+	       offset + length <= excerpt->request.offset + excerpt->request.length;
 }
 
 static void read_ahead(struct scan *scan, uint64_t offset)
 {
 	offset -= (offset - scan->start) % CHUNK_BYTES;
 	for (size_t i = 0; i < CHUNKS - 1 && offset < scan->end; i++, offset += CHUNK_BYTES) {
-		struct fetch *chunk = chunk_for(scan, offset);
+		struct excerpt *chunk = chunk_for(scan, offset);
 
 		if (covers(chunk, offset, 1))
 			continue;
-		fetch_wait(chunk);
-		fetch_start(chunk, scan->store, offset, MIN(CHUNK_BYTES, scan->end - offset), 0);
+		excerpt_wait(chunk);
+		excerpt_start(chunk, scan->store, offset, MIN(CHUNK_BYTES, scan->end - offset), 0);
 	}
 }
 
-static int lend(struct fetch *fetch, uint64_t offset, const uint8_t **data, struct error *error)
+static int lend(struct excerpt *excerpt, uint64_t offset, const uint8_t **data, struct error *error)
 {
-	int status = fetch_wait(fetch);
+	int status = excerpt_wait(excerpt);
 
 	if (status < 0)
-		return error_say(error, status, "%s", fetch->request.error.message);
-	*data = fetch->request.data + (offset - fetch->request.offset);
+		return error_say(error, status, "%s", excerpt->request.error.message);
+	*data = excerpt->request.data + (offset - excerpt->request.offset);
 	return 0;
 }
 
@@ -80,8 +80,8 @@ static int read_chunks(struct scan *scan, uint64_t offset, size_t length, const 
                        struct error *error)
 {
 	size_t head_bytes = MIN(length, CHUNK_BYTES - (offset - scan->start) % CHUNK_BYTES);
-	struct fetch *first = chunk_for(scan, offset);
-	struct fetch *second = chunk_for(scan, offset + length - 1);
+	struct excerpt *first = chunk_for(scan, offset);
+	struct excerpt *second = chunk_for(scan, offset + length - 1);
 	const uint8_t *rest;
 
 	if (!covers(first, offset, head_bytes) || !covers(second, offset + length - 1, 1))
@@ -111,8 +111,8 @@ int scan_read(struct scan *scan, uint64_t offset, size_t length, enum scan_mode 
 	/* A bad sector fails its whole chunk, most of which can still be read. */
 	if (status != -EAGAIN && status != -EIO)
 		return status;
-	fetch_start(&scan->single, scan->store, offset, length,
-	            mode == SCAN_FRESH ? STORE_FRESH : 0);
+	excerpt_start(&scan->single, scan->store, offset, length,
+	              mode == SCAN_FRESH ? STORE_FRESH : 0);
 	return lend(&scan->single, offset, data, error);
 }
 

@@ -5,12 +5,12 @@
 
 #include "image/scan.h"
 #include "image/superblock.h"
-#include "image/sweep.h"
+#include "image/tour.h"
 #include "image/walk.h"
 
 struct verifier {
 	struct index *index;
-	struct sweep *sweep;
+	struct tour *tour;
 	struct progress *progress;
 	void (*report)(void *context, enum damage damage, const char *path);
 	void *context;
@@ -18,13 +18,13 @@ struct verifier {
 	uint32_t nodes_reached;
 };
 
-static int read_file(struct sweep *sweep, const struct node *file, struct error *error)
+static int read_file(struct tour *tour, const struct node *file, struct error *error)
 {
-	struct piece piece;
+	struct tour_piece piece;
 	int status = 0;
 
 	for (uint64_t number = 0; status == 0 && number < node_block_count(file); number++)
-		status = sweep_read(sweep, file, number, &piece, error);
+		status = tour_read(tour, file, number, &piece, error);
 	return status == -EIO ? 0 : status;
 }
 
@@ -70,14 +70,14 @@ static int check_entry(void *context, const struct node *node, const char *path,
 		report(verifier, DAMAGED_FILE, path);
 		return 0;
 	}
-	if (S_ISREG(node->mode) && node->size > 0 && !sweep_has_met(verifier->sweep, node)) {
-		int status = read_file(verifier->sweep, node, error);
+	if (S_ISREG(node->mode) && node->size > 0 && !tour_has_met(verifier->tour, node)) {
+		int status = read_file(verifier->tour, node, error);
 
 		if (status < 0)
 			return status;
 		verifier->verdict->index_damaged = true;
 	}
-	if (sweep_found_damage(verifier->sweep, node))
+	if (tour_found_damage(verifier->tour, node))
 		report(verifier, DAMAGED_FILE, path);
 	return 0;
 }
@@ -102,15 +102,15 @@ int verify_image(struct image *image, struct progress *progress,
                  void (*report_damage)(void *context, enum damage damage, const char *path),
                  void *context, struct verdict *verdict, struct error *error)
 {
-	AUTO(sweep) sweep = sweep_new(image, progress, "verifying");
-	struct verifier verifier = {image->index, sweep,   progress, report_damage,
+	AUTO(tour) tour = tour_new(image, progress, "verifying");
+	struct verifier verifier = {image->index, tour,    progress, report_damage,
 	                            context,      verdict, 0};
 	struct node file;
-	int status = sweep ? 0 : error_no_memory(error);
+	int status = tour ? 0 : error_no_memory(error);
 
 	*verdict = (struct verdict){0};
-	while (status == 0 && sweep_next_file(sweep, &file))
-		status = read_file(sweep, &file, error);
+	while (status == 0 && tour_next_file(tour, &file))
+		status = read_file(tour, &file, error);
 	if (status == 0)
 		status = index_outage(image->index, error);
 	if (status == 0)
