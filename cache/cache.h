@@ -28,13 +28,13 @@ DEFINE_AUTO(cache, cache_close);
 /* It changes as free memory does. Once kernel_holds_data is false, it stays so. */
 struct budget cache_budget(struct cache *cache);
 
-void cache_note_open(struct cache *cache, const struct node *file, struct reader reader);
+void cache_note_open(struct cache *cache, const struct node *file, struct requester reader);
 
 struct cache_read {
 	const struct node *file;
 	uint64_t offset;
 	uint32_t length; /* above 0, at most MAX_READ_BYTES, and within the file */
-	struct reader reader;
+	struct requester reader;
 	bool implies_open; /* the kernel does not tell us of opens */
 	bool is_cached;    /* the kernel will keep what it is given */
 

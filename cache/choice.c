@@ -63,7 +63,9 @@ static void fetch_demand(struct scheduler *scheduler, struct demand *demand, str
 	unsigned count = demand->exact ? demand->needed : demand->count;
 
 	fetch->purpose = demand->exact ? FETCH_EXACT : FETCH_FOR_READER;
-	fetch->max_length = WHOLE_FILE_BYTES;
+	fetch->max_length = storage_profile_is_measuring(&scheduler->storage)
+	                            ? storage_profile_probe(&scheduler->storage)
+	                            : WHOLE_FILE_BYTES;
 	fetch->fresh = demand->fresh;
 	for (unsigned i = 0; i < count; i++) {
 		struct entry *entry = demand->entries[i];
@@ -89,8 +91,7 @@ static bool is_patient(const struct scheduler *scheduler, const struct demand *d
 	if (demand->plan && demand->plan->sequential)
 		return true;
 	if (storage_profile_is_measuring(&scheduler->storage) ||
-	    (demand->reader.process == scheduler->leader.process &&
-	     leader_has_priority(&scheduler->leader)))
+	    leaders_include(&scheduler->leaders, demand->reader))
 		return false;
 	return demand->plan ||
 	       (scheduler->fill == FILL_FOR_EPOCH && scheduler_is_filling(scheduler, now_ns));
@@ -111,8 +112,8 @@ static struct demand *first_demand(struct scheduler *scheduler, bool or_patient,
 /* Whether the arm should stay where the readers have it. */
 static bool readers_have_the_arm(const struct scheduler *scheduler, uint64_t now_ns)
 {
-	return now_ns < scheduler->leader.expected_until_ns ||
-	       (scheduler->reader_flights && leader_has_priority(&scheduler->leader));
+	return now_ns < scheduler->leaders.expected_until_ns ||
+	       (scheduler->reader_flights && leaders_hold_the_arm(&scheduler->leaders));
 }
 
 void choice_make(struct scheduler *scheduler, struct fetch *fetch, uint64_t now_ns)

@@ -13,7 +13,7 @@
 
 /* One read. The reader needs the first blocks, and would like the others. */
 struct demand {
-	struct reader reader;
+	struct requester reader;
 	uint32_t node;
 	uint32_t length;
 	uint64_t offset;

@@ -21,8 +21,8 @@ void forecast_init(struct forecast *forecast, struct shelf *shelf,
 
 void forecast_destroy(struct forecast *forecast)
 {
-	sweep_clear(&forecast->windows);
-	sweep_clear(&forecast->laps);
+	elevator_clear(&forecast->windows);
+	elevator_clear(&forecast->laps);
 }
 
 bool forecast_is_lapping(const struct forecast *forecast, const struct plan *plan)
@@ -30,14 +30,20 @@ bool forecast_is_lapping(const struct forecast *forecast, const struct plan *pla
 	return !plan->sequential && forecast->storage->seek_bound;
 }
 
-static struct sweep *sweep_of(struct forecast *forecast, const struct plan *plan)
+static struct elevator *elevator_of(struct forecast *forecast, const struct plan *plan)
 {
 	return forecast_is_lapping(forecast, plan) ? &forecast->laps : &forecast->windows;
 }
 
-void forecast_add(struct forecast *forecast, struct plan *plan)
+void forecast_note_activity(const struct forecast *forecast, struct plan *plan)
 {
 	plan->last_read = forecast->reads;
+	plan->last_sample = forecast->samples;
+}
+
+void forecast_add(struct forecast *forecast, struct plan *plan)
+{
+	forecast_note_activity(forecast, plan);
 	list_append(&forecast->plans, &plan->link);
 	forecast_balance(forecast);
 }
@@ -51,21 +57,25 @@ void forecast_remove(struct forecast *forecast, struct plan *plan)
 	FOR_EACH_PLAN(other, forecast)
 		any_scattered |= !other->sequential;
 	if (!any_scattered)
-		sweep_clear(&forecast->laps);
+		elevator_clear(&forecast->laps);
 	forecast_balance(forecast);
 }
 
-/* A loader counts as paused once others have read a good deal and it has read nothing. */
+/*
+ * A loader counts as paused once others have read a good deal and it has read nothing. Ranks take
+ * turns by whole batches, however large their samples, and must not seem paused in between.
+ */
 static void judge_activity(struct forecast *forecast, struct plan *plan)
 {
-	uint64_t idle_reads = forecast->reads - plan->last_read;
+	uint64_t idle_reads = plan_is_lasting(plan) ? (forecast->samples - plan->last_sample) /
+	                                                      (MAX(forecast->lasting_plans, 2) - 1)
+	                                            : forecast->reads - plan->last_read;
 	uint64_t pause_reads = 512 + 2 * (uint64_t)plan->spread;
 	bool at_end = plan->complete && plan->cursor + plan->spread >= plan->next_position;
 
 	plan->active = plan->outcome == PLAN_RUNNING && idle_reads < pause_reads;
 
-	/* A run along the disk is soon found again. A shuffle is not, and awaits its loader. */
-	if ((plan->sequential && !plan->is_certain && idle_reads > 16 * pause_reads) ||
+	if ((!plan_is_lasting(plan) && idle_reads > 16 * pause_reads) ||
 	    (at_end && !plan->active) || (plan->complete && list_is_empty(&plan->claims)))
 		plan_end(plan, forecast->shelf, PLAN_OVER);
 }
@@ -95,6 +105,23 @@ static bool retract_paused_plan(struct forecast *forecast)
 	return false;
 }
 
+/* Ranks that began earlier have taken the share of a late one, for which all of them will wait. */
+static bool retract_greedy_plan(struct forecast *forecast)
+{
+	struct plan *largest = NULL;
+	bool any_starves = false;
+
+	FOR_EACH_PLAN(plan, forecast) {
+		if (!plan->active || !forecast_is_lapping(forecast, plan))
+			continue;
+		any_starves |= plan->due_bytes > 2 * plan->pinned_bytes;
+		if (plan->pinned_bytes > (largest ? largest->pinned_bytes : 0))
+			largest = plan;
+	}
+	return largest && largest->pinned_bytes > largest->window_bytes * (any_starves ? 1 : 2) &&
+	       plan_retract_horizon(largest, forecast->shelf);
+}
+
 static bool retract_largest_plan(struct forecast *forecast)
 {
 	struct plan *largest = NULL;
@@ -109,16 +136,18 @@ void forecast_balance(struct forecast *forecast)
 {
 	struct shelf *shelf = forecast->shelf;
 	uint64_t free_bytes = shelf->capacity_bytes - shelf->recent_limit_bytes;
-	unsigned windows = 0;
+	unsigned windows = 0, lasting = 0;
 
 	forecast->balanced_at = forecast->reads;
 	forecast->lapping_plans = 0;
 	FOR_EACH_PLAN(plan, forecast) {
 		judge_activity(forecast, plan);
+		lasting += plan->active && plan_is_lasting(plan);
 		if (plan->active)
 			*(forecast_is_lapping(forecast, plan) ? &forecast->lapping_plans
 			                                      : &windows) += 1;
 	}
+	forecast->lasting_plans = lasting;
 	FOR_EACH_PLAN(plan, forecast) {
 		if (plan->active && !forecast_is_lapping(forecast, plan)) {
 			plan->window_bytes = window_bytes(forecast, plan, windows);
@@ -184,7 +213,7 @@ static void slide_window(struct forecast *forecast, struct plan *plan)
 }
 
 /* The reader's own plan comes first: two jobs may be reading the same files in the same order. */
-static struct claim *find_claim(const struct entry *entry, struct reader reader)
+static struct claim *find_claim(const struct entry *entry, struct requester reader)
 {
 	struct claim *found = NULL;
 	int searched = 0;
@@ -204,13 +233,13 @@ static struct claim *find_claim(const struct entry *entry, struct reader reader)
 	return found;
 }
 
-bool forecast_expects(const struct entry *entry, struct reader reader)
+bool forecast_expects(const struct entry *entry, struct requester reader)
 {
 	return find_claim(entry, reader) != NULL;
 }
 
-struct plan *forecast_redeem(struct forecast *forecast, struct entry *entry, struct reader reader,
-                             bool resumes)
+struct plan *forecast_redeem(struct forecast *forecast, struct entry *entry,
+                             struct requester reader, bool resumes)
 {
 	struct claim *claim = find_claim(entry, reader);
 
@@ -224,10 +253,11 @@ struct plan *forecast_redeem(struct forecast *forecast, struct entry *entry, str
 	bool window_is_opening = false;
 
 	forecast->reads++;
+	forecast->samples += claim ? claim->opens_sample : !resumes;
 	if (plan) {
 		if (entry->state == ENTRY_ABSENT && claim->state != CLAIM_DUE)
-			sweep_add(sweep_of(forecast, plan), entry->place.key);
-		plan->last_read = forecast->reads;
+			elevator_add(elevator_of(forecast, plan), entry->place.key);
+		forecast_note_activity(forecast, plan);
 		window_is_opening = !plan->active || plan->read_bytes < 4 * MIB;
 		claim_redeem(claim, forecast->shelf);
 	}
@@ -241,13 +271,13 @@ struct plan *forecast_redeem(struct forecast *forecast, struct entry *entry, str
 static bool find_room(struct forecast *forecast, uint64_t bytes)
 {
 	while (shelf_room_ahead(forecast->shelf) < bytes)
-		if (!retract_paused_plan(forecast))
+		if (!retract_paused_plan(forecast) && !retract_greedy_plan(forecast))
 			return false;
 	return true;
 }
 
 /* Deals with the sweep's next stop. False if it has to wait, for another fetch or for room. */
-static bool visit(struct forecast *forecast, struct sweep *sweep, uint64_t offset,
+static bool visit(struct forecast *forecast, struct elevator *elevator, uint64_t offset,
                   struct fetch *fetch)
 {
 	struct shelf *shelf = forecast->shelf;
@@ -268,7 +298,7 @@ static bool visit(struct forecast *forecast, struct sweep *sweep, uint64_t offse
 		if (!taken)
 			return false;
 	}
-	sweep_pop(sweep);
+	elevator_pop(elevator);
 	if (entry && entry->state != ENTRY_ABSENT)
 		claims_pin(entry, shelf);
 	return true;
@@ -276,17 +306,17 @@ static bool visit(struct forecast *forecast, struct sweep *sweep, uint64_t offse
 
 void forecast_fetch_windows(struct forecast *forecast, struct fetch *fetch)
 {
-	struct sweep *sweep = &forecast->windows;
+	struct elevator *elevator = &forecast->windows;
 	uint64_t offset;
 
 	FOR_EACH_PLAN(plan, forecast)
 		if (plan->active && !forecast_is_lapping(forecast, plan))
 			slide_window(forecast, plan);
 
-	while (sweep->heap.count) {
-		if (!sweep_peek(sweep, &offset))
-			sweep_wrap(sweep, 0);
-		else if (!visit(forecast, sweep, offset, fetch))
+	while (elevator->heap.count) {
+		if (!elevator_peek(elevator, &offset))
+			elevator_wrap(elevator, 0);
+		else if (!visit(forecast, elevator, offset, fetch))
 			return;
 	}
 }
@@ -329,7 +359,7 @@ static bool advance_horizons(struct forecast *forecast, double share)
 
 void forecast_fetch_laps(struct forecast *forecast, struct fetch *fetch)
 {
-	struct sweep *sweep = &forecast->laps;
+	struct elevator *elevator = &forecast->laps;
 	uint64_t low = UINT64_MAX, high = 0;
 
 	FOR_EACH_PLAN(plan, forecast) {
@@ -344,22 +374,23 @@ void forecast_fetch_laps(struct forecast *forecast, struct fetch *fetch)
 	uint64_t step = DIVIDE_UP(high - low, STEPS_PER_LAP);
 
 	while (!forecast_awaits_claims(forecast)) {
-		uint64_t from = CLAMP(sweep->arm, low, high), offset = 0;
-		bool has_stop = sweep_peek(sweep, &offset);
+		uint64_t from = CLAMP(elevator->arm, low, high), offset = 0;
+		bool has_stop = elevator_peek(elevator, &offset);
 
 		if (has_stop && (offset <= from + step || from == high)) {
-			if (!visit(forecast, sweep, offset, fetch))
+			if (!visit(forecast, elevator, offset, fetch))
 				return;
 		} else if (from < high) {
-			sweep->arm = from + step;
+			elevator->arm = from + step;
 		} else {
-			sweep_wrap(sweep, 0);
+			elevator_wrap(elevator, 0);
 			from = low;
 		}
 
-		double share = (double)(CLAMP(sweep->arm, low, high) - from) / (double)(high - low);
+		double share =
+			(double)(CLAMP(elevator->arm, low, high) - from) / (double)(high - low);
 
-		if (!advance_horizons(forecast, share) && !sweep->heap.count)
+		if (!advance_horizons(forecast, share) && !elevator->heap.count)
 			return;
 	}
 }

@@ -9,6 +9,7 @@
 
 #include "cache/fetch.h"
 #include "cache/plan.h"
+#include "cache/requester.h"
 
 #define MAX_PLANS 64
 
@@ -16,23 +17,19 @@ struct forecast {
 	struct shelf *shelf;
 	const struct storage_profile *storage;
 	struct list plans;
-	uint64_t reads;
+	uint64_t reads;   /* of pieces */
+	uint64_t samples; /* begun; any read that no plan expected counts as one */
 	uint64_t balanced_at;
-	struct sweep windows;
-	struct sweep laps;
+	struct elevator windows;
+	struct elevator laps;
 	unsigned lapping_plans;
+	unsigned lasting_plans; /* the active ones of those that are hard to find again */
 };
 
 #define FOR_EACH_PLAN(variable, forecast)                                                        \
 	for (struct plan * (variable) = CONTAINER_OF((forecast)->plans.next, struct plan, link); \
 	     &(variable)->link != &(forecast)->plans;                                            \
 	     (variable) = CONTAINER_OF((variable)->link.next, struct plan, link))
-
-/* Who is reading, which decides between plans that expect the same block. */
-struct reader {
-	uint32_t process;
-	uint32_t parent;
-};
 
 void forecast_init(struct forecast *forecast, struct shelf *shelf,
                    const struct storage_profile *storage);
@@ -44,6 +41,9 @@ void forecast_remove(struct forecast *forecast, struct plan *plan);
 
 bool forecast_is_lapping(const struct forecast *forecast, const struct plan *plan);
 
+/* Its loader is reading or waiting, and so has not paused. */
+void forecast_note_activity(const struct forecast *forecast, struct plan *plan);
+
 /* Shares out the cache anew, and takes back what no longer fits. */
 void forecast_balance(struct forecast *forecast);
 
@@ -53,14 +53,14 @@ uint64_t forecast_claims_wanted(const struct forecast *forecast, const struct pl
 /* Whether any plan is running short of claims, or has an outcome. */
 bool forecast_needs_tending(const struct forecast *forecast);
 
-bool forecast_expects(const struct entry *entry, struct reader reader);
+bool forecast_expects(const struct entry *entry, struct requester reader);
 
 /*
  * Notes a read of a held entry, which @resumes if it may belong to the same sample as the last.
  * Returns the plan that expected it, or NULL.
  */
-struct plan *forecast_redeem(struct forecast *forecast, struct entry *entry, struct reader reader,
-                             bool resumes);
+struct plan *forecast_redeem(struct forecast *forecast, struct entry *entry,
+                             struct requester reader, bool resumes);
 
 /* Add blocks to an empty fetch, if any are due and have room. */
 void forecast_fetch_windows(struct forecast *forecast, struct fetch *fetch);

@@ -110,7 +110,7 @@ void plan_end(struct plan *plan, struct shelf *shelf, enum plan_outcome outcome)
 	plan->active = false;
 }
 
-uint64_t plan_advance_horizon(struct plan *plan, struct shelf *shelf, struct sweep *sweep)
+uint64_t plan_advance_horizon(struct plan *plan, struct shelf *shelf, struct elevator *elevator)
 {
 	struct claim *claim = claim_at(plan, plan->horizon);
 
@@ -119,7 +119,7 @@ uint64_t plan_advance_horizon(struct plan *plan, struct shelf *shelf, struct swe
 	claim_set_state(claim, CLAIM_DUE);
 	plan->horizon = claim->in_plan.next;
 	plan->horizon_bytes = claim->end_bytes;
-	sweep_add(sweep, claim->entry->place.key);
+	elevator_add(elevator, claim->entry->place.key);
 	shelf_settle(shelf, claim->entry);
 	return claim_cost(claim);
 }
@@ -190,8 +190,7 @@ void claim_redeem(struct claim *claim, struct shelf *shelf)
 	/* Up to `spread` samples were read before the plan began, and expire without fault. */
 	bool is_skipped = plan->doubt > (int64_t)plan->spread + 16;
 	/* Its window is stuck on samples that nobody comes for. */
-	bool is_left_behind =
-		plan->sequential && !plan->is_certain && plan->overtakes > 128 + plan->spread / 4;
+	bool is_left_behind = !plan_is_lasting(plan) && plan->overtakes > 128 + plan->spread / 4;
 
 	if (is_skipped || is_left_behind)
 		plan_end(plan, shelf, PLAN_WRONG);

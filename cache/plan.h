@@ -6,9 +6,9 @@
  */
 #pragma once
 
+#include "cache/elevator.h"
 #include "cache/shelf.h"
 #include "cache/stats.h"
-#include "cache/sweep.h"
 
 enum claim_state {
 	CLAIM_AHEAD,  /* beyond the horizon: it serves only to recognise the read */
@@ -66,10 +66,16 @@ struct plan {
 
 	/* Set by the forecast. */
 	bool active;
-	uint64_t last_read;
+	uint64_t last_read, last_sample; /* by the forecast's counts */
 	uint64_t window_bytes;
 	double credit_bytes;
 };
+
+/* A guessed run along the disk is soon found again. Any other plan is worth keeping. */
+static inline bool plan_is_lasting(const struct plan *plan)
+{
+	return !plan->sequential || plan->is_certain;
+}
 
 void plan_init(struct plan *plan, uint64_t start);
 
@@ -82,7 +88,7 @@ struct loader_stats plan_describe(const struct plan *plan);
 void plan_end(struct plan *plan, struct shelf *shelf, enum plan_outcome outcome);
 
 /* Makes the first claim ahead due. Returns its cost, or 0 if there is none. */
-uint64_t plan_advance_horizon(struct plan *plan, struct shelf *shelf, struct sweep *sweep);
+uint64_t plan_advance_horizon(struct plan *plan, struct shelf *shelf, struct elevator *elevator);
 
 /* Whether the horizon divides blocks that lie side by side on the disk. */
 bool plan_horizon_cuts_run(const struct plan *plan);

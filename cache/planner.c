@@ -269,7 +269,7 @@ static bool exchange_claims(struct planner *planner, struct scheduler *scheduler
 		if (!plan->starved || planner->has_news)
 			follower->wanted =
 				forecast_claims_wanted(&scheduler->forecast, plan, false);
-		planner->follows_shuffle |= plan->active && (!plan->sequential || plan->is_certain);
+		planner->follows_shuffle |= plan->active && plan_is_lasting(plan);
 		more |= follower->wanted > 0;
 	}
 	planner->has_news = false;

@@ -34,6 +34,7 @@ struct cache {
 	access_array observed;
 	FILE *trace;
 	uint64_t next_trim_ns;
+	uint64_t unfreed_bytes; /* holes in the heap that a trim has not given back */
 	uint64_t reviewed_ns;
 
 	/* Never held across I/O. */

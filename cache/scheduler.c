@@ -16,7 +16,7 @@
 
 void scheduler_init(struct scheduler *scheduler, uint64_t image_bytes, bool remote)
 {
-	*scheduler = (struct scheduler){0};
+	*scheduler = (struct scheduler){.leaders.image_bytes = image_bytes};
 	shelf_init(&scheduler->shelf, image_bytes);
 	storage_profile_init(&scheduler->storage, remote);
 	forecast_init(&scheduler->forecast, &scheduler->shelf, &scheduler->storage);
@@ -63,8 +63,8 @@ static void stop_waiting(struct scheduler *scheduler, struct demand *demand, uin
 	if (list_is_empty(&scheduler->waiting))
 		scheduler->counters.wait_ns += now_ns - scheduler->waiting_since_ns;
 	if (!(demand->plan && demand->plan->sequential))
-		leader_note_served(&scheduler->leader, demand->reader.process,
-		                   now_ns + storage_profile_seek_ns(&scheduler->storage));
+		leaders_note_served(&scheduler->leaders, demand->reader.process,
+		                    now_ns + storage_profile_seek_ns(&scheduler->storage));
 }
 
 static bool is_served(const struct demand *demand)
@@ -76,7 +76,7 @@ static bool is_served(const struct demand *demand)
 void scheduler_note_open(struct scheduler *scheduler, uint64_t offset, struct access *access)
 {
 	const struct entry *entry = shelf_find(&scheduler->shelf, offset);
-	struct reader reader = {access->process, access->parent};
+	struct requester reader = {access->process, access->parent};
 
 	scheduler->counters.opens++;
 	access->missed = offset != NO_OFFSET && (!entry || entry->state != ENTRY_READY);
@@ -85,7 +85,7 @@ void scheduler_note_open(struct scheduler *scheduler, uint64_t offset, struct ac
 }
 
 /* A read goes where its claim is, or else where the data are. */
-static int appeal(struct shelf *shelf, const struct piece *piece, struct reader reader)
+static int appeal(struct shelf *shelf, const struct piece *piece, struct requester reader)
 {
 	const struct entry *entry = shelf_find(shelf, piece_key(piece));
 
@@ -190,7 +190,7 @@ void scheduler_begin_demand(struct scheduler *scheduler, struct demand *demand, 
 	scheduler->demand_bytes =
 		MAX(bytes, scheduler->demand_bytes - scheduler->demand_bytes / 1024);
 	if (demand->missed) {
-		leader_note_miss(&scheduler->leader, demand->reader.process);
+		leaders_note_miss(&scheduler->leaders, demand->reader);
 		start_waiting(scheduler, demand, now_ns);
 	}
 }
@@ -225,11 +225,11 @@ void scheduler_stop_fill(struct scheduler *scheduler, int status)
 
 void scheduler_add_plan(struct scheduler *scheduler, struct plan *plan)
 {
-	if (!plan->sequential || plan->is_certain) {
+	if (plan_is_lasting(plan)) {
 		if (scheduler->fill == FILL_FOR_EPOCH)
 			scheduler_stop_fill(scheduler, 0);
-		leader_allow_batch(&scheduler->leader, &scheduler->storage,
-		                   scheduler->shelf.capacity_bytes);
+		leaders_allow_batch(&scheduler->leaders, &scheduler->storage,
+		                    scheduler->shelf.capacity_bytes);
 	}
 	forecast_add(&scheduler->forecast, plan);
 }
@@ -260,8 +260,8 @@ void scheduler_start_fill(struct scheduler *scheduler, enum fill_state fill,
 	if (fill == FILL_ON_REQUEST)
 		scheduler->shelf.now += scheduler->shelf.stale_after;
 	else
-		leader_allow_batch(&scheduler->leader, &scheduler->storage,
-		                   MIN(expected_bytes, scheduler->shelf.capacity_bytes));
+		leaders_allow_batch(&scheduler->leaders, &scheduler->storage,
+		                    MIN(expected_bytes, scheduler->shelf.capacity_bytes));
 }
 
 bool scheduler_fill_wants(const struct scheduler *scheduler, bool urgent)
@@ -332,7 +332,7 @@ bool scheduler_next_fetch(struct scheduler *scheduler, struct fetch *fetch, uint
 		struct plan *plan = CONTAINER_OF(link, struct demand, link)->plan;
 
 		if (plan)
-			plan->last_read = scheduler->forecast.reads;
+			forecast_note_activity(&scheduler->forecast, plan);
 	}
 	if (!scheduler->fill_has_more && list_is_empty(&scheduler->shelf.queue))
 		scheduler->fill = FILL_OFF;
@@ -354,7 +354,7 @@ bool scheduler_next_fetch(struct scheduler *scheduler, struct fetch *fetch, uint
 
 uint64_t scheduler_deadline_ns(const struct scheduler *scheduler, uint64_t now_ns)
 {
-	uint64_t until_ns = scheduler->leader.expected_until_ns;
+	uint64_t until_ns = scheduler->leaders.expected_until_ns;
 
 	return scheduler->storage.seek_bound && until_ns > now_ns ? until_ns : UINT64_MAX;
 }

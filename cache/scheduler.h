@@ -7,7 +7,7 @@
 #pragma once
 
 #include "cache/demand.h"
-#include "cache/leader.h"
+#include "cache/leaders.h"
 #include "cache/stats.h"
 
 enum fill_state {
@@ -42,7 +42,7 @@ struct scheduler {
 	bool fill_has_more; /* blocks are still to be queued */
 	int fill_status;    /* why it stopped early: -ENOSPC, or an error of the storage */
 
-	struct leader leader;
+	struct leaders leaders;
 };
 
 void scheduler_init(struct scheduler *scheduler, uint64_t image_bytes, bool remote);

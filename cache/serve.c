@@ -130,6 +130,26 @@ static void note_delivery(struct cache *cache, const struct cache_read *read,
 	}
 }
 
+static bool meets_damaged_copy(struct shelf *shelf, const struct demand *demand)
+{
+	for (unsigned i = 0; i < demand->needed; i++) {
+		const struct entry *entry = shelf_find(shelf, piece_key(&demand->pieces[i]));
+
+		if (entry && entry->damaged)
+			return true;
+	}
+	return false;
+}
+
+/* A damaged copy stays while other readers hold it, and a second attempt would find it again. */
+static void outwait_damaged_copy(struct cache *cache, const struct demand *demand)
+{
+	uint64_t until_ns = clock_now_ns() + ABANDON_CHECK_NS;
+
+	while (meets_damaged_copy(&cache->scheduler.shelf, demand) && clock_now_ns() < until_ns)
+		clock_wait_until(&cache->fetch_ended, &cache->lock, clock_now_ns() + NS_PER_MS);
+}
+
 static int attempt_read(struct cache *cache, const struct cache_read *read, struct waiter *waiter,
                         struct error *error)
 {
@@ -137,6 +157,8 @@ static int attempt_read(struct cache *cache, const struct cache_read *read, stru
 	bool intact[MAX_DEMAND_BLOCKS];
 
 	pthread_mutex_lock(&cache->lock);
+	if (demand->fresh)
+		outwait_damaged_copy(cache, demand);
 	cache->reading_bytes += THREAD_BYTES + read->length;
 	cache->most_reading_bytes = MAX(cache->most_reading_bytes, cache->reading_bytes);
 	scheduler_begin_demand(&cache->scheduler, demand, clock_now_ns());
@@ -190,7 +212,7 @@ int cache_read(struct cache *cache, const struct cache_read *read, struct error 
 	return attempt_read(cache, read, &waiter, error);
 }
 
-void cache_note_open(struct cache *cache, const struct node *file, struct reader reader)
+void cache_note_open(struct cache *cache, const struct node *file, struct requester reader)
 {
 	struct access access = {
 		.kind = ACCESS_OPEN,

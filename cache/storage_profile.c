@@ -11,6 +11,10 @@
 
 /* No disk arm is this quick, and no SSD this slow. */
 #define SLOWEST_SOLID_STATE_NS (2 * NS_PER_MS)
+/* Nor does an arm take this long: it is a stall, which says nothing about seeking. */
+#define SLOWEST_SEEK_NS (30 * NS_PER_MS)
+#define PROBE_BYTES (256 * KIB)
+#define MAX_PROBES 24
 #define DECAY 0.97
 #define LARGE_BYTES (512 * KIB)
 #define DISTANT_BYTES (2 * MIB)
@@ -97,7 +101,8 @@ static void add_overlapped_sample(struct storage_profile *profile, uint64_t late
                                   uint64_t busy_ns)
 {
 	profile->overlapped_count = profile->overlapped_count * DECAY + 1;
-	profile->overlapped_busy_ns = profile->overlapped_busy_ns * DECAY + (double)busy_ns;
+	profile->overlapped_busy_ns =
+		profile->overlapped_busy_ns * DECAY + (double)MIN(busy_ns, SLOWEST_SEEK_NS);
 	profile->overlapped_latency_ns =
 		profile->overlapped_latency_ns * DECAY + (double)latency_ns;
 }
@@ -130,7 +135,13 @@ void storage_profile_finish(struct storage_profile *profile, const struct reques
 
 bool storage_profile_is_measuring(const struct storage_profile *profile)
 {
-	return !profile->remote && profile->lone_count < 3 && profile->submitted < 8;
+	return !profile->remote && profile->lone_count < 3 && profile->probes < MAX_PROBES;
+}
+
+uint64_t storage_profile_probe(struct storage_profile *profile)
+{
+	profile->probes++;
+	return PROBE_BYTES;
 }
 
 uint64_t storage_profile_seek_ns(const struct storage_profile *profile)

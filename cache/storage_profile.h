@@ -20,6 +20,7 @@ struct storage_profile {
 	uint64_t last_end;
 	uint64_t last_finish_ns;
 
+	unsigned probes;
 	uint64_t lone_ns[LONE_SAMPLES];
 	uint64_t lone_count;
 	/* Decaying sums over distant small requests that overlapped, and over large ones. */
@@ -46,8 +47,11 @@ struct request_timing storage_profile_start(struct storage_profile *profile, uin
 void storage_profile_finish(struct storage_profile *profile, const struct request_timing *timing,
                             uint64_t now_ns);
 
-/* True for the first few requests, which should go one at a time so that they can be timed. */
+/* True for the readers' first few requests, which should go one at a time to be timed. */
 bool storage_profile_is_measuring(const struct storage_profile *profile);
+
+/* Counts such a request, and gives its greatest length: a longer one would hide the latency. */
+uint64_t storage_profile_probe(struct storage_profile *profile);
 
 uint64_t storage_profile_seek_ns(const struct storage_profile *profile);
 

@@ -73,7 +73,27 @@ static struct budget next_budget(struct cache *cache, uint64_t resident_bytes)
 	store_count(cache->image->store, &storage);
 	return budget_divide(summary, total_bytes, kernel_holds_data,
 	                     planner_memory_bytes(cache->planner) + crowd_bytes(cache) +
+	                             cache->unfreed_bytes +
 	                             MIN(storage.disk_cache_pending_bytes, STORE_KEEP_BYTES));
+}
+
+/*
+ * Small blocks that go at random leave few whole pages free. So where memory is really short,
+ * what a trim leaves above the limit is taken from the cache, until enough pages have come free.
+ */
+static void trim_heap(struct cache *cache, const struct budget *budget, uint64_t allowed_bytes)
+{
+	uint64_t start_ns = clock_now_ns();
+
+	malloc_trim(0);
+	cache->next_trim_ns = start_ns + MAX(TRIM_INTERVAL_NS, 20 * (clock_now_ns() - start_ns));
+
+	uint64_t resident_bytes = upkeep_resident_bytes();
+
+	if (!budget->kernel_holds_data && budget->total_bytes != cache->memory_setting_bytes)
+		cache->unfreed_bytes = MIN(cache->unfreed_bytes + resident_bytes -
+		                                   MIN(allowed_bytes, resident_bytes),
+		                           budget->total_bytes);
 }
 
 void upkeep_review_memory(struct cache *cache)
@@ -114,9 +134,9 @@ void upkeep_review_memory(struct cache *cache)
 	                      streaming_bytes)
 			: budget.total_bytes - budget.kernel_bytes;
 
-	if (resident_bytes > allowed_bytes && (has_shrunk || now_ns >= cache->next_trim_ns)) {
-		malloc_trim(0);
-		cache->next_trim_ns =
-			now_ns + MAX(TRIM_INTERVAL_NS, 20 * (clock_now_ns() - now_ns));
-	}
+	if (resident_bytes <= allowed_bytes)
+		cache->unfreed_bytes -=
+			MIN(cache->unfreed_bytes, (allowed_bytes - resident_bytes) / 8);
+	else if (has_shrunk || now_ns >= cache->next_trim_ns)
+		trim_heap(cache, &budget, allowed_bytes);
 }

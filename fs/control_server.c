@@ -51,7 +51,7 @@ static int receive_hint(struct server *server, struct control_message *message, 
 }
 
 int server_control(struct server *server, struct control_message *message, uint32_t node,
-                   struct reader sender)
+                   struct requester sender)
 {
 	if (message->length > sizeof(message->payload))
 		return -EINVAL;

@@ -13,7 +13,7 @@
 
 struct slot {
 	pid_t thread;
-	struct reader reader;
+	struct requester reader;
 	uint64_t expiry_ns;
 };
 
@@ -56,7 +56,7 @@ static uint64_t status_field(const char *status, const char *label, int base)
 	return line ? strtoull(line + strlen(label), NULL, base) : 0;
 }
 
-struct reader process_identify(struct process_table *table, pid_t thread)
+struct requester process_identify(struct process_table *table, pid_t thread)
 {
 	struct slot *slot = &table->slots[(unsigned)thread % SLOTS];
 	uint64_t now_ns = clock_now_ns();

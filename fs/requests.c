@@ -23,7 +23,7 @@ static bool find_node(fuse_req_t request, fuse_ino_t inode, struct node *node)
 	return false;
 }
 
-static struct reader reader_of(fuse_req_t request)
+static struct requester reader_of(fuse_req_t request)
 {
 	return process_identify(server_of(request)->processes, fuse_req_ctx(request)->pid);
 }
@@ -121,10 +121,12 @@ static void on_lookup(fuse_req_t request, fuse_ino_t parent, const char *name)
 		fuse_reply_err(request, status == -ENAMETOOLONG ? ENAMETOOLONG : EIO);
 		return;
 	}
-	if (status == 0) {
+	if (status == 0)
 		entry = describe_entry(server, &node);
-		kernel_copy_note_lookup(server->kernel_copy, &node, name);
-	}
+	else
+		node = (struct node){
+			.parent = folder.number}; /* the kernel keeps a missing name too */
+	kernel_copy_note_lookup(server->kernel_copy, &node, name);
 	fuse_reply_entry(request, &entry);
 }
 
@@ -254,9 +256,13 @@ static void on_open(fuse_req_t request, fuse_ino_t inode, struct fuse_file_info 
 	} else if (find_node(request, inode, &node)) {
 		cache_note_open(server->cache, &node, reader_of(request));
 
-		/* A prediction is checked by reads, so the kernel must not hide a second one. */
+		/*
+		 * A prediction is checked by reads, so the kernel must not hide a second one. But
+		 * it would drop a large file's pages under all the others who have it open.
+		 */
 		file->keep_cache =
-			!server->options->trace_file && cache_budget(server->cache).data_fit;
+			!server->options->trace_file &&
+			(node.size > WHOLE_FILE_BYTES || cache_budget(server->cache).data_fit);
 		fuse_reply_open(request, file);
 	}
 }

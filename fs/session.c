@@ -170,8 +170,14 @@ static int watch_for_end(const struct mount_options *options)
 {
 	sigset_t signals = ending_signals();
 
-	return options->tied_to ? (int)syscall(SYS_pidfd_open, options->tied_to, 0)
-	                        : signalfd(-1, &signals, SFD_CLOEXEC);
+	int fd = options->tied_to ? (int)syscall(SYS_pidfd_open, options->tied_to, 0)
+	                          : signalfd(-1, &signals, SFD_CLOEXEC);
+
+	if (fd < 0 && errno == ESRCH)
+		return eventfd(1, EFD_CLOEXEC);
+	if (fd < 0)
+		log_warning("only an unmount will end this daemon: %s", strerror(errno));
+	return fd;
 }
 
 int session_serve(struct server *server, struct error *error)

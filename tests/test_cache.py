@@ -224,6 +224,22 @@ def test_the_default_budget_yields_to_a_growing_neighbour(tmp_path):
         assert neighbour.returncode == 0
 
 
+def test_missing_names_count_against_the_budget(image, tmp_path):
+    with mounted(image, tmp_path / "mount", "memory=64M") as mount:
+        assert not any((mount / f"{number}.txt").exists() for number in range(1000))
+        assert 100 * KIB < stats(mount)["kernel_bytes"]
+
+
+def test_opening_a_large_file_leaves_its_pages_to_other_readers(tmp_path):
+    (tmp_path / "source").mkdir()
+    (tmp_path / "source/array").write_bytes(random.Random(1).randbytes(70 * MIB))
+    with mounted(pack(tmp_path / "source"), tmp_path / "mount", "memory=64M") as mount:
+        for _ in range(50):
+            with open(mount / "array", "rb", buffering=0) as file:
+                file.read(100)
+        assert stats(mount)["reads"] < 10
+
+
 def test_a_bad_sector_fails_only_the_file_on_it(source, image, tmp_path):
     victim = names(source)[1000]
     at = read(image).index(read(source / victim)) + 16 * KIB

@@ -2,7 +2,7 @@
  * A predictor watches accesses and, when it sees what comes next, offers an order. The scheduler
  * follows each order, checks it against the reads, and drops it when it goes wrong or ends.
  *
- * One thread calls all predictors and all orders, holding no lock. They may read the index. They
+ * One thread at a time calls the predictors and their orders. They may wait for the index. They
  * have no other I/O, no threads and no clock, so that a trace replays to the same result.
  */
 #pragma once

@@ -147,7 +147,7 @@ static int begin_read(struct replay *replay, struct seat *seat, const struct nod
 
 	if (status < 0)
 		return status;
-	seat->demand.reader = (struct reader){access->process, access->parent};
+	seat->demand.reader = (struct requester){access->process, access->parent};
 	seat->is_reading = true;
 	scheduler_begin_demand(&replay->scheduler, &seat->demand, replay->now_ns);
 	*access = demand_access(&seat->demand);

@@ -120,6 +120,22 @@ static void the_first_batch_is_served_before_the_stream(void)
 	CHECK(run_epoch(&bench, nodes, 60, 1, 60).bytes < DATA_BYTES / 20);
 }
 
+static void every_rank_gets_its_first_batch_before_a_long_stream(void)
+{
+	const uint32_t files = 20 * FILES, ranks = 8, batch_size = 100;
+	const uint64_t data_bytes = 20 * DATA_BYTES;
+	struct index *index;
+
+	CHECK(synthetic_index(files, FILE_BYTES, &index, NULL) == 0);
+
+	BENCH bench = bench_on(index, (struct replay_options){.memory_bytes = 2 * data_bytes});
+	AUTO_FREE uint32_t *nodes = synthetic_shuffle(index, files, 1);
+
+	for (uint32_t i = 0; i < ranks * batch_size; i++)
+		CHECK(replay_file(bench.replay, nodes[i], 20 + i % ranks, 10 + i % ranks) == 0);
+	CHECK(measure(&bench).bytes < data_bytes / 10);
+}
+
 static void a_few_files_do_not_start_a_stream(void)
 {
 	BENCH bench = BENCH_OPEN(.device = DEVICE_HARD_DISK, .memory_bytes = 2 * DATA_BYTES,
@@ -156,6 +172,25 @@ static void storage_that_works_in_parallel_fetches_little_but_what_is_read(void)
 
 		CHECK(!result.seek_bound && result.bytes < DATA_BYTES * 12 / 10);
 		CHECK(result.counters.hits > FILES * 98 / 100);
+	}
+}
+
+static void storage_is_told_apart_by_files_of_any_size(void)
+{
+	for (uint64_t file_bytes = 1000; file_bytes < 4 * MIB; file_bytes *= 5) {
+		for (enum device_kind device = DEVICE_HARD_DISK; device <= DEVICE_NETWORK;
+		     device++) {
+			struct index *index;
+
+			CHECK(synthetic_index(FILES, file_bytes, &index, NULL) == 0);
+
+			BENCH bench =
+				bench_on(index, (struct replay_options){.device = device,
+			                                                .memory_bytes = 64 * MIB});
+
+			CHECK(run_shuffle(&bench, 1, 14).seek_bound ==
+			      (device == DEVICE_HARD_DISK));
+		}
 	}
 }
 
@@ -313,6 +348,39 @@ static void two_jobs_share_the_laps(void)
 	CHECK(result.counters.predicted_reads > 2 * FILES * 97 / 100 && result.seeks < FILES / 15);
 }
 
+/* An epoch under DistributedSampler, in which each rank reads a batch while the others wait. */
+static struct replay_result run_ranks_in_turn(uint32_t count, uint64_t file_bytes,
+                                              uint32_t batch_size)
+{
+	const uint32_t ranks = 4, step = ranks * batch_size;
+	struct index *index;
+
+	CHECK(synthetic_index(count, file_bytes, &index, NULL) == 0);
+
+	BENCH bench =
+		bench_on(index, (struct replay_options){.memory_bytes = count * file_bytes / 2,
+	                                                .search = true});
+	AUTO_FREE uint32_t *nodes = synthetic_shuffle(index, count, 0);
+
+	for (uint32_t i = 0; i < ROUND_DOWN(count, step); i++) {
+		uint32_t rank = i / batch_size % ranks;
+		uint32_t position = ROUND_DOWN(i, step) + i % batch_size * ranks + rank;
+
+		CHECK(replay_file(bench.replay, nodes[position], 20 + rank, 10 + rank) == 0);
+	}
+	return measure(&bench);
+}
+
+static void ranks_with_large_samples_are_not_taken_for_paused(void)
+{
+	CHECK(run_ranks_in_turn(4000, MIB, 32).bytes < 6000 * MIB);
+}
+
+static void a_rank_that_starts_first_gives_back_the_share_of_the_others(void)
+{
+	CHECK(run_ranks_in_turn(60000, 10000, 200).seeks < 3000);
+}
+
 /* The replay itself asserts that no reader is left waiting. */
 static void any_mix_of_patterns_is_served_within_the_budget(void)
 {
@@ -342,6 +410,10 @@ static void any_mix_of_patterns_is_served_within_the_budget(void)
 }
 
 TEST_MAIN(CASE(data_that_fit_are_streamed_once), CASE(the_first_batch_is_served_before_the_stream),
+          CASE(every_rank_gets_its_first_batch_before_a_long_stream),
+          CASE(storage_is_told_apart_by_files_of_any_size),
+          CASE(ranks_with_large_samples_are_not_taken_for_paused),
+          CASE(a_rank_that_starts_first_gives_back_the_share_of_the_others),
           CASE(a_few_files_do_not_start_a_stream),
           CASE(a_known_shuffle_takes_about_three_laps_with_a_quarter_in_memory),
           CASE(a_slow_loader_does_not_turn_laps_into_seeks),

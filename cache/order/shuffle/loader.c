@@ -124,8 +124,7 @@ bool loader_has_passed(const struct loader *loader, const struct reader *reader,
 	       place.position + (uint64_t)spread_of(loader) * loader->ranks < loader->progress;
 }
 
-/* An order is replaced only if the scheduler may have given up what a slow worker has yet to read.
- */
+/* An order is replaced only if the scheduler may have given up a slow worker's samples. */
 static void widen(struct loader *loader, uint32_t cycle)
 {
 	loader->cycle = MAX(loader->cycle, cycle);
