@@ -43,15 +43,34 @@ void forecast_note_activity(const struct forecast *forecast, struct plan *plan)
 
 void forecast_add(struct forecast *forecast, struct plan *plan)
 {
+	const struct short_epoch *last = &forecast->short_epochs[plan->owner % MAX_PLANS];
+
+	plan->expected_end = last->owner == plan->owner ? last->end : 0;
 	forecast_note_activity(forecast, plan);
 	list_append(&forecast->plans, &plan->link);
 	forecast_balance(forecast);
+}
+
+static bool is_at_end(const struct plan *plan)
+{
+	return plan->complete && plan->cursor + plan->spread >= plan->next_position;
+}
+
+/* To fill the cache for an epoch that uses little of it would be slower than seeking. */
+static void note_epoch_length(struct forecast *forecast, const struct plan *plan)
+{
+	bool was_short = !is_at_end(plan) && plan->read_bytes < plan->window_bytes;
+
+	if (forecast_is_lapping(forecast, plan) && plan->followed)
+		forecast->short_epochs[plan->owner % MAX_PLANS] =
+			(struct short_epoch){plan->owner, was_short ? plan->cursor : 0};
 }
 
 void forecast_remove(struct forecast *forecast, struct plan *plan)
 {
 	bool any_scattered = false;
 
+	note_epoch_length(forecast, plan);
 	plan_end(plan, forecast->shelf, PLAN_OVER);
 	list_remove(&plan->link);
 	FOR_EACH_PLAN(other, forecast)
@@ -71,12 +90,11 @@ static void judge_activity(struct forecast *forecast, struct plan *plan)
 	                                                      (MAX(forecast->lasting_plans, 2) - 1)
 	                                            : forecast->reads - plan->last_read;
 	uint64_t pause_reads = 512 + 2 * (uint64_t)plan->spread;
-	bool at_end = plan->complete && plan->cursor + plan->spread >= plan->next_position;
 
 	plan->active = plan->outcome == PLAN_RUNNING && idle_reads < pause_reads;
 
 	if ((!plan_is_lasting(plan) && idle_reads > 16 * pause_reads) ||
-	    (at_end && !plan->active) || (plan->complete && list_is_empty(&plan->claims)))
+	    (is_at_end(plan) && !plan->active) || (plan->complete && list_is_empty(&plan->claims)))
 		plan_end(plan, forecast->shelf, PLAN_OVER);
 }
 
@@ -326,6 +344,7 @@ static bool may_advance(const struct forecast *forecast, const struct plan *plan
 {
 	return plan->active && forecast_is_lapping(forecast, plan) &&
 	       (plan->ahead_count || !(plan->complete || plan->starved)) &&
+	       !plan_horizon_is_past_end(plan) &&
 	       plan->horizon_bytes < plan->cursor_bytes + plan->window_bytes * 9 / 4 &&
 	       plan->pinned_bytes < plan->window_bytes + plan->window_bytes / 8;
 }
@@ -350,7 +369,8 @@ static bool advance_horizons(struct forecast *forecast, double share)
 		}
 		any = true;
 		plan->credit_bytes += share * CACHES_PER_LAP * (double)plan->window_bytes;
-		while (plan->credit_bytes > 0 && plan->ahead_count)
+		while (plan->credit_bytes > 0 && plan->ahead_count &&
+		       !plan_horizon_is_past_end(plan))
 			plan->credit_bytes -= (double)plan_advance_horizon(plan, forecast->shelf,
 			                                                   &forecast->laps);
 	}

@@ -13,6 +13,12 @@
 
 #define MAX_PLANS 64
 
+/* A loader that ended its last epoch early, as `limit_train_batches` does. */
+struct short_epoch {
+	uint32_t owner;
+	uint64_t end;
+};
+
 struct forecast {
 	struct shelf *shelf;
 	const struct storage_profile *storage;
@@ -24,6 +30,7 @@ struct forecast {
 	struct elevator laps;
 	unsigned lapping_plans;
 	unsigned lasting_plans; /* the active ones of those that are hard to find again */
+	struct short_epoch short_epochs[MAX_PLANS]; /* by owner, modulo their number */
 };
 
 #define FOR_EACH_PLAN(variable, forecast)                                                        \

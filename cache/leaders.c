@@ -21,20 +21,25 @@ void leaders_allow_batch(struct leaders *leaders, const struct storage_profile *
 		leaders->allowance *= 2;
 }
 
+static bool is_spent(const struct leader *leader, unsigned allowance)
+{
+	return leader->reads > allowance || leader->reads_in_all > 2 * allowance;
+}
+
 /* A DataLoader's first batch comes from its first worker, which has the lowest pid. */
 static bool counts_for(struct leader *leader, struct requester reader, unsigned allowance)
 {
-	if (allowance && leader->reads > allowance)
+	if (allowance && is_spent(leader, allowance))
 		return false;
 	if (reader.process != leader->reader.process) {
 		bool is_later = reader.process > leader->reader.process && leader->reads;
 
 		if (is_later && ++leader->reads_by_others < 8)
 			return false;
-		if (!is_later || !allowance || reader.parent != leader->reader.parent)
-			leader->reads = 0;
+		leader->reads = 0;
 		leader->reader = reader;
 	}
+	leader->reads_in_all += allowance != 0;
 	leader->reads++;
 	leader->reads_by_others = 0;
 	return true;
@@ -61,15 +66,21 @@ void leaders_note_miss(struct leaders *leaders, struct requester reader)
 	counts_for(leader_under(leaders, reader.parent), reader, leaders->allowance);
 }
 
+bool leaders_hold_the_arm(const struct leaders *leaders)
+{
+	return !is_spent(&leaders->first, leaders->allowance);
+}
+
 void leaders_note_served(struct leaders *leaders, uint32_t process, uint64_t until_ns)
 {
-	if (process == leaders->first.reader.process && leaders->first.reads < leaders->allowance)
+	if (process == leaders->first.reader.process && leaders->first.reads < leaders->allowance &&
+	    leaders_hold_the_arm(leaders))
 		leaders->expected_until_ns = until_ns;
 }
 
 static bool leads(const struct leader *leader, struct requester reader, unsigned allowance)
 {
-	return leader->reader.process == reader.process && leader->reads <= allowance;
+	return leader->reader.process == reader.process && !is_spent(leader, allowance);
 }
 
 bool leaders_include(const struct leaders *leaders, struct requester reader)

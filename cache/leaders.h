@@ -14,6 +14,7 @@ struct leader {
 	struct requester reader;
 	unsigned reads;
 	unsigned reads_by_others;
+	unsigned reads_in_all; /* during the stream, by all who have had this place */
 };
 
 /* Set @image_bytes, and leave the rest zero. */
@@ -39,7 +40,4 @@ void leaders_note_served(struct leaders *leaders, uint32_t process, uint64_t unt
 bool leaders_include(const struct leaders *leaders, struct requester reader);
 
 /* Whether the first leader is still within its allowance. */
-static inline bool leaders_hold_the_arm(const struct leaders *leaders)
-{
-	return leaders->first.reads <= leaders->allowance;
-}
+bool leaders_hold_the_arm(const struct leaders *leaders);

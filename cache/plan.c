@@ -124,6 +124,14 @@ uint64_t plan_advance_horizon(struct plan *plan, struct shelf *shelf, struct ele
 	return claim_cost(claim);
 }
 
+bool plan_horizon_is_past_end(const struct plan *plan)
+{
+	const struct claim *next = claim_at(plan, plan->horizon);
+
+	return next && plan->expected_end && plan->cursor <= plan->expected_end &&
+	       next->position > plan->expected_end + plan->spread;
+}
+
 bool plan_horizon_cuts_run(const struct plan *plan)
 {
 	const struct claim *last = claim_at(plan, plan->horizon->previous);

@@ -67,6 +67,7 @@ struct plan {
 	/* Set by the forecast. */
 	bool active;
 	uint64_t last_read, last_sample; /* by the forecast's counts */
+	uint64_t expected_end;           /* where its loader last broke off; 0 if it did not */
 	uint64_t window_bytes;
 	double credit_bytes;
 };
@@ -89,6 +90,9 @@ void plan_end(struct plan *plan, struct shelf *shelf, enum plan_outcome outcome)
 
 /* Makes the first claim ahead due. Returns its cost, or 0 if there is none. */
 uint64_t plan_advance_horizon(struct plan *plan, struct shelf *shelf, struct elevator *elevator);
+
+/* Whether the horizon has passed the expected end, and the loader has not. */
+bool plan_horizon_is_past_end(const struct plan *plan);
 
 /* Whether the horizon divides blocks that lie side by side on the disk. */
 bool plan_horizon_cuts_run(const struct plan *plan);

@@ -7,8 +7,8 @@
 #include <stdlib.h>
 
 #include "cache/order/offers.h"
+#include "cache/order/seats.h"
 
-#define TRAILS 256
 #define CONVINCING_STEPS 16
 /* Opens that the other predictors get to claim a loader first. */
 #define HEAD_START 20
@@ -27,7 +27,8 @@ struct repeat {
 	struct predictor predictor;
 	uint32_t node_count;
 	uint32_t *successors; /* ROOT_NODE for none */
-	struct trail trails[TRAILS];
+	struct seats seats;
+	struct trail trails[SEATS];
 	struct offers offers;
 };
 
@@ -96,10 +97,12 @@ static bool trail_extend(struct trail *trail, uint32_t node)
 static void repeat_observe(struct predictor *predictor, const struct access *access)
 {
 	struct repeat *repeat = CONTAINER_OF(predictor, struct repeat, predictor);
-	struct trail *trail = &repeat->trails[access->process % TRAILS];
 
 	if (access->kind != ACCESS_OPEN)
 		return;
+
+	struct trail *trail = &repeat->trails[seats_take(&repeat->seats, access->process)];
+
 	if (trail->process != access->process)
 		*trail = (struct trail){.process = access->process};
 	if (!trail_extend(trail, access->node))

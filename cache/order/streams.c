@@ -10,8 +10,8 @@
 #include "base/list.h"
 #include "cache/order/offers.h"
 #include "cache/order/runs.h"
+#include "cache/order/seats.h"
 
-#define READERS 128
 #define CONVINCING_STEPS 3
 #define LONGEST_GAP 4096
 #define LARGEST_BATCH 2048
@@ -43,7 +43,8 @@ struct stream {
 struct streams {
 	struct predictor predictor;
 	struct index *index;
-	struct reader readers[READERS];
+	struct seats seats;
+	struct reader readers[SEATS];
 	struct list live;
 	struct offers offers;
 	uint64_t opens;
@@ -66,7 +67,7 @@ static void stream_free(struct order *order, bool was_wrong)
 	struct stream *stream = CONTAINER_OF(order, struct stream, order);
 	struct reader *readers = stream->streams->readers;
 
-	for (struct reader *reader = readers; was_wrong && reader < readers + READERS; reader++) {
+	for (struct reader *reader = readers; was_wrong && reader < readers + SEATS; reader++) {
 		if (reader->parent == stream->parent) {
 			reader->spread = LEAST_SPREAD;
 			reader->skips_others = stream->stride == 1;
@@ -114,7 +115,7 @@ static void measure_family(struct streams *streams, struct reader *reader, const
 	enum sequence_kind kind = run_kind(run);
 	uint64_t low = UINT64_MAX, high = 0, workers = 0;
 
-	for (struct reader *other = streams->readers; other < streams->readers + READERS; other++) {
+	for (struct reader *other = streams->readers; other < streams->readers + SEATS; other++) {
 		const struct run *like = &other->runs.slots[run - reader->runs.slots];
 
 		if (other->parent == reader->parent && is_first_run(streams, other, like) &&
@@ -133,7 +134,7 @@ static void measure_family(struct streams *streams, struct reader *reader, const
 	/* Each worker may be two batches ahead of the training loop. */
 	uint32_t spread = LEAST_SPREAD + 3 * (high - low) / (workers - 1) * workers;
 
-	for (struct reader *other = streams->readers; other < streams->readers + READERS; other++)
+	for (struct reader *other = streams->readers; other < streams->readers + SEATS; other++)
 		if (other->parent == reader->parent)
 			other->spread = spread;
 	LIST_FOR_EACH(link, &streams->live) {
@@ -206,7 +207,6 @@ static void follow_run(struct streams *streams, const struct reader *reader, con
 static void streams_observe(struct predictor *predictor, const struct access *access)
 {
 	struct streams *streams = CONTAINER_OF(predictor, struct streams, predictor);
-	struct reader *reader = &streams->readers[access->process % READERS];
 	struct named_file file;
 
 	if (access->kind != ACCESS_OPEN)
@@ -215,6 +215,9 @@ static void streams_observe(struct predictor *predictor, const struct access *ac
 	if ((access->predicted && list_is_empty(&streams->live)) ||
 	    named_file_read(&file, streams->index, access->node) < 0)
 		return;
+
+	struct reader *reader = &streams->readers[seats_take(&streams->seats, access->process)];
+
 	if (reader->process != access->process || !reader->born_at)
 		*reader = (struct reader){
 			.process = access->process,

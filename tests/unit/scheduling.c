@@ -331,6 +331,33 @@ static void an_epoch_cut_short_does_not_slow_the_next(void)
 	CHECK(result.counters.predicted_reads > FILES * 95 / 100 && result.seeks < FILES / 15);
 }
 
+static void epochs_that_are_always_short_fetch_little_more_than_they_read(void)
+{
+	BENCH bench =
+		BENCH_OPEN(.device = DEVICE_HARD_DISK, .memory_bytes = 2 * QUARTER, .search = true);
+
+	run_shuffle(&bench, 100, 300);
+	for (uint32_t seed = 200; seed < 500; seed += 100)
+		CHECK(run_shuffle(&bench, seed, 300).bytes < DATA_BYTES / 5);
+	CHECK(run_shuffle(&bench, 500, FILES).seeks < FILES / 10);
+}
+
+static void workers_whose_pids_differ_by_a_power_of_two_are_told_apart(void)
+{
+	BENCH bench = BENCH_OPEN(.device = DEVICE_HARD_DISK, .memory_bytes = QUARTER);
+	AUTO_FREE uint32_t *nodes = in_order(&bench);
+	struct replay_result result;
+
+	scramble(nodes, FILES, 1);
+	for (uint32_t pass = 1; pass <= 2; pass++) {
+		for (uint32_t i = 0; i < FILES; i++)
+			CHECK(replay_file(bench.replay, nodes[i], 100 * pass + i % 2 * 1024, 1) ==
+			      0);
+		result = measure(&bench);
+	}
+	CHECK(result.counters.predicted_reads > FILES * 98 / 100);
+}
+
 static void two_jobs_share_the_laps(void)
 {
 	BENCH bench =
@@ -424,5 +451,7 @@ TEST_MAIN(CASE(data_that_fit_are_streamed_once), CASE(the_first_batch_is_served_
           CASE(paired_numbered_files_stream_and_part_stays_cached),
           CASE(an_unknown_order_hits_the_part_that_is_kept), CASE(a_pass_that_repeats_is_swept),
           CASE(validation_leaves_the_training_part_of_the_cache),
-          CASE(an_epoch_cut_short_does_not_slow_the_next), CASE(two_jobs_share_the_laps),
-          CASE(any_mix_of_patterns_is_served_within_the_budget))
+          CASE(an_epoch_cut_short_does_not_slow_the_next),
+          CASE(epochs_that_are_always_short_fetch_little_more_than_they_read),
+          CASE(workers_whose_pids_differ_by_a_power_of_two_are_told_apart),
+          CASE(two_jobs_share_the_laps), CASE(any_mix_of_patterns_is_served_within_the_budget))
