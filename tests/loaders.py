@@ -5,9 +5,11 @@ Importing PyTorch is slow, so each command runs many cases and saves what it saw
 
 import hashlib
 import json
+import multiprocessing
 import os
 import pickle
 import random
+import signal
 import subprocess
 import sys
 import zlib
@@ -124,6 +126,29 @@ class Endless(data.Sampler):
         generator = torch.Generator().manual_seed(5)
         while True:
             yield from torch.randperm(self.length, generator=generator).tolist()
+
+
+class ItsOwnIterator(Batches):
+    def __iter__(self):
+        self.batches = list(super().__iter__())
+        return self
+
+    def __next__(self):
+        if not self.batches:
+            raise StopIteration
+        return self.batches.pop()
+
+
+class Announcing(Batches):
+    """Tells persistent workers the epoch, through memory that a fork would share."""
+
+    def __init__(self, dataset):
+        super().__init__(len(dataset))
+        self.dataset = dataset
+
+    def __iter__(self):
+        self.dataset.state["epoch"].value += 1
+        yield from super().__iter__()
 
 
 def counters(root):
@@ -250,6 +275,14 @@ def foresee_files(root, scratch):
     misleading = Custom(SAMPLES, opaque.load, paths=hidden[::-1])
     results["misleading_list"] = epochs(root, shuffled(misleading), 2)
 
+    results["its_own_iterator"] = epochs(root, data.DataLoader(
+        listed, batch_sampler=ItsOwnIterator(SAMPLES), num_workers=1, persistent_workers=True), 2)
+
+    labelled = Custom(SAMPLES, lambda self, index: (
+        load_listed(self, index), checksum(root / "flat/sample_00000.bin")), paths=hidden)
+    epochs(root, shuffled(labelled))
+    assert columns_announced(root, labelled) == 1
+
     def with_a_random_other(dataset, index):
         return checksum(hidden[index]), checksum(root / "images" / random.choice(NAMES))
 
@@ -341,6 +374,31 @@ def undisturbed(root, scratch):
         results[f"forks, holds_a_gpu={holds_a_gpu}"] = len(forks)
         forks.clear()
     return results
+
+
+def manners(root, scratch):
+    from stridefs_hook.mount import Mount
+
+    dataset = Custom(FILES, index_only, paths=[f"{root}/images/{name}" for name in NAMES],
+                     state={"epoch": multiprocessing.Value("i")})
+    results = {}
+    for shuffle in False, True:
+        with mock.patch.object(Mount, "begin", autospec=True, side_effect=Mount.begin) as begin:
+            next(iter(data.DataLoader(dataset, 16, shuffle=shuffle)))
+        results[f"follows_disk, shuffle={shuffle}"] = begin.call_args_list[0].args[-1]
+
+    def time_is_up(*_):
+        raise TimeoutError
+
+    signal.signal(signal.SIGUSR1, time_is_up)
+    with mock.patch.object(Mount, "append", lambda *_: signal.raise_signal(signal.SIGUSR1)):
+        try:
+            next(iter(shuffled(dataset, 0)))
+        except TimeoutError:
+            results["handler_was_heard"] = True
+
+    next(iter(data.DataLoader(dataset, batch_sampler=Announcing(dataset))))
+    return {**results, "epoch": dataset.state["epoch"].value}
 
 
 def index_only(dataset, index):

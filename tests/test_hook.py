@@ -106,6 +106,13 @@ def test_batches_and_random_states_are_the_same_with_the_hook(python, files_imag
     assert result.stderr.count("stridefs: warning") == 1 and "steps aside" in result.stderr
 
 
+def test_the_hook_spots_disk_order_and_leaves_signals_and_shared_state_alone(files_image, tmp_path):
+    run = run_loaders([sys.executable], "manners", files_image, tmp_path)
+    assert run.saw == {"follows_disk, shuffle=False": True, "follows_disk, shuffle=True": False,
+                       "handler_was_heard": True, "epoch": 1}
+    assert len(run.warnings) == 1 and "shared memory" in run.warnings[0]
+
+
 def runs_on_disk(indices):
     ordered = sorted(indices)
     return 1 + sum(later - earlier > 1 for earlier, later in zip(ordered, ordered[1:]))

@@ -6,6 +6,8 @@ import collections
 import contextlib
 import functools
 import os
+import signal
+import traceback
 import weakref
 from typing import Any, Iterator
 
@@ -17,6 +19,7 @@ from .watch import WatchedBatch
 _EPOCH = "_stridefs_epoch"
 # A sampler that strays sooner than this after a look ahead will always stray.
 _LEAST_BATCHES_FORESEEN = 32
+_MOST_STRAYS = 3  # in an epoch: each costs a fork, and what was fetched ahead
 
 
 class Epoch:
@@ -28,6 +31,7 @@ class Epoch:
         self._order = Order([])
         self._issued = self._batches_foreseen = 0
         self._exhausted = False
+        self._strays = 0
         self._starts: collections.deque[int] = collections.deque()  # of the batches in flight
 
     def begin(self, loader: Any) -> None:
@@ -55,12 +59,14 @@ class Epoch:
         for feed in self._feeds:
             feed.review()
         if self._expected is None and not self._exhausted:
-            if any(feed.source.width() for feed in self._feeds):
+            if any(feed.source.width() and not feed.data_fit for feed in self._feeds):
                 self._expect(preview.by_fork(loader, self._feeds[0].source.datasets, self._limit))
 
     def after_batch(self, loader: Any, batch: Any) -> Any:
         if not self._feeds:
             return batch
+        if self._exhausted:  # a sampler that is its own iterator has begun another epoch
+            self._exhausted, self._strays = False, 0
         indices = preview.indices_of(batch)
         in_flight = self._starts.maxlen or 1
         if self._expected is not None:
@@ -77,8 +83,10 @@ class Epoch:
             self._batches_foreseen += 1
             for feed in self._feeds:
                 feed.push(self._order, self._starts[0], self._issued, in_flight * len(indices))
-        elif self._batches_foreseen >= _LEAST_BATCHES_FORESEEN or (
-                self._batches_foreseen and self._issued > len(self._expected)):
+        elif self._batches_foreseen and self._issued > len(self._expected):
+            self._expect(None)
+        elif self._batches_foreseen >= _LEAST_BATCHES_FORESEEN and self._strays < _MOST_STRAYS:
+            self._strays += 1
             self._expect(None)
         else:
             raise Unforeseeable("the sampler's order depends on what happens during the epoch")
@@ -102,8 +110,17 @@ class Epoch:
             yield
         except Exception as error:
             self.close()
+            if _comes_from_signal_handler(error):
+                raise
             cause = error if isinstance(error, Unforeseeable) else repr(error)
             warn(f"the Python hook steps aside, so reads may be slower: {cause}")
+
+
+def _comes_from_signal_handler(error: Exception) -> bool:
+    """Then it is the script's own, and may be what makes it write a checkpoint."""
+    handlers = [signal.getsignal(number) for number in signal.valid_signals()]
+    codes = {getattr(getattr(handler, "func", handler), "__code__", None) for handler in handlers}
+    return any(frame.f_code in codes for frame, _ in traceback.walk_tb(error.__traceback__))
 
 
 def _current_epoch(loader: Any) -> Epoch:

@@ -5,13 +5,14 @@ from __future__ import annotations
 import time
 from typing import Any, NamedTuple, Sequence
 
-from .mount import Mount
+from .mount import NO_SPAN, Mount
 from .source import Source
 
 _CHUNK = 4096
 _FIRST_PUSH_S = 0.5
 _PUSH_S = 0.05
 _CHECK_EVERY = 64  # batches
+_PLACES_SAMPLED = 48
 
 
 class Order(NamedTuple):
@@ -26,7 +27,7 @@ class Feed:
         self.loader = loader
         with self.mount.connected():
             self.source = Source(self.mount, dataset)
-        self._data_fit = self.mount.status().data_fit
+        self.data_fit = self.mount.status().data_fit
         self._batches = 0
         self._watched_until = 0  # the batch by which all that is being watched will be loaded
         self._order: Order | None = None
@@ -38,7 +39,7 @@ class Feed:
         """Called for each batch. Picks the first, one now and then, and all that can teach."""
         self._batches += 1
         wanted = self._batches % _CHECK_EVERY == 1 or (
-            not self._data_fit and any(part.is_curious() for part in self.source.parts)
+            not self.data_fit and any(part.is_curious() for part in self.source.parts)
             and any(part.wants_to_watch(index) for part, index in map(self.source.locate, batch)))
         if wanted:
             self._watched_until = self._batches + in_flight
@@ -49,8 +50,8 @@ class Feed:
             return
         with self.mount.connected():
             samples = list(self.mount.collect(self.loader))
-            self._data_fit = self.mount.status().data_fit
-            if self._data_fit:  # the kernel's cache hides most reads, and no order is needed
+            self.data_fit = self.mount.status().data_fit
+            if self.data_fit:  # the kernel's cache hides most reads, and no order is needed
                 return
             for index, spans in samples:
                 part, inner = self.source.locate(index)
@@ -94,9 +95,20 @@ class Feed:
         self._width = self.source.width()
         if self._width:
             self._capacity = self.mount.begin(self.loader, unread, len(order.indices),
-                                              self._width, spread, order.follows_disk)
+                                              self._width, spread,
+                                              order.follows_disk or self._ascends(order.indices))
             self._quiet_until = time.monotonic() + self._quiet_s
             self._quiet_s *= 2
+
+    def _ascends(self, indices: Sequence[int]) -> bool:
+        """Whether the order runs along the disk, so that a small part of the cache serves it."""
+        start = len(indices) // 2
+        spans = [span for span in self.source.spans(indices[start:start + _PLACES_SAMPLED], 1)
+                 if span != NO_SPAN]
+        places = self.mount.places([self.mount.path(node) for node, _, _ in spans])
+        offsets = [place.image_offset + span[2] for place, span in zip(places, spans)]
+        rising = sum(earlier <= later for earlier, later in zip(offsets, offsets[1:]))
+        return rising > _PLACES_SAMPLED * 5 // 6
 
     def withdraw(self) -> None:
         if self._width:

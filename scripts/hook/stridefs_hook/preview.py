@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import gc
+import itertools
 import operator
 import os
 import random
@@ -13,13 +14,16 @@ import sys
 import time
 import warnings
 from array import array
-from typing import TYPE_CHECKING, Any, Iterable, NoReturn
+from types import ModuleType
+from typing import TYPE_CHECKING, Any, Iterable, Iterator, NoReturn
 
 if TYPE_CHECKING:
     Indices = array[int]
 
 _CHILD_DRAINS_S = 2
 _CHILD_LIMIT_S = 10
+_ITEMS_SEEN = 16
+_LEVELS_SEEN = 6
 
 
 class Unforeseeable(Exception):
@@ -73,15 +77,26 @@ def by_copy(sampler: Any, limit: int) -> Indices | None:
         torch.set_rng_state(default_state)
 
 
-def _shares_memory(sampler: Any, depth: int = 2) -> bool:
-    """Whether a forked copy of the sampler could change the original."""
-    if type(sampler).__module__.startswith("multiprocessing"):
-        return True
-    if isinstance(sampler, sys.modules["torch"].Tensor):
-        return bool(sampler.is_shared())
-    return depth > 0 and any(_shares_memory(value, depth - 1)
-                             for value in getattr(sampler, "__dict__", {}).values()
-                             if not isinstance(value, sys.modules["torch.utils.data"].Dataset))
+def _is_shared(value: Any) -> bool:
+    if isinstance(value, sys.modules["torch"].Tensor):
+        return bool(value.is_shared())
+    return str(type(value).__module__).startswith("multiprocessing")
+
+
+def _parts_of(value: Any) -> Iterable[Any]:
+    if isinstance(value, (dict, list, tuple)):
+        return itertools.islice(value.values() if isinstance(value, dict) else value, _ITEMS_SEEN)
+    return () if isinstance(value, (type, ModuleType)) else getattr(value, "__dict__", {}).values()
+
+
+def _shares_memory(sampler: Any) -> bool:
+    """Whether a forked copy of the sampler could change the original, or its dataset."""
+    level = [sampler]
+    for _ in range(_LEVELS_SEEN):
+        if any(map(_is_shared, level)):
+            return True
+        level = list({id(part): part for value in level for part in _parts_of(value)}.values())
+    return False
 
 
 def _isolate_child(datasets: Iterable[Any], kept_fd: int) -> None:
@@ -100,13 +115,13 @@ def _isolate_child(datasets: Iterable[Any], kept_fd: int) -> None:
     sys.modules["torch"].set_num_threads(1)
 
 
-def _drain_in_child(batches: Iterable[Any], datasets: Iterable[Any], limit: int,
+def _drain_in_child(batches: Iterator[Any], datasets: Iterable[Any], limit: int,
                     random_state: Any, fd: int) -> NoReturn:
     try:
         _isolate_child(datasets, fd)
         random.setstate(random_state)  # a fork reseeds it
         indices, deadline = array("q"), None
-        for batch in batches:
+        while (batch := next(batches, None)) is not None:  # iter() might start a new epoch
             indices.extend(indices_of(batch))
             deadline = deadline or time.monotonic() + _CHILD_DRAINS_S
             if len(indices) >= limit or time.monotonic() > deadline:
@@ -136,7 +151,7 @@ def by_fork(loader: Any, datasets: Iterable[Any], limit: int) -> Indices:
         raise Unforeseeable("a custom sampler can be foreseen only by forking, and this process "
                             "holds a GPU and does not fork its workers")
     if _shares_memory(loader._index_sampler):
-        raise Unforeseeable("the sampler keeps its state in shared memory")
+        raise Unforeseeable("the sampler or its dataset keeps state in shared memory")
 
     random_state = random.getstate()
     reading, writing = os.pipe()

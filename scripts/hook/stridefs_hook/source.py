@@ -5,6 +5,7 @@ from __future__ import annotations
 import bisect
 import sys
 import weakref
+from collections import Counter
 from typing import Any, Callable, Generic, Sequence, Tuple, TypeVar
 
 from .columns import Column, Learned, Paths, Rows, overlap
@@ -48,6 +49,7 @@ class Part:
         self._seen: bytearray | None = None  # while learning: the indices that have been watched
         self._may_learn = True
         self._evidence: Evidence = []
+        self._shared: set[Span] = set()
         self._idle_samples = 0
         self._reviews = 0
 
@@ -77,6 +79,10 @@ class Part:
             return False
         before, evidence, self._evidence = self.columns, self._evidence, []
         conclusive = len(evidence) >= _EVIDENCE_NEEDED
+        if conclusive:
+            self._shared = _read_by_most(evidence)
+        evidence = [(index, [span for span in spans if span not in self._shared])
+                    for index, spans in evidence]
         self.columns, rest = [], evidence
         for column in before:
             if not conclusive or self._holds(mount, column, evidence):
@@ -125,6 +131,12 @@ class Part:
                 self._learned += [Learned(self.length) for _ in spans[len(self._learned):]]
                 for column, span in zip(self._learned, spans):
                     column.note(index, span)
+
+
+def _read_by_most(evidence: Evidence) -> set[Span]:
+    """A file of labels, say. It stays cached, and announced for each sample would fill the plan."""
+    counts = Counter(span for spans in dict(evidence).values() for span in spans)
+    return {span for span, count in counts.items() if 2 * count > len(evidence)}
 
 
 def _is_mostly_unexplained(rest: Evidence) -> bool:
