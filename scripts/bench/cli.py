@@ -42,6 +42,8 @@ def parse_arguments() -> argparse.Namespace:
     add("--quick", action="store_true", help="use a tenth of the data, where targets do not apply")
     add("--peers", choices=["all", "none"], default="all",
         help="with none, run only stridefs and compare it with the peers' last figures")
+    add("--retries", type=int, choices=range(10), default=0, metavar="N",
+        help="repeat a measurement up to N times if the machine reclaimed page cache during it")
     add("--json", action="store_true", help="print JSON, which has more detail")
     add("--prepare", action="store_true", help="only make the datasets and images")
     add("--report", action="store_true",
@@ -82,7 +84,8 @@ def open_session(arguments: argparse.Namespace, cleanup: ExitStack) -> Session:
         raise Failure(f"another run is using {arguments.work}") from None
     scratch = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="run-", dir=arguments.work))
     return Session(Workspace(arguments.work, Path(scratch)), cleanup, quick=arguments.quick,
-                   run_peers=arguments.peers == "all", prepare_only=arguments.prepare)
+                   run_peers=arguments.peers == "all", prepare_only=arguments.prepare,
+                   retries=arguments.retries)
 
 
 def run_cases(session: Session, names: list[str], as_json: bool) -> bool:

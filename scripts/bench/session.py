@@ -12,19 +12,21 @@ from .datasets import Dataset
 from .loader_process import Loader, start_loader
 from .object_store import ObjectStore
 from .results import Outcome, Run
-from .system import PYTHON, is_quiet
+from .system import MIB, PYTHON, bytes_reclaimed_unasked, is_quiet
 from .workspace import Workspace
 
 QUICK_FACTOR = 10
+HARMLESS_RECLAIM_BYTES = 100 * MIB
 
 
 class Session:
     def __init__(self, workspace: Workspace, cleanup: ExitStack, *, quick: bool, run_peers: bool,
-                 prepare_only: bool) -> None:
+                 prepare_only: bool, retries: int) -> None:
         self.workspace = workspace
         self.quick = quick
         self.run_peers = run_peers
         self.prepare_only = prepare_only
+        self.retries = retries
         self.sample_seconds = 2.0 if quick else 8.0
         self._cleanup = cleanup
         self._runs: dict[str, Run] = {}
@@ -59,8 +61,12 @@ class Session:
         return replace(self._runs[name], label=label)
 
     def _perform(self, label: str, perform: Callable[[], Run]) -> Run:
-        quiet_before = self.quick or is_quiet()
-        run = perform()
+        for _ in range(1 + self.retries):
+            quiet_before, reclaimed = self.quick or is_quiet(), bytes_reclaimed_unasked()
+            run = perform()
+            run.details["reclaimed_bytes"] = bytes_reclaimed_unasked() - reclaimed
+            if run.details["reclaimed_bytes"] < HARMLESS_RECLAIM_BYTES:
+                break
         run.machine_was_busy = not (quiet_before and (self.quick or is_quiet()))
         print(f"  {label}", "" if math.isnan(run.rate) else f"at {results.number(run.rate)}/s",
               file=sys.stderr)

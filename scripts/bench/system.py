@@ -85,6 +85,12 @@ def is_quiet() -> bool:
     return False
 
 
+def bytes_reclaimed_unasked() -> int:
+    """Page cache that was taken although memory was not short. Linux counts it from 6.15 on."""
+    counts = dict(line.split() for line in Path("/proc/vmstat").read_text().splitlines())
+    return int(counts.get("pgsteal_proactive", 0)) * os.sysconf("SC_PAGE_SIZE")
+
+
 def load_into_page_cache(path: Path) -> None:
     """Skips the holes of a sparse file."""
     with open(path, "rb") as file, open(os.devnull, "wb") as nowhere:
