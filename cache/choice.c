@@ -1,5 +1,7 @@
 #include "cache/choice.h"
 
+#include "cache/prefetch.h"
+
 #define MAX_FLIGHTS 64
 #define MAX_SEEKING_FLIGHTS 8
 
@@ -43,9 +45,9 @@ static void fetch_ahead(struct scheduler *scheduler, struct fetch *fetch, uint64
 
 		fetch->purpose = source == 2 ? FETCH_FILL : FETCH_PLANNED;
 		if (source == 0)
-			forecast_fetch_windows(&scheduler->forecast, fetch);
+			prefetch_windows(&scheduler->forecast, fetch);
 		else if (source == 1)
-			forecast_fetch_laps(&scheduler->forecast, fetch);
+			prefetch_laps(&scheduler->forecast, fetch);
 		else if (scheduler_is_filling(scheduler, now_ns))
 			fetch_fill(scheduler, fetch);
 
@@ -141,7 +143,7 @@ void choice_make(struct scheduler *scheduler, struct fetch *fetch, uint64_t now_
 
 	/* With nothing to fetch ahead, now or in a moment, patience serves no purpose. */
 	if (fetch->length || scheduler->flights > scheduler->reader_flights ||
-	    scheduler_fill_wants(scheduler, true) || forecast_awaits_claims(&scheduler->forecast))
+	    scheduler_fill_wants(scheduler, true) || prefetch_awaits_claims(&scheduler->forecast))
 		return;
 	demand = first_demand(scheduler, true, now_ns);
 	if (demand)

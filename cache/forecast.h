@@ -1,5 +1,5 @@
 /*
- * All the plans of a mount: how far each may look ahead, and which of their blocks to fetch next.
+ * All the plans of a mount: how they share the cache, and how far each may look ahead.
  *
  * A plan that follows the disk, and any plan on storage that does not mind distance, keeps a
  * window ahead of its readers. A scattered plan on seek-bound storage is served in laps: the arm
@@ -7,9 +7,9 @@
  */
 #pragma once
 
-#include "cache/fetch.h"
 #include "cache/plan.h"
 #include "cache/requester.h"
+#include "cache/storage_profile.h"
 
 #define MAX_PLANS 64
 
@@ -69,9 +69,7 @@ bool forecast_expects(const struct entry *entry, struct requester reader);
 struct plan *forecast_redeem(struct forecast *forecast, struct entry *entry,
                              struct requester reader, bool resumes);
 
-/* Add blocks to an empty fetch, if any are due and have room. */
-void forecast_fetch_windows(struct forecast *forecast, struct fetch *fetch);
-void forecast_fetch_laps(struct forecast *forecast, struct fetch *fetch);
+void forecast_slide_windows(struct forecast *forecast);
 
-/* Whether the next lap is held up only by claims that are being looked up. */
-bool forecast_awaits_claims(const struct forecast *forecast);
+/* Whether @bytes more can be fetched ahead, if need be at the cost of paused or greedy plans. */
+bool forecast_find_room(struct forecast *forecast, uint64_t bytes);

@@ -7,6 +7,7 @@
 #pragma once
 
 #include "cache/demand.h"
+#include "cache/fetch.h"
 #include "cache/leaders.h"
 #include "cache/stats.h"
 
