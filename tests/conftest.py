@@ -1,4 +1,5 @@
 import inspect
+import signal
 
 import pytest
 
@@ -32,6 +33,9 @@ def python(request):
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "keeps_pages: counts on the page cache to keep its pages")
+    # A run in the background or under nohup ignores these, and so would the programs under test.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -230,8 +230,7 @@ def test_what_cannot_be_read_fails_the_pack_by_name(source, image, name, sweep):
 def pack_paused_after_scan(*arguments):
     """Sources are scanned before standard input is read, and their files are read after it."""
     process = subprocess.Popen([STRIDEFS, "pack", *arguments[:-1], "-", arguments[-1]],
-                               stdin=subprocess.PIPE, stderr=subprocess.PIPE,
-                               preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL))
+                               stdin=subprocess.PIPE, stderr=subprocess.PIPE)
     process.stdin.write(bytes(3 * MIB))
     process.stdin.flush()
     return process
