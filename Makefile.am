@@ -13,7 +13,9 @@ EXTRA_DIST = README.md setup.cfg
 
 include base/Makemodule.am
 include image/Makemodule.am
-include image/store/Makemodule.am
+include store/Makemodule.am
+include store/http/Makemodule.am
+include store/s3/Makemodule.am
 include pack/Makemodule.am
 include cache/Makemodule.am
 include cache/order/Makemodule.am

@@ -3,7 +3,7 @@
 #include <string.h>
 #include <sys/mman.h>
 
-#include "image/store/store.h"
+#include "store/store.h"
 
 /* It holds at least one huge page, wherever it begins. */
 #define HUGE_BUFFER_BYTES (4 * MIB)

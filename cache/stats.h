@@ -5,7 +5,7 @@
 #include <stdint.h>
 #include <stdio.h>
 
-#include "image/store/store.h"
+#include "store/store.h"
 
 #define MAX_REPORTED_LOADERS 32
 

@@ -13,7 +13,7 @@
 #include "cli/run_child.h"
 #include "fs/control.h"
 #include "fs/mount_table.h"
-#include "image/store/http.h"
+#include "store/http/http.h"
 
 #define TURN_PATIENCE_S 60
 

@@ -7,7 +7,7 @@
 
 #include "base/error.h"
 #include "cache/budget.h"
-#include "image/store/store.h"
+#include "store/store.h"
 
 struct mount_options {
 	struct store_options store;

@@ -3,7 +3,7 @@
 
 #include <semaphore.h>
 
-#include "image/store/store.h"
+#include "store/store.h"
 
 /* All zeros is an idle excerpt. It keeps its buffer from one read to the next. */
 struct excerpt {

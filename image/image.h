@@ -3,8 +3,8 @@
 
 #include "base/cleanup.h"
 #include "image/index.h"
-#include "image/store/store.h"
 #include "image/superblock.h"
+#include "store/store.h"
 
 #define INDEX_SUFFIX ".stridefs-index"
 

@@ -3,7 +3,7 @@
 
 #include "base/progress.h"
 #include "image/image.h"
-#include "image/store/sink.h"
+#include "store/sink.h"
 
 /* Reads all of @image, which must unpack, and appends its index to the empty @sink. */
 int reindex_image(struct image *image, struct sink *sink, struct progress *progress,

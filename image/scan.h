@@ -1,7 +1,7 @@
 /* Reads a part of a store from front to back, in large requests that run ahead of one thread. */
 #pragma once
 
-#include "image/store/store.h"
+#include "store/store.h"
 
 struct scan;
 

@@ -3,7 +3,7 @@
 
 #include <xxhash.h>
 
-#include "image/store/sink.h"
+#include "store/sink.h"
 
 struct output {
 	struct sink *sink;

@@ -3,8 +3,8 @@
 
 #include <stdatomic.h>
 
-#include "image/store/store.h"
 #include "pack/compressor.h"
+#include "store/store.h"
 
 #define MAX_THREADS 64
 

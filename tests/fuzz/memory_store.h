@@ -1,6 +1,6 @@
-/* Stands in for image/store/, without threads: every location is the bytes given here. */
+/* Stands in for store/, without threads: every location is the bytes given here. */
 #pragma once
 
-#include "image/store/store.h"
+#include "store/store.h"
 
 void memory_store_set(const uint8_t *data, size_t size);

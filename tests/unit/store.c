@@ -10,7 +10,7 @@
 #include <sys/syscall.h>
 
 #include "base/io.h"
-#include "image/store/sink.h"
+#include "store/sink.h"
 #include "tests/unit/check.h"
 
 #define IMAGE_BYTES (24 * MIB + 1234)

@@ -1,6 +1,6 @@
 /* Where and how often requests to S3 go. Nothing here opens a connection. */
-#include "image/store/rate_limit.h"
-#include "image/store/s3_address.h"
+#include "store/rate_limit.h"
+#include "store/s3/s3_address.h"
 #include "tests/unit/check.h"
 
 static void check_url(const char *location, struct s3_options options, const char *expected)

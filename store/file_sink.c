@@ -1,0 +1,229 @@
+/* A new image in a file that has no name, or a temporary one, until all of it is on the disk. */
+#include <fcntl.h>
+#include <inttypes.h>
+#include <libgen.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "base/clock.h"
+#include "base/io.h"
+#include "base/text.h"
+#include "store/sink_backend.h"
+
+#define BUFFER_BYTES (256 * KIB)
+#define WRITE_BACK_BYTES (8 * MIB)
+
+struct file_sink {
+	struct sink sink;
+	char *path;
+	char *temporary_path;
+	bool has_temporary_name;
+	bool replace;
+	int fd;
+	uint64_t written_bytes;
+
+	/* Write-back runs beside the packing, so that little is left for the final sync. */
+	struct workers *flusher;
+	struct job flush_job;
+	atomic_bool is_flushing;
+	uint64_t flush_start, flush_end;
+
+	size_t buffered_bytes;
+	uint8_t buffer[BUFFER_BYTES];
+};
+
+static struct file_sink *file_of(struct sink *sink)
+{
+	return CONTAINER_OF(sink, struct file_sink, sink);
+}
+
+static void start_write_back(struct job *job)
+{
+	struct file_sink *file = CONTAINER_OF(job, struct file_sink, flush_job);
+
+	sync_file_range(file->fd, file->flush_start, file->flush_end - file->flush_start,
+	                SYNC_FILE_RANGE_WRITE);
+	file->is_flushing = false;
+}
+
+static int write_out(struct file_sink *file, const void *data, size_t length, struct error *error)
+{
+	int status = io_write_at(file->fd, data, length, file->written_bytes);
+
+	if (status < 0)
+		return error_set(error, status, "cannot write %s", file->path);
+	file->written_bytes += length;
+
+	uint64_t settled_bytes = ROUND_DOWN(file->written_bytes, WRITE_BACK_BYTES);
+
+	if (!file->is_flushing && settled_bytes > file->flush_end) {
+		file->flush_start = file->flush_end;
+		file->flush_end = settled_bytes;
+		file->is_flushing = true;
+		workers_post(file->flusher, &file->flush_job, start_write_back);
+	}
+	return 0;
+}
+
+static int empty_buffer(struct file_sink *file, struct error *error)
+{
+	size_t length = file->buffered_bytes;
+
+	file->buffered_bytes = 0;
+	return write_out(file, file->buffer, length, error);
+}
+
+static int file_append(struct sink *sink, const void *data, size_t length, struct error *error)
+{
+	struct file_sink *file = file_of(sink);
+	bool is_large = length >= BUFFER_BYTES / 4;
+
+	if (is_large || length > BUFFER_BYTES - file->buffered_bytes) {
+		int status = empty_buffer(file, error);
+
+		if (status < 0)
+			return status;
+	}
+	if (is_large)
+		return write_out(file, data, length, error);
+	if (length > 0)
+		memcpy(file->buffer + file->buffered_bytes, data, length);
+	file->buffered_bytes += length;
+	return 0;
+}
+
+static int link_as(const struct file_sink *file, const char *path)
+{
+	char source[32];
+
+	snprintf(source, sizeof(source), "/proc/self/fd/%d", file->fd);
+	return linkat(AT_FDCWD, source, AT_FDCWD, path, AT_SYMLINK_FOLLOW);
+}
+
+/* Returns as a system call does. */
+static int give_name(struct file_sink *file)
+{
+	if (!file->has_temporary_name) {
+		if (!file->replace)
+			return link_as(file, file->path);
+		if (link_as(file, file->temporary_path) < 0)
+			return -1;
+		file->has_temporary_name = true;
+	}
+	if (!file->replace) {
+		/* Linking refuses a name that is taken even on NFS, but some have no links. */
+		if (link(file->temporary_path, file->path) == 0)
+			return 0;
+		if (errno == EEXIST)
+			return -1;
+	}
+	return rename(file->temporary_path, file->path);
+}
+
+static int file_commit(struct sink *sink, const void *head, size_t length, struct error *error)
+{
+	struct file_sink *file = file_of(sink);
+	int status = empty_buffer(file, error);
+
+	if (status < 0)
+		return status;
+	status = io_write_at(file->fd, head, length, 0);
+	if (status == 0 && fdatasync(file->fd) < 0)
+		status = -errno;
+	if (status < 0)
+		return error_set(error, status, "cannot write %s", file->path);
+	if (give_name(file) == 0)
+		return 0;
+	if (errno == EEXIST && !file->replace)
+		return sink_refuse_existing(file->path, error);
+	return error_set(error, -errno, "cannot create %s", file->path);
+}
+
+static void file_close(struct sink *sink)
+{
+	struct file_sink *file = file_of(sink);
+
+	workers_destroy(file->flusher);
+	cleanup_descriptor(&file->fd);
+	if (file->has_temporary_name)
+		unlink(file->temporary_path);
+	free(file->temporary_path);
+	free(file->path);
+	free(file);
+}
+
+static int check_target(const char *path, bool replace, struct error *error)
+{
+	struct stat status;
+
+	if (stat(path, &status) == 0 && !S_ISREG(status.st_mode))
+		return error_say(error, -EINVAL, "cannot write an image to %s: it is %s", path,
+		                 S_ISDIR(status.st_mode) ? "a folder" : "not a regular file");
+	if (lstat(path, &status) == 0)
+		return replace ? 0 : sink_refuse_existing(path, error);
+	if (errno != ENOENT || !*path || path[strlen(path) - 1] == '/')
+		return error_set(error, -errno, "cannot create %s", path);
+	return 0;
+}
+
+/* A link stays a link: the file behind it is replaced. */
+static char *follow_link(const char *path)
+{
+	struct stat status;
+	char *target = NULL;
+
+	if (lstat(path, &status) == 0 && S_ISLNK(status.st_mode))
+		target = realpath(path, NULL);
+	return target ? target : strdup(path);
+}
+
+static int create_file(struct file_sink *file, struct error *error)
+{
+	AUTO_FREE char *copy = strdup(file->path);
+	const char *folder = copy ? dirname(copy) : NULL;
+
+	if (folder)
+		file->temporary_path = text_format("%s/.stridefs-%d-%" PRIx64 ".part", folder,
+		                                   getpid(), clock_now_ns());
+	if (!folder || !file->temporary_path)
+		return error_no_memory(error);
+
+	if (access("/proc/self/fd", X_OK) == 0)
+		file->fd = open(folder, O_WRONLY | O_TMPFILE | O_CLOEXEC, 0666);
+	if (file->fd < 0) {
+		file->fd =
+			open(file->temporary_path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+		file->has_temporary_name = file->fd >= 0;
+	}
+	return file->fd < 0 ? error_set(error, -errno, "cannot create %s", file->path) : 0;
+}
+
+int file_sink_open(const char *path, const struct sink_options *options, struct sink **out,
+                   struct error *error)
+{
+	int status = check_target(path, options->replace, error);
+
+	if (status < 0)
+		return status;
+	struct file_sink *file = calloc(1, sizeof(*file));
+
+	if (!file)
+		return error_no_memory(error);
+	AUTO(sink) sink = &file->sink;
+
+	*sink = (struct sink){.append = file_append, .commit = file_commit, .close = file_close};
+	file->fd = -1;
+	file->replace = options->replace;
+	file->path = follow_link(path);
+	if (!file->path)
+		return error_no_memory(error);
+	status = workers_create(1, &file->flusher);
+	if (status < 0)
+		return error_set(error, status, "cannot start a thread");
+	status = create_file(file, error);
+	if (status == 0)
+		*out = TAKE(sink);
+	return status;
+}

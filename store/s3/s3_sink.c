@@ -1,0 +1,367 @@
+/* A new image as a multipart upload. Part 1 goes last, once the image's head is known. */
+#include <inttypes.h>
+#include <string.h>
+#include <strings.h>
+
+#include "base/clock.h"
+#include "base/log.h"
+#include "base/text.h"
+#include "store/http/remote.h"
+#include "store/s3/s3_reply.h"
+#include "store/sink_backend.h"
+
+#define MAX_PARTS 10000
+#define MIN_PART_BYTES (8 * MIB)
+#define MAX_PART_BYTES ((uint64_t)5 * GIB)
+/* While the size is unknown, parts double this often, which reaches 8 TiB. */
+#define PARTS_PER_DOUBLING 1000
+/* Two parts travel at once whatever their size, and more as long as they fit in this. */
+#define IN_FLIGHT_BYTES (64 * MIB)
+#define TAIL_BYTES 4096
+#define BINARY_TYPE "Content-Type: application/octet-stream"
+
+struct part {
+	struct remote_call call;
+	struct s3_sink *upload;
+	unsigned number;
+	char *query;
+	size_t capacity, length;
+	uint8_t bytes[];
+};
+
+struct s3_sink {
+	struct sink sink;
+	struct remote *remote;
+	const atomic_int *interrupted;
+	bool replace;
+	uint64_t fixed_part_bytes; /* 0 if the size is unknown */
+	char *query;               /* names the upload, while there is one to abort */
+
+	struct part *first, *current;
+	unsigned part_count;
+	uint64_t total_bytes;
+	uint8_t tail[TAIL_BYTES]; /* the image's last bytes, at this array's end */
+
+	pthread_mutex_t lock;
+	pthread_cond_t landed;
+	unsigned in_flight;
+	int status; /* of the first call that failed */
+	struct error error;
+	char *etags[MAX_PARTS];
+};
+
+static struct s3_sink *upload_of(struct sink *sink)
+{
+	return CONTAINER_OF(sink, struct s3_sink, sink);
+}
+
+static int say_failure(const struct s3_sink *upload, int status, const struct error *cause,
+                       struct error *error)
+{
+	return error_say(error, status, "cannot write %s: %s", remote_name(upload->remote),
+	                 cause->message);
+}
+
+static void part_done(struct remote_call *call)
+{
+	struct part *part = CONTAINER_OF(call, struct part, call);
+	struct s3_sink *upload = part->upload;
+	const char *etag = call->exchange.reply.etag;
+	unsigned number = part->number;
+	char *copy = NULL;
+
+	if (call->status == 0 && (!*etag || strpbrk(etag, "<&")))
+		call->status = error_say(&call->error, -EIO, "a part got no usable ETag");
+	if (call->status == 0 && !(copy = strdup(etag)))
+		call->status = error_no_memory(&call->error);
+
+	pthread_mutex_lock(&upload->lock);
+	upload->etags[number - 1] = copy;
+	if (upload->status == 0 && call->status < 0) {
+		upload->status = call->status;
+		upload->error = call->error;
+	}
+	remote_call_release(call);
+	free(part->query);
+	free(part);
+	upload->in_flight--;
+	pthread_cond_signal(&upload->landed);
+	pthread_mutex_unlock(&upload->lock);
+}
+
+/* Waits until at most @limit parts are in flight. After a failure the others are cut short. */
+static int wait_for_parts(struct s3_sink *upload, unsigned limit, struct error *error)
+{
+	pthread_mutex_lock(&upload->lock);
+	while (upload->in_flight > limit) {
+		if (upload->status < 0 || (upload->interrupted && *upload->interrupted))
+			remote_cancel(upload->remote);
+		clock_wait_until(&upload->landed, &upload->lock, clock_now_ns() + 100 * NS_PER_MS);
+	}
+	int status =
+		upload->status ? say_failure(upload, upload->status, &upload->error, error) : 0;
+
+	pthread_mutex_unlock(&upload->lock);
+	return status;
+}
+
+/* Takes over the part, if it succeeds. */
+static int send_part(struct s3_sink *upload, struct part **slot, struct error *error)
+{
+	struct part *part = *slot;
+	int status = wait_for_parts(upload, MAX(IN_FLIGHT_BYTES / part->capacity, 2) - 1, error);
+
+	if (status < 0)
+		return status;
+	part->query = text_format("partNumber=%u&%s", part->number, upload->query);
+	if (!part->query)
+		return error_no_memory(error);
+	part->call = (struct remote_call){
+		.exchange = {.method = "PUT",
+	                     .headers = {BINARY_TYPE},
+	                     .body = part->bytes,
+	                     .body_bytes = part->length},
+		.query = part->query,
+		.done = part_done,
+	};
+	pthread_mutex_lock(&upload->lock);
+	upload->in_flight++;
+	pthread_mutex_unlock(&upload->lock);
+	*slot = NULL;
+	remote_submit(upload->remote, &part->call);
+	return 0;
+}
+
+static int begin_part(struct s3_sink *upload, struct part **slot, struct error *error)
+{
+	uint64_t capacity = upload->fixed_part_bytes;
+
+	if (capacity == 0)
+		capacity = (uint64_t)MIN_PART_BYTES << upload->part_count / PARTS_PER_DOUBLING;
+	if (upload->part_count == MAX_PARTS || capacity > MAX_PART_BYTES)
+		return error_say(error, -EFBIG, "%s would need more than S3's %d parts",
+		                 remote_name(upload->remote), MAX_PARTS);
+	*slot = malloc(sizeof(**slot) + capacity);
+	if (!*slot)
+		return error_no_memory(error);
+	**slot = (struct part){
+		.upload = upload, .number = ++upload->part_count, .capacity = capacity};
+	return 0;
+}
+
+static void remember_tail(struct s3_sink *upload, const uint8_t *data, size_t length)
+{
+	size_t count = MIN(length, TAIL_BYTES);
+
+	memmove(upload->tail, upload->tail + count, TAIL_BYTES - count);
+	memcpy(upload->tail + TAIL_BYTES - count, data + length - count, count);
+}
+
+static int s3_append(struct sink *sink, const void *data, size_t length, struct error *error)
+{
+	struct s3_sink *upload = upload_of(sink);
+	int status = 0;
+
+	for (size_t done = 0, count; status == 0 && done < length; done += count) {
+		bool first_has_room = upload->first->length < upload->first->capacity;
+
+		if (!first_has_room && !upload->current)
+			status = begin_part(upload, &upload->current, error);
+		if (status < 0)
+			break;
+		struct part *part = first_has_room ? upload->first : upload->current;
+
+		count = MIN(length - done, part->capacity - part->length);
+		memcpy(part->bytes + part->length, (const uint8_t *)data + done, count);
+		remember_tail(upload, part->bytes + part->length, count);
+		part->length += count;
+		upload->total_bytes += count;
+		if (!first_has_room && part->length == part->capacity)
+			status = send_part(upload, &upload->current, error);
+	}
+	return status;
+}
+
+static char *list_parts(const struct s3_sink *upload)
+{
+	char *text = NULL;
+	size_t length;
+	FILE *stream = open_memstream(&text, &length);
+
+	if (!stream)
+		return NULL;
+	fputs("<CompleteMultipartUpload>", stream);
+	for (unsigned i = 0; i < upload->part_count; i++)
+		fprintf(stream, "<Part><PartNumber>%u</PartNumber><ETag>%s</ETag></Part>", i + 1,
+		        upload->etags[i]);
+	fputs("</CompleteMultipartUpload>", stream);
+	if (fclose(stream) != 0)
+		free(TAKE(text));
+	return text;
+}
+
+/* An attempt whose reply was lost may have worked. An image's end holds a hash of all of it. */
+static bool object_is_ours(struct s3_sink *upload)
+{
+	size_t length = MIN(upload->total_bytes, TAIL_BYTES);
+	uint8_t tail[TAIL_BYTES];
+	char header[64];
+	AUTO_CALL call = {
+		.exchange = {.method = "GET",
+	                     .headers = {header},
+	                     .range_buffer = tail,
+	                     .range_capacity = length},
+		.is_brief = true,
+	};
+
+	snprintf(header, sizeof(header), "Range: bytes=%" PRIu64 "-", upload->total_bytes - length);
+	return remote_perform(upload->remote, &call) == 0 &&
+	       call.exchange.reply.range_bytes == length &&
+	       memcmp(tail, upload->tail + TAIL_BYTES - length, length) == 0;
+}
+
+static int complete_upload(struct s3_sink *upload, struct error *error)
+{
+	AUTO_FREE char *list = list_parts(upload);
+
+	if (!list)
+		return error_no_memory(error);
+	AUTO_CALL call = {
+		.exchange = {.method = "POST",
+	                     .headers = {"Content-Type: application/xml",
+	                                 upload->replace ? NULL : "If-None-Match: *"},
+	                     .body = list,
+	                     .body_bytes = strlen(list)},
+		.query = upload->query,
+		.may_be_slow = true,
+		.interrupted = upload->interrupted,
+	};
+	int status = remote_perform(upload->remote, &call);
+
+	/* Not every store has conditional writes. */
+	if (status < 0 && call.exchange.reply.status == 501) {
+		call.exchange.headers[1] = NULL;
+		status = remote_perform(upload->remote, &call);
+	}
+	if (status < 0 && !(call.attempts > 1 && object_is_ours(upload)))
+		return status == -ESTALE ? sink_refuse_existing(remote_name(upload->remote), error)
+		                         : say_failure(upload, status, &call.error, error);
+	free(TAKE(upload->query));
+	return 0;
+}
+
+static int s3_commit(struct sink *sink, const void *head, size_t length, struct error *error)
+{
+	struct s3_sink *upload = upload_of(sink);
+	struct part *first = upload->first;
+	int status = upload->current ? send_part(upload, &upload->current, error) : 0;
+
+	memcpy(first->bytes, head, length);
+	if (first->length == upload->total_bytes)
+		remember_tail(upload, first->bytes, first->length);
+	if (status == 0)
+		status = send_part(upload, &upload->first, error);
+	if (status == 0)
+		status = wait_for_parts(upload, 0, error);
+	return status < 0 ? status : complete_upload(upload, error);
+}
+
+static void abort_upload(struct s3_sink *upload)
+{
+	AUTO_CALL call = {.exchange.method = "DELETE", .query = upload->query, .is_brief = true};
+
+	remote_cancel(upload->remote);
+	wait_for_parts(upload, 0, NULL);
+	remote_resume(upload->remote);
+	if (remote_perform(upload->remote, &call) < 0 && call.status != -ENOENT)
+		log_warning("cannot abort the upload of %s, so its parts still take space: %s",
+		            remote_name(upload->remote), call.error.message);
+}
+
+static void s3_close(struct sink *sink)
+{
+	struct s3_sink *upload = upload_of(sink);
+
+	if (upload->query)
+		abort_upload(upload);
+	remote_close(upload->remote);
+	for (unsigned i = 0; i < upload->part_count; i++)
+		free(upload->etags[i]);
+	free(upload->first);
+	free(upload->current);
+	free(upload->query);
+	free(upload);
+}
+
+/* Someone who may only write cannot tell, so a refusal is left for the upload to meet. */
+static int check_name_is_free(struct s3_sink *upload, struct error *error)
+{
+	AUTO_CALL call = {
+		.exchange = {.method = "GET", .headers = {"Range: bytes=0-0"}},
+		.interrupted = upload->interrupted,
+	};
+	int status = remote_perform(upload->remote, &call);
+
+	if (status == 0 || call.exchange.reply.status == 416)
+		return sink_refuse_existing(remote_name(upload->remote), error);
+	if (status == -EACCES ||
+	    (status == -ENOENT && !s3_reply_has_code(&call.exchange.reply, "NoSuchBucket")))
+		return 0;
+	return say_failure(upload, status, &call.error, error);
+}
+
+static int create_upload(struct s3_sink *upload, struct error *error)
+{
+	AUTO_CALL call = {
+		.exchange = {.method = "POST", .headers = {BINARY_TYPE}, .body = ""},
+		.query = "uploads=",
+	};
+	char id[1024];
+
+	if (remote_perform(upload->remote, &call) == 0 &&
+	    !s3_reply_find(&call.exchange.reply, "UploadId", id, sizeof(id)))
+		call.status =
+			error_say(&call.error, -EIO, "the endpoint does not answer as S3 does");
+	if (call.status < 0)
+		return say_failure(upload, call.status, &call.error, error);
+
+	AUTO_FREE char *escaped = http_escape(id);
+
+	upload->query = escaped ? text_format("uploadId=%s", escaped) : NULL;
+	return upload->query ? 0 : error_no_memory(error);
+}
+
+int s3_sink_open(const char *url, const struct sink_options *options, struct sink **out,
+                 struct error *error)
+{
+	if (strncasecmp(url, "s3://", 5) != 0)
+		return error_say(error, -EINVAL,
+		                 "an image is written to a path or to s3://BUCKET/KEY");
+	struct s3_sink *upload = calloc(1, sizeof(*upload));
+
+	if (!upload)
+		return error_no_memory(error);
+	AUTO(sink) sink = &upload->sink;
+	/* A tenth of the parts is kept in reserve, should the estimate be low. */
+	uint64_t even_bytes = ROUND_UP(options->expected_bytes / (MAX_PARTS * 9 / 10), MIB);
+
+	*sink = (struct sink){.append = s3_append, .commit = s3_commit, .close = s3_close};
+	pthread_mutex_init(&upload->lock, NULL);
+	pthread_cond_init(&upload->landed, NULL);
+	upload->interrupted = options->interrupted;
+	upload->replace = options->replace;
+	if (options->expected_bytes > 0)
+		upload->fixed_part_bytes = MAX(even_bytes, MIN_PART_BYTES);
+
+	int status = remote_open(url, &options->store, &upload->remote, error);
+
+	if (status == 0)
+		status = begin_part(upload, &upload->first, error);
+	if (status == 0 && !options->replace)
+		status = check_name_is_free(upload, error);
+	if (status == 0)
+		status = create_upload(upload, error);
+	if (status == 0)
+		*out = TAKE(sink);
+	return status;
+}

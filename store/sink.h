@@ -1,0 +1,29 @@
+/* Where a new image goes: a file or an S3 upload. Nothing has its name until sink_commit(). */
+#pragma once
+
+#include <stdatomic.h>
+
+#include "store/store.h"
+
+struct sink;
+
+struct sink_options {
+	bool replace;
+	uint64_t expected_bytes; /* an upper estimate, to size an upload's parts; 0 if unknown */
+	/* Once this is set, an upload stops waiting for its server. May be NULL. */
+	const atomic_int *interrupted;
+	struct store_options store;
+};
+
+int sink_open(const char *location, const struct sink_options *options, struct sink **out,
+              struct error *error);
+
+/* One thread at a time. */
+int sink_append(struct sink *sink, const void *data, size_t length, struct error *error);
+
+/* Overwrites the start of the image with @head, at most 4 KiB, and gives the image its name. */
+int sink_commit(struct sink *sink, const void *head, size_t length, struct error *error);
+
+/* Discards an image that was not committed. */
+void sink_close(struct sink *sink);
+DEFINE_AUTO(sink, sink_close);
