@@ -22,5 +22,6 @@ include cache/order/Makemodule.am
 include fs/Makemodule.am
 include cli/Makemodule.am
 include install/Makemodule.am
+include python/Makemodule.am
 include scripts/Makemodule.am
 include tests/Makemodule.am

@@ -94,7 +94,7 @@ def test_ranks_under_torchrun_are_foreseen(python, files_image, tmp_path, monkey
 
 
 def test_batches_and_random_states_are_the_same_with_the_hook(python, files_image, tmp_path):
-    environment = {**os.environ, **ENVIRONMENT, "PYTHONPATH": str(SOURCE_DIR / "scripts/hook")}
+    environment = {**os.environ, **ENVIRONMENT, "PYTHONPATH": str(SOURCE_DIR / "python")}
     with mounted(files_image, tmp_path / "mount", "memory=64M") as folder:
         result = subprocess.run([python, LOADERS, "undisturbed", folder, tmp_path / "out.json"],
                                 env=environment, capture_output=True, text=True, timeout=200)

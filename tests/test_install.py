@@ -97,7 +97,7 @@ def check_installation(prefix, work):
     for path in ["man/man1/stridefs.1*", "man/man5/stridefs.conf.5*", "stridefs/stridefs.conf",
                  "bash-completion/completions/stridefs"]:
         assert list((prefix / "share").glob(path)), path
-    modules = [path.stem for path in (SOURCE_DIR / "scripts/hook/stridefs_hook").glob("*.py")]
+    modules = [path.stem for path in (SOURCE_DIR / "python/stridefs_hook").glob("*.py")]
     assert sorted(modules) == sorted(
         path.stem for path in (prefix / "share/stridefs/hook/stridefs_hook").glob("*.py"))
 

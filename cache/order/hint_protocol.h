@@ -1,6 +1,6 @@
 /*
  * What the Python hook and a mount say to each other, in the host's byte order. The hook's end is
- * scripts/hook/stridefs_hook/mount.py. A request is a header and the body that its kind names.
+ * python/stridefs_hook/mount.py. A request is a header and the body that its kind names.
  *
  * The hook does the thinking, since it can see the dataset. The mount turns paths into nodes, tells
  * what chosen samples really read, and keeps a moving window of each loader's order.
