@@ -23,5 +23,6 @@ include fs/Makemodule.am
 include cli/Makemodule.am
 include install/Makemodule.am
 include python/Makemodule.am
+include bench/Makemodule.am
 include scripts/Makemodule.am
 include tests/Makemodule.am

@@ -1,5 +1,5 @@
 #include "base/clock.h"
-#include "scripts/bench/model/timing.h"
+#include "bench/model/timing.h"
 #include "tests/unit/check.h"
 
 #define BYTES_PER_MS UINT64_C(180000)

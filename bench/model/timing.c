@@ -1,4 +1,4 @@
-#include "scripts/bench/model/timing.h"
+#include "bench/model/timing.h"
 
 #include "base/clock.h"
 

@@ -14,7 +14,7 @@
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/io.h"
-#include "scripts/bench/model/timing.h"
+#include "bench/model/timing.h"
 
 #define USAGE                                                                                 \
 	"usage: storage-model hard-disk|network|none BACKING_FILE MOUNT_FILE [START END]\n\n" \

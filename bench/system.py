@@ -9,8 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-SCRIPTS_DIR = Path(__file__).resolve().parents[1]
-SOURCE_DIR = SCRIPTS_DIR.parent
+SOURCE_DIR = Path(__file__).resolve().parents[1]
 BUILD_DIR = Path(os.environ.get("BUILD_DIR", SOURCE_DIR / "build")).resolve()
 STRIDEFS = BUILD_DIR / "stridefs"
 _PYTHON_NAME = os.environ.get("PYTHON", "/usr/bin/python3")
@@ -26,7 +25,7 @@ def run(*command: object) -> str:
     """Gives the command's output. Paths among its arguments must be absolute."""
     words = [str(word) for word in command]
     result = subprocess.run(words, capture_output=True, text=True, errors="replace",
-                            cwd=SCRIPTS_DIR)
+                            cwd=SOURCE_DIR)
     if result.returncode != 0:
         raise Failure(f"{' '.join(words)} gave status {result.returncode}: "
                       f"{result.stderr.strip()}")
@@ -58,7 +57,7 @@ def need_tool(name: str, package: str) -> None:
 
 
 def python_command(module: str, *arguments: object) -> list[str]:
-    """Runs a module of bench.torch_side with PYTHON. The working folder must be SCRIPTS_DIR."""
+    """Runs a module of bench.torch_side with PYTHON. The working folder must be SOURCE_DIR."""
     return [PYTHON, "-B", "-m", f"bench.torch_side.{module}", *map(str, arguments)]
 
 

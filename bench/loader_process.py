@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from .job import EpochReport, Job
-from .system import PYTHON, SCRIPTS_DIR, Failure, python_command
+from .system import PYTHON, SOURCE_DIR, Failure, python_command
 
 PATIENCE_SECONDS = 900
 TICK_SECONDS = 0.5
@@ -47,7 +47,7 @@ class Loader:
 @contextmanager
 def start_loader(*launcher: object) -> Iterator[Loader]:
     """Returns once PyTorch is imported. `launcher` goes before the interpreter's command line."""
-    with subprocess.Popen([*map(str, launcher), *python_command("loader")], cwd=SCRIPTS_DIR,
+    with subprocess.Popen([*map(str, launcher), *python_command("loader")], cwd=SOURCE_DIR,
                           stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True,
                           start_new_session=True) as process:
         try:
