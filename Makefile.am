@@ -18,7 +18,7 @@ include store/http/Makemodule.am
 include store/s3/Makemodule.am
 include pack/Makemodule.am
 include cache/Makemodule.am
-include cache/order/Makemodule.am
+include cache/predict/Makemodule.am
 include fs/Makemodule.am
 include cli/Makemodule.am
 include install/Makemodule.am

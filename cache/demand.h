@@ -3,7 +3,7 @@
 
 #include "cache/forecast.h"
 #include "cache/handoff.h"
-#include "cache/order/predictor.h"
+#include "cache/predict/predictor.h"
 
 /* A first read of a file up to this size brings the rest of it. */
 #define WHOLE_FILE_BYTES (4 * MIB)

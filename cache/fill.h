@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cache/handoff.h"
-#include "cache/order/predictor.h"
+#include "cache/predict/predictor.h"
 
 #define EPOCH_MISSES 16
 

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "base/array.h"
-#include "cache/order/predictor.h"
 #include "cache/plan.h"
+#include "cache/predict/predictor.h"
 
 struct looked_up {
 	uint64_t position;

@@ -7,7 +7,7 @@
 #include "base/clock.h"
 #include "cache/fill.h"
 #include "cache/follower.h"
-#include "cache/order/predictors.h"
+#include "cache/predict/predictors.h"
 
 #define FILL_BATCH 256
 /* Beyond memory, the predictors that need only a few reads a worker get their chance first. */

@@ -12,7 +12,7 @@
 
 #include "cache/budget.h"
 #include "cache/handoff.h"
-#include "cache/order/hint.h"
+#include "cache/predict/hint.h"
 #include "cache/scheduler.h"
 #include "cache/warm.h"
 

@@ -3,7 +3,7 @@
 
 #include <stdbool.h>
 
-#include "cache/order/predictor.h"
+#include "cache/predict/predictor.h"
 
 struct searcher;
 

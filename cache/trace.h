@@ -9,7 +9,7 @@
 
 #include <stdio.h>
 
-#include "cache/order/predictor.h"
+#include "cache/predict/predictor.h"
 
 void trace_write_header(FILE *stream, const struct index *index);
 void trace_write(FILE *stream, const struct access *access);

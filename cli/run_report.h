@@ -4,7 +4,7 @@
 #include <stdbool.h>
 
 #include "base/error.h"
-#include "cache/order/hint_protocol.h"
+#include "cache/predict/hint_protocol.h"
 #include "cache/stats.h"
 
 struct run_snapshot {

@@ -16,7 +16,7 @@ enum control_command {
 	CONTROL_STATS_JSON = 3,
 	CONTROL_WARM = 4,        /* starts to load the file or folder that is open */
 	CONTROL_WARM_STATUS = 5, /* reply: a warm_progress */
-	CONTROL_HINT = 6,        /* request and reply: see cache/order/hint.h */
+	CONTROL_HINT = 6,        /* request and reply: see cache/predict/hint.h */
 	CONTROL_COUNTERS = 7,    /* reply: a cache_stats, for the same build of the program */
 };
 

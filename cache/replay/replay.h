@@ -1,7 +1,7 @@
 /* Runs accesses through the real planner and scheduler, on simulated storage and time. */
 #pragma once
 
-#include "cache/order/predictor.h"
+#include "cache/predict/predictor.h"
 #include "cache/replay/device.h"
 #include "cache/stats.h"
 

@@ -3,7 +3,7 @@
 #include <sys/mman.h>
 #include <sys/stat.h>
 
-#include "cache/order/shuffle/permutation.h"
+#include "cache/predict/shuffle/permutation.h"
 #include "image/index_writer.h"
 
 #define FILES_PER_CLASS 1000

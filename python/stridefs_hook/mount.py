@@ -1,4 +1,4 @@
-"""Talking to a mount. cache/order/hint_protocol.h describes the messages."""
+"""Talking to a mount. cache/predict/hint_protocol.h describes the messages."""
 
 from __future__ import annotations
 

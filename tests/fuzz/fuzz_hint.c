@@ -2,7 +2,7 @@
  * An input is a series of steps, each a byte for its sender, a byte for its length, and then a
  * message. One of three bytes is a file's access instead.
  */
-#include "cache/order/hint.h"
+#include "cache/predict/hint.h"
 #include "fs/control.h"
 #include "tests/fuzz/fuzz.h"
 #include "tests/fuzz/tree.h"

@@ -1,6 +1,6 @@
-#include "cache/order/hint.h"
+#include "cache/predict/hint.h"
 
-#include "cache/order/hint_protocol.h"
+#include "cache/predict/hint_protocol.h"
 #include "fs/control.h"
 #include "tests/unit/fake_index.h"
 

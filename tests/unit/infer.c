@@ -9,7 +9,7 @@
 
 #include "base/array.h"
 #include "base/text.h"
-#include "cache/order/shuffle.h"
+#include "cache/predict/shuffle.h"
 #include "image/image.h"
 #include "tests/unit/check.h"
 

@@ -1,6 +1,6 @@
-#include "cache/order/shuffle/sieve.h"
+#include "cache/predict/shuffle/sieve.h"
 
-#include "cache/order/shuffle/layout.h"
+#include "cache/predict/shuffle/layout.h"
 #include "tests/unit/check.h"
 
 struct survivors {

@@ -1,0 +1,26 @@
+/*
+ * Orders that a training process announces, through the hook that `stridefs run` installs.
+ * hint_protocol.h describes the messages.
+ */
+#pragma once
+
+#include <stddef.h>
+
+#include "cache/predict/predictor.h"
+
+struct hint_context {
+	uint32_t process;     /* the sender, as an access would name it */
+	uint64_t cache_bytes; /* the room for data that are due */
+	bool data_fit;
+};
+
+/* NULL if memory is short. */
+struct predictor *hint_predictor_new(struct index *index);
+
+/*
+ * Takes the untrusted request in @payload, and writes a reply of at most @capacity bytes over it.
+ * Returns the reply's length or a negative errno. Called on the predictors' thread; take_order()
+ * follows, before the sender is answered.
+ */
+int hint_receive(struct predictor *predictor, void *payload, size_t length, size_t capacity,
+                 const struct hint_context *context);
