@@ -20,6 +20,11 @@ AC_ARG_ENABLE([werror],
 	[AS_HELP_STRING([--enable-werror], [treat compiler warnings as errors])])
 AS_IF([test "x$enable_werror" = xyes], [AC_SUBST([WERROR], [-Werror])])
 
+AC_ARG_ENABLE([debug],
+	[AS_HELP_STRING([--enable-debug], [check the costly invariants too])])
+AS_IF([test "x$enable_debug" = xyes],
+	[AC_DEFINE([STRIDEFS_DEBUG], [1], [Define to check the costly invariants too.])])
+
 AC_ARG_VAR([PYTHON], [Python with pytest and PyTorch, for `make check'])
 : "${PYTHON:=/usr/bin/python3}"
 
