@@ -2,18 +2,23 @@
 #include <fcntl.h>
 #include <inttypes.h>
 #include <libgen.h>
+#include <linux/limits.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <sys/xattr.h>
 
 #include "base/clock.h"
 #include "base/io.h"
+#include "base/log.h"
 #include "base/text.h"
 #include "store/sink_backend.h"
 
 #define BUFFER_BYTES (256 * KIB)
 #define WRITE_BACK_BYTES (8 * MIB)
+#define POSIX_ACL "system.posix_acl_access"
+#define NFS4_ACL "system.nfs4_acl"
 
 struct file_sink {
 	struct sink sink;
@@ -102,6 +107,43 @@ static int link_as(const struct file_sink *file, const char *path)
 	return linkat(AT_FDCWD, source, AT_FDCWD, path, AT_SYMLINK_FOLLOW);
 }
 
+/* Returns 1 if @path has this kind of ACL and @fd now has it too, 0 if it has none, or -1. */
+static int copy_acl(const char *path, int fd, const char *kind)
+{
+	char acl[XATTR_SIZE_MAX];
+	ssize_t bytes = getxattr(path, kind, acl, sizeof(acl));
+
+	if (bytes < 0)
+		return errno == ENODATA || errno == ENOTSUP ? 0 : -1;
+	return fd >= 0 && fsetxattr(fd, kind, acl, bytes, 0) == 0 ? 1 : -1;
+}
+
+/*
+ * Lets those read the new file who could read the one that it replaces. It starts out private, so
+ * a step that fails leaves less access and never more.
+ */
+static void inherit_access(const struct file_sink *file)
+{
+	struct stat old;
+
+	if (!file->replace || stat(file->path, &old) < 0)
+		return;
+
+	/* What was granted or denied to one group must not pass to another. */
+	bool has_group = fchown(file->fd, -1, old.st_gid) == 0;
+	mode_t everyone = old.st_mode & old.st_mode >> 3 & S_IRWXO;
+	mode_t mode = has_group ? old.st_mode : (old.st_mode & S_IRWXU) | everyone << 3 | everyone;
+	int fd = has_group ? file->fd : -1;
+
+	/* The folder may have handed down an ACL of its own. Setting one sets the mode too. */
+	fremovexattr(file->fd, POSIX_ACL);
+	if (copy_acl(file->path, fd, POSIX_ACL) == 0 && copy_acl(file->path, fd, NFS4_ACL) == 0)
+		fchmod(file->fd, mode & ACCESSPERMS);
+	if (fchown(file->fd, old.st_uid, -1) < 0 || !has_group)
+		log_warning("%s cannot keep its owner and group, so some users may lose access",
+		            file->path);
+}
+
 /* Returns as a system call does. */
 static int give_name(struct file_sink *file)
 {
@@ -134,6 +176,7 @@ static int file_commit(struct sink *sink, const void *head, size_t length, struc
 		status = -errno;
 	if (status < 0)
 		return error_set(error, status, "cannot write %s", file->path);
+	inherit_access(file);
 	if (give_name(file) == 0)
 		return 0;
 	if (errno == EEXIST && !file->replace)
@@ -183,6 +226,7 @@ static int create_file(struct file_sink *file, struct error *error)
 {
 	AUTO_FREE char *copy = strdup(file->path);
 	const char *folder = copy ? dirname(copy) : NULL;
+	mode_t mode = access(file->path, F_OK) == 0 ? 0600 : 0666;
 
 	if (folder)
 		file->temporary_path = text_format("%s/.stridefs-%d-%" PRIx64 ".part", folder,
@@ -191,10 +235,10 @@ static int create_file(struct file_sink *file, struct error *error)
 		return error_no_memory(error);
 
 	if (access("/proc/self/fd", X_OK) == 0)
-		file->fd = open(folder, O_WRONLY | O_TMPFILE | O_CLOEXEC, 0666);
+		file->fd = open(folder, O_WRONLY | O_TMPFILE | O_CLOEXEC, mode);
 	if (file->fd < 0) {
 		file->fd =
-			open(file->temporary_path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+			open(file->temporary_path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
 		file->has_temporary_name = file->fd >= 0;
 	}
 	return file->fd < 0 ? error_set(error, -errno, "cannot create %s", file->path) : 0;

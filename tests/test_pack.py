@@ -231,9 +231,40 @@ def pack_paused_after_scan(*arguments):
     """Sources are scanned before standard input is read, and their files are read after it."""
     process = subprocess.Popen([STRIDEFS, "pack", *arguments[:-1], "-", arguments[-1]],
                                stdin=subprocess.PIPE, stderr=subprocess.PIPE)
-    process.stdin.write(bytes(3 * MIB))
+    process.stdin.write(tar_bytes([("filler", bytes(3 * MIB))]))
     process.stdin.flush()
     return process
+
+
+def access_to(path):
+    return subprocess.check_output([tool("getfacl"), "-np", path], text=True).split("\n", 1)[1]
+
+
+@pytest.mark.parametrize("acl", ["g::-,o::-", "g::rw,o::r", "u:7:r,g::-,o::-"])
+def test_a_replaced_image_keeps_its_readers_and_gains_none(source, image, acl):
+    need_root()
+    pack(write_files(source, {"a": b"1"}))
+    os.chown(image, 5, 6)
+    subprocess.run([tool("setfacl"), "-m", acl, image], check=True)
+    subprocess.run(["setfacl", "-dm", "u:8:r", image.parent], check=True)
+    before = access_to(image)
+    with pack_paused_after_scan("--force", source, image) as process:
+        folder = f"/proc/{process.pid}/fd"
+        written = [os.stat(f"{folder}/{fd}").st_mode for fd in os.listdir(folder)
+                   if os.readlink(f"{folder}/{fd}").startswith(f"{image.parent}/")]
+        process.communicate(tar_bytes([("b", b"2")]))
+    assert written == [0o100600]
+    assert process.returncode == 0 and access_to(image) == before
+
+
+@pytest.mark.parametrize("before, after", [(0o640, 0o600), (0o604, 0o600), (0o664, 0o644)])
+def test_the_rights_of_a_group_that_cannot_be_kept_pass_to_no_other(source, image, before, after):
+    need_root()
+    pack(write_files(source, {"a": b"1"})).chmod(before)
+    os.chown(image, 0, 6)
+    result = subprocess.run([tool("setpriv"), "--bounding-set=-chown", STRIDEFS, "pack", "--force",
+                             source, image], check=True, capture_output=True, text=True)
+    assert image.stat().st_mode & 0o777 == after and "cannot keep its owner" in result.stderr
 
 
 @pytest.mark.parametrize("size", [1000, 5 * MIB])
