@@ -1,11 +1,14 @@
 #include "image/superblock.h"
 
 #include <inttypes.h>
+#include <string.h>
 
 #include "image/squashfs.h"
 
 #define MIN_BLOCK_LOG 12
 #define MAX_BLOCK_LOG 20
+#define LEGACY_LZMA 2
+#define SIF_MAGIC_OFFSET 32
 
 const char *superblock_codec_name(enum codec codec)
 {
@@ -30,6 +33,18 @@ static bool is_consistent(const struct squash_superblock *disk, const struct sup
 	               (superblock->tables_end - superblock->tables_offset) / 3;
 }
 
+static int refuse_other_file(const char *start, struct error *error)
+{
+	if (memcmp(start + SIF_MAGIC_OFFSET, "SIF_MAGIC", strlen("SIF_MAGIC")) == 0)
+		return error_say(
+			error, -EMEDIUMTYPE,
+			"it is an Apptainer SIF; 'apptainer sif dump ID FILE > IMAGE' takes out the SquashFS that 'apptainer sif list FILE' shows");
+	return error_say(
+		error, -EMEDIUMTYPE,
+		"it is not a stridefs or SquashFS image, which 'stridefs pack' makes; it begins with '%.60s'",
+		*start ? start : "\\x00");
+}
+
 int superblock_decode(struct superblock *superblock, uint64_t file_bytes, struct error *error)
 {
 	const struct squash_superblock *disk = (const void *)superblock->bytes;
@@ -42,13 +57,15 @@ int superblock_decode(struct superblock *superblock, uint64_t file_bytes, struct
 	superblock->tables_end = le64_get(disk->bytes_used);
 
 	if (le32_get(disk->magic) != SQUASH_MAGIC)
-		return error_say(
-			error, -EMEDIUMTYPE,
-			"it is not a stridefs or SquashFS image; 'stridefs pack' makes one");
+		return refuse_other_file((const char *)superblock->bytes, error);
 	if (le16_get(disk->major_version) != 4 || le16_get(disk->minor_version) != 0)
 		return error_say(error, -EPROTONOSUPPORT,
 		                 "it is SquashFS %u.%u, and only 4.0 is supported",
 		                 le16_get(disk->major_version), le16_get(disk->minor_version));
+	if (superblock->codec == LEGACY_LZMA)
+		return error_say(
+			error, -EPROTONOSUPPORT,
+			"it uses the legacy lzma compressor; unpack it with 'unsquashfs', and pack the folder");
 	if (!superblock_codec_name(superblock->codec))
 		return error_say(
 			error, -EPROTONOSUPPORT,

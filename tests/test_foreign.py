@@ -255,3 +255,14 @@ def test_a_folder_inside_itself_is_refused(tmp_path):
     data[entry:entry + 2] = data[32:34]  # the root's place in the inode table
     image.write_bytes(data)
     assert "an inode occurs twice" in stridefs("ls", "-R", image, status=1).stderr
+
+
+def test_what_cannot_be_opened_is_named_for_what_it_is(tmp_path):
+    lzma = squash(write_files(tmp_path / "tree", a=b"a"), tmp_path / "old", "-comp", "lzma")
+    for content, words in [
+            (lzma.read_bytes(), "legacy lzma compressor; unpack it with 'unsquashfs'"),
+            (b"#!/usr/bin/env run-singularity\n\0SIF_MAGIC\0" + bytes(5000), "an Apptainer SIF"),
+            (b"<html>Quota exceeded</html>", "it begins with '<html>Quota exceeded</html>'"),
+            (bytes(5000), r"it begins with '\x00'")]:
+        (tmp_path / "image").write_bytes(content)
+        assert words in stridefs("ls", tmp_path / "image", status=1).stderr
