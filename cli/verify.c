@@ -17,7 +17,7 @@ static void print_damage(UNUSED void *context, enum damage damage, const char *p
 
 static void print_damage_json(void *context, enum damage damage, const char *path)
 {
-	const struct verdict *so_far = context;
+	const struct verify_result *so_far = context;
 
 	printf("%s\n{\"type\": \"%s\", \"path\": ",
 	       so_far->damaged_files + so_far->damaged_folders > 1 ? "," : "",
@@ -26,10 +26,10 @@ static void print_damage_json(void *context, enum damage damage, const char *pat
 	putchar('}');
 }
 
-static bool is_intact(const struct verdict *verdict)
+static bool is_intact(const struct verify_result *result)
 {
-	return verdict->damaged_files + verdict->damaged_folders == 0 && !verdict->index_damaged &&
-	       !verdict->tables_damaged;
+	return result->damaged_files + result->damaged_folders == 0 && !result->index_damaged &&
+	       !result->tables_damaged;
 }
 
 static const char *json_bool(bool value)
@@ -37,21 +37,21 @@ static const char *json_bool(bool value)
 	return value ? "true" : "false";
 }
 
-static int verify(struct image *image, bool json, struct verdict *verdict, struct error *error)
+static int verify(struct image *image, bool json, struct verify_result *result, struct error *error)
 {
 	const struct index_summary *summary = index_summary(image->index);
 	AUTO(progress) progress = progress_start();
 
 	fputs(json ? "{\"damaged\": [" : "", stdout);
 
-	int status = verify_image(image, progress, json ? print_damage_json : print_damage, verdict,
-	                          verdict, error);
+	int status = verify_image(image, progress, json ? print_damage_json : print_damage, result,
+	                          result, error);
 
 	if (json)
 		printf("], \"intact\": %s, \"index_damaged\": %s, \"tables_damaged\": %s, \"checksums\": %s, \"files\": %" PRIu64
 		       "}\n",
-		       json_bool(status == 0 && is_intact(verdict)),
-		       json_bool(verdict->index_damaged), json_bool(verdict->tables_damaged),
+		       json_bool(status == 0 && is_intact(result)),
+		       json_bool(result->index_damaged), json_bool(result->tables_damaged),
 		       json_bool(summary->has_checksums), summary->file_count);
 	return status;
 }
@@ -70,7 +70,7 @@ static int run_verify(int argc, char **argv)
 {
 	AUTO_INSPECTION inspection = {0};
 	AUTO(image) image = NULL;
-	struct verdict verdict;
+	struct verify_result result;
 	struct error error;
 	int status = inspect_parse(&verify_command, TAKES_JSON, argc, argv, &inspection);
 
@@ -80,18 +80,18 @@ static int run_verify(int argc, char **argv)
 		status = inspect_open(&inspection, &image);
 	if (status != EXIT_OK)
 		return status;
-	if (verify(image, inspection.json, &verdict, &error) < 0)
+	if (verify(image, inspection.json, &result, &error) < 0)
 		return command_fail(&error);
-	if (is_intact(&verdict)) {
+	if (is_intact(&result)) {
 		if (!inspection.json)
 			print_intact(image);
 		return EXIT_OK;
 	}
 	fflush(stdout);
 	log_error("%s is damaged: %" PRIu64 " of %" PRIu64 " files%s%s", store_name(image->store),
-	          verdict.damaged_files, index_summary(image->index)->file_count,
-	          verdict.index_damaged ? ", and the index" : "",
-	          verdict.tables_damaged
+	          result.damaged_files, index_summary(image->index)->file_count,
+	          result.index_damaged ? ", and the index" : "",
+	          result.tables_damaged
 	                  ? ", and the SquashFS tables, which only other programs read"
 	                  : "");
 	return EXIT_FAILED;

@@ -9,16 +9,16 @@ static void release_if_dying(struct channel *channel, int fd, uint64_t number)
 {
 	struct fuse_out_header reply = {sizeof(reply), -EINTR, number};
 
-	for (size_t i = 0; i < ARRAY_SIZE(channel->seats); i++)
-		if (channel->seats[i].number == number &&
-		    process_is_dying(channel->seats[i].sender) &&
+	for (size_t i = 0; i < ARRAY_SIZE(channel->slots); i++)
+		if (channel->slots[i].number == number &&
+		    process_is_dying(channel->slots[i].sender) &&
 		    write(fd, &reply, sizeof(reply)) > 0)
 			return;
 }
 
 static ssize_t read_request(int fd, void *buffer, size_t capacity, void *server)
 {
-	static _Thread_local unsigned seat;
+	static _Thread_local unsigned slot;
 	struct channel *channel = &((struct server *)server)->channel;
 	const struct fuse_in_header *header = buffer;
 	ssize_t length = read(fd, buffer, capacity);
@@ -28,10 +28,10 @@ static ssize_t read_request(int fd, void *buffer, size_t capacity, void *server)
 	if (header->opcode == FUSE_INTERRUPT)
 		release_if_dying(channel, fd,
 		                 ((const struct fuse_interrupt_in *)(header + 1))->unique);
-	if (!seat)
-		seat = 1 + channel->seats_taken++ % (ARRAY_SIZE(channel->seats) - 1);
-	channel->seats[seat].sender = header->pid;
-	channel->seats[seat].number = header->unique;
+	if (!slot)
+		slot = 1 + channel->slots_taken++ % (ARRAY_SIZE(channel->slots) - 1);
+	channel->slots[slot].sender = header->pid;
+	channel->slots[slot].number = header->unique;
 	return length;
 }
 

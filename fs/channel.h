@@ -16,12 +16,12 @@ struct fuse_session;
 /* All zeros is ready for use. */
 struct channel {
 	atomic_bool has_answered_init;
-	atomic_uint seats_taken;
+	atomic_uint slots_taken;
 	/* The request that each thread has read last. */
 	struct {
 		_Atomic uint64_t number;
 		_Atomic uint32_t sender;
-	} seats[1024];
+	} slots[1024];
 };
 
 /* Between mounting and serving. The session's user data must be a struct server. */

@@ -12,7 +12,7 @@
 #include "base/array.h"
 #include "base/io.h"
 #include "base/log.h"
-#include "image/tour.h"
+#include "image/file_scan.h"
 #include "image/walk.h"
 
 /* The folder that was last written into. */
@@ -23,7 +23,7 @@ struct place {
 
 struct extractor {
 	struct index *index;
-	struct tour *tour;
+	struct file_scan *files;
 	struct progress *progress;
 	const char *name;
 	int root_fd;
@@ -140,25 +140,25 @@ static int make_folder(void *context, const struct node *node, UNUSED const char
 static int fill_file(struct extractor *extractor, const struct node *file, int fd,
                      struct error *error)
 {
-	struct tour_piece piece = {0};
+	struct file_block current = {0};
 	int status = 0;
 
 	for (uint64_t number = 0; status == 0 && number < node_block_count(file); number++) {
-		status = tour_read(extractor->tour, file, number, &piece, error);
+		status = file_scan_read(extractor->files, file, number, &current, error);
 		if (status < 0)
 			return status;
-		if (piece.data)
-			status = io_write_at(fd, piece.data, piece.block.bytes,
+		if (current.data)
+			status = io_write_at(fd, current.data, current.block.bytes,
 			                     number * node_block_bytes(file));
 	}
-	if (status == 0 && piece.block.codec == CODEC_HOLE)
+	if (status == 0 && current.block.codec == CODEC_HOLE)
 		status = result_of(ftruncate(fd, file->size));
 	if (status == 0)
 		status = set_attributes(fd, file);
 	return status < 0 ? failed(extractor, status, file, error) : 0;
 }
 
-/* Leaves the whole file or none. Damage is not an error here: the tour remembers it. */
+/* Leaves the whole file or none. Damage is not an error here: the scan remembers it. */
 static int make_file(struct extractor *extractor, const struct node *file,
                      const struct location *location, struct error *error)
 {
@@ -174,7 +174,7 @@ static int make_file(struct extractor *extractor, const struct node *file,
 		status = failed(extractor, -errno, file, error);
 	if (status < 0)
 		unlinkat(location->fd, location->name, 0);
-	return tour_found_damage(extractor->tour, file) ? 0 : status;
+	return file_scan_found_damage(extractor->files, file) ? 0 : status;
 }
 
 static int make_files_on_disk(struct extractor *extractor, struct error *error)
@@ -182,7 +182,7 @@ static int make_files_on_disk(struct extractor *extractor, struct error *error)
 	struct node file;
 	int status = 0;
 
-	while (status == 0 && tour_next_file(extractor->tour, &file)) {
+	while (status == 0 && file_scan_next(extractor->files, &file)) {
 		struct location location;
 
 		status = locate(extractor, &extractor->place, &file, &location);
@@ -235,7 +235,7 @@ static bool is_device(const struct node *node)
 	return S_ISCHR(node->mode) || S_ISBLK(node->mode);
 }
 
-/* Gives each inode its first name, unless the tour did. */
+/* Gives each inode its first name, unless the scan did. */
 static int make_inode(void *context, const struct node *node, const char *path, struct error *error)
 {
 	struct extractor *extractor = context;
@@ -249,7 +249,7 @@ static int make_inode(void *context, const struct node *node, const char *path, 
 	if (S_ISLNK(node->mode) && index_target(extractor->index, node, target) < 0)
 		return leave_out(extractor, path);
 
-	if (!tour_has_met(extractor->tour, node)) {
+	if (!file_scan_has_visited(extractor->files, node)) {
 		status = locate(extractor, &extractor->place, node, &location);
 		if (status == 0 && !S_ISREG(node->mode))
 			status = make_special(node, target, &location);
@@ -258,7 +258,7 @@ static int make_inode(void *context, const struct node *node, const char *path, 
 		if (S_ISREG(node->mode))
 			status = make_file(extractor, node, &location, error);
 	}
-	return tour_found_damage(extractor->tour, node) ? leave_out(extractor, path) : status;
+	return file_scan_found_damage(extractor->files, node) ? leave_out(extractor, path) : status;
 }
 
 static int make_hard_link(void *context, const struct node *node, const char *path,
@@ -270,7 +270,7 @@ static int make_hard_link(void *context, const struct node *node, const char *pa
 
 	if (is_device(node) || node->inode == node->number)
 		return 0;
-	if (tour_found_damage(extractor->tour, node) ||
+	if (file_scan_found_damage(extractor->files, node) ||
 	    index_inode(extractor->index, node, &inode) < 0)
 		return leave_out(extractor, path);
 
@@ -344,11 +344,11 @@ int extract_image(struct image *image, const char *folder, struct progress *prog
 	if (root_fd < 0)
 		return error_set(error, -errno, "cannot open %s", folder);
 
-	AUTO(tour) tour = tour_new(image, progress, "extracting");
+	AUTO(file_scan) files = file_scan_new(image, progress, "extracting");
 	struct extractor extractor = {
-		image->index, tour, progress, folder, root_fd, .place.fd = -1, .link_place.fd = -1,
+		image->index, files, progress, folder, root_fd, .place.fd = -1, .link_place.fd = -1,
 	};
-	int status = tour ? run_passes(&extractor, &root, error) : error_no_memory(error);
+	int status = files ? run_passes(&extractor, &root, error) : error_no_memory(error);
 
 	if (status < 0)
 		return status;

@@ -8,8 +8,8 @@
 #include <sys/stat.h>
 
 #include "base/log.h"
-#include "image/excerpt.h"
 #include "image/pages.h"
+#include "image/read_buffer.h"
 
 struct index {
 	struct footer footer;
@@ -27,18 +27,18 @@ struct index {
 static int read_footer(struct store *store, unsigned flags, struct footer *footer,
                        struct error *error)
 {
-	AUTO_EXCERPT struct excerpt excerpt = {0};
+	AUTO_READ_BUFFER struct read_buffer buffer = {0};
 	uint64_t size = store_size(store);
 
 	if (size < FOOTER_BYTES)
 		return error_say(error, -ENOMSG, "%s: it is too short to hold a stridefs index",
 		                 store_name(store));
 
-	int status = excerpt_read(&excerpt, store, size - FOOTER_BYTES, FOOTER_BYTES, flags);
+	int status = read_buffer_fill(&buffer, store, size - FOOTER_BYTES, FOOTER_BYTES, flags);
 
 	if (status < 0)
-		return error_say(error, status, "%s", excerpt.request.error.message);
-	status = footer_decode((const void *)excerpt.request.data, size, footer, error);
+		return error_say(error, status, "%s", buffer.request.error.message);
+	status = footer_decode((const void *)buffer.request.data, size, footer, error);
 	if (status < 0)
 		error_prefix(error, "%s", store_name(store));
 	return status;

@@ -6,7 +6,7 @@
 #include <string.h>
 
 #include "base/log.h"
-#include "image/excerpt.h"
+#include "image/read_buffer.h"
 
 #define PAGES_IN(bytes) ((bytes) / INDEX_PAGE_BYTES)
 #define DEFAULT_LIMIT_PAGES PAGES_IN(16 * MIB)
@@ -196,14 +196,14 @@ static int install(struct pages *pages, uint32_t number, const struct disk_page 
 static int fetch_run(struct pages *pages, struct run run, uint32_t wanted, unsigned flags,
                      struct error *error)
 {
-	AUTO_EXCERPT struct excerpt excerpt = {0};
-	int status = excerpt_read(&excerpt, pages->store,
-	                          pages->offset + (uint64_t)run.first * INDEX_PAGE_BYTES,
-	                          (size_t)(run.end - run.first) * INDEX_PAGE_BYTES, flags);
-	const struct disk_page *fetched = (const void *)excerpt.request.data;
+	AUTO_READ_BUFFER struct read_buffer buffer = {0};
+	int status = read_buffer_fill(&buffer, pages->store,
+	                              pages->offset + (uint64_t)run.first * INDEX_PAGE_BYTES,
+	                              (size_t)(run.end - run.first) * INDEX_PAGE_BYTES, flags);
+	const struct disk_page *fetched = (const void *)buffer.request.data;
 
 	if (status < 0)
-		return error_say(error, status, "%s", excerpt.request.error.message);
+		return error_say(error, status, "%s", buffer.request.error.message);
 	for (uint32_t number = run.first; number < run.end; number++) {
 		int installed = install(pages, number, &fetched[number - run.first]);
 

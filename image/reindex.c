@@ -2,8 +2,8 @@
 
 #include <sys/stat.h>
 
+#include "image/file_scan.h"
 #include "image/index_writer.h"
-#include "image/tour.h"
 
 struct copier {
 	struct index *index;
@@ -17,23 +17,23 @@ struct copier {
 static int find_checksums(struct copier *copier, struct image *image, struct progress *progress,
                           struct error *error)
 {
-	AUTO(tour) tour = tour_new(image, progress, "indexing");
+	AUTO(file_scan) files = file_scan_new(image, progress, "indexing");
 	struct node file;
 
-	if (!tour)
+	if (!files)
 		return error_no_memory(error);
-	while (tour_next_file(tour, &file)) {
+	while (file_scan_next(files, &file)) {
 		for (uint64_t number = 0; number < node_block_count(&file); number++) {
-			struct tour_piece piece;
+			struct file_block current;
 			char path[PATH_MAX];
-			int status = tour_read(tour, &file, number, &piece, error);
+			int status = file_scan_read(files, &file, number, &current, error);
 
 			if (status == -EIO && index_path(image->index, file.number, path) == 0)
 				error_prefix(error, "%s is damaged: %s", store_name(image->store),
 				             path);
 			if (status < 0)
 				return status;
-			copier->checksums[file.first + number] = piece.block.checksum;
+			copier->checksums[file.first + number] = current.block.checksum;
 		}
 	}
 	return 0;

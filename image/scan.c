@@ -4,7 +4,7 @@
 #include <xxhash.h>
 
 #include "base/io.h"
-#include "image/excerpt.h"
+#include "image/read_buffer.h"
 
 #define CHUNK_BYTES (4 * MIB)
 /* All but one lie ahead. That one serves the duplicates of a file that straddles two chunks. */
@@ -14,8 +14,8 @@ struct scan {
 	struct store *store;
 	uint64_t start;
 	uint64_t end;
-	struct excerpt chunks[CHUNKS];
-	struct excerpt single;
+	struct read_buffer chunks[CHUNKS];
+	struct read_buffer single;
 	uint8_t joined[SCAN_MAX_BYTES];
 };
 
@@ -36,42 +36,44 @@ void scan_free(struct scan *scan)
 	if (!scan)
 		return;
 	for (size_t i = 0; i < CHUNKS; i++)
-		excerpt_release(&scan->chunks[i]);
-	excerpt_release(&scan->single);
+		read_buffer_release(&scan->chunks[i]);
+	read_buffer_release(&scan->single);
 	free(scan);
 }
 
-static struct excerpt *chunk_for(struct scan *scan, uint64_t offset)
+static struct read_buffer *chunk_for(struct scan *scan, uint64_t offset)
 {
 	return &scan->chunks[(offset - scan->start) / CHUNK_BYTES % CHUNKS];
 }
 
-static bool covers(const struct excerpt *excerpt, uint64_t offset, size_t length)
+static bool covers(const struct read_buffer *buffer, uint64_t offset, size_t length)
 {
-	return offset >= excerpt->request.offset &&
-	       offset + length <= excerpt->request.offset + excerpt->request.length;
+	return offset >= buffer->request.offset &&
+	       offset + length <= buffer->request.offset + buffer->request.length;
 }
 
 static void read_ahead(struct scan *scan, uint64_t offset)
 {
 	offset -= (offset - scan->start) % CHUNK_BYTES;
 	for (size_t i = 0; i < CHUNKS - 1 && offset < scan->end; i++, offset += CHUNK_BYTES) {
-		struct excerpt *chunk = chunk_for(scan, offset);
+		struct read_buffer *chunk = chunk_for(scan, offset);
 
 		if (covers(chunk, offset, 1))
 			continue;
-		excerpt_wait(chunk);
-		excerpt_start(chunk, scan->store, offset, MIN(CHUNK_BYTES, scan->end - offset), 0);
+		read_buffer_wait(chunk);
+		read_buffer_start(chunk, scan->store, offset, MIN(CHUNK_BYTES, scan->end - offset),
+		                  0);
 	}
 }
 
-static int lend(struct excerpt *excerpt, uint64_t offset, const uint8_t **data, struct error *error)
+static int lend(struct read_buffer *buffer, uint64_t offset, const uint8_t **data,
+                struct error *error)
 {
-	int status = excerpt_wait(excerpt);
+	int status = read_buffer_wait(buffer);
 
 	if (status < 0)
-		return error_say(error, status, "%s", excerpt->request.error.message);
-	*data = excerpt->request.data + (offset - excerpt->request.offset);
+		return error_say(error, status, "%s", buffer->request.error.message);
+	*data = buffer->request.data + (offset - buffer->request.offset);
 	return 0;
 }
 
@@ -80,8 +82,8 @@ static int read_chunks(struct scan *scan, uint64_t offset, size_t length, const 
                        struct error *error)
 {
 	size_t head_bytes = MIN(length, CHUNK_BYTES - (offset - scan->start) % CHUNK_BYTES);
-	struct excerpt *first = chunk_for(scan, offset);
-	struct excerpt *second = chunk_for(scan, offset + length - 1);
+	struct read_buffer *first = chunk_for(scan, offset);
+	struct read_buffer *second = chunk_for(scan, offset + length - 1);
 	const uint8_t *rest;
 
 	if (!covers(first, offset, head_bytes) || !covers(second, offset + length - 1, 1))
@@ -103,7 +105,7 @@ static int read_chunks(struct scan *scan, uint64_t offset, size_t length, const 
 int scan_read(struct scan *scan, uint64_t offset, size_t length, enum scan_mode mode,
               const uint8_t **data, struct error *error)
 {
-	if (mode == SCAN_ONWARD)
+	if (mode == SCAN_SEQUENTIAL)
 		read_ahead(scan, offset);
 
 	int status = mode == SCAN_FRESH ? -EAGAIN : read_chunks(scan, offset, length, data, error);
@@ -111,8 +113,8 @@ int scan_read(struct scan *scan, uint64_t offset, size_t length, enum scan_mode 
 	/* A bad sector fails its whole chunk, most of which can still be read. */
 	if (status != -EAGAIN && status != -EIO)
 		return status;
-	excerpt_start(&scan->single, scan->store, offset, length,
-	              mode == SCAN_FRESH ? STORE_FRESH : 0);
+	read_buffer_start(&scan->single, scan->store, offset, length,
+	                  mode == SCAN_FRESH ? STORE_FRESH : 0);
 	return lend(&scan->single, offset, data, error);
 }
 
@@ -133,7 +135,7 @@ int scan_checksum(struct store *store, uint64_t start, uint64_t end, int copy_fd
 	for (uint64_t offset = start; offset < end; offset += SCAN_MAX_BYTES) {
 		size_t length = MIN(end - offset, SCAN_MAX_BYTES);
 		const uint8_t *data;
-		int status = scan_read(scan, offset, length, SCAN_ONWARD, &data, error);
+		int status = scan_read(scan, offset, length, SCAN_SEQUENTIAL, &data, error);
 
 		if (status < 0)
 			return status;

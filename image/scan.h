@@ -11,9 +11,9 @@ void scan_free(struct scan *scan);
 DEFINE_AUTO(scan, scan_free);
 
 enum scan_mode {
-	SCAN_ONWARD, /* the scan goes on from these bytes */
-	SCAN_ASIDE,  /* it stays where it is */
-	SCAN_FRESH,  /* the same, and the bytes come from the storage itself */
+	SCAN_SEQUENTIAL, /* the scan goes on from these bytes */
+	SCAN_RANDOM,     /* it stays where it is */
+	SCAN_FRESH,      /* the same, and the bytes come from the storage itself */
 };
 
 /* Lends @length bytes, at most SCAN_MAX_BYTES, until the next call. */

@@ -3,32 +3,32 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#include "image/file_scan.h"
 #include "image/scan.h"
 #include "image/superblock.h"
-#include "image/tour.h"
 #include "image/walk.h"
 
 struct verifier {
 	struct index *index;
-	struct tour *tour;
+	struct file_scan *files;
 	struct progress *progress;
 	void (*report)(void *context, enum damage damage, const char *path);
 	void *context;
-	struct verdict *verdict;
+	struct verify_result *result;
 	uint32_t nodes_reached;
 };
 
-static int read_file(struct tour *tour, const struct node *file, struct error *error)
+static int read_file(struct file_scan *files, const struct node *file, struct error *error)
 {
-	struct tour_piece piece;
+	struct file_block current;
 	int status = 0;
 
 	for (uint64_t number = 0; status == 0 && number < node_block_count(file); number++)
-		status = tour_read(tour, file, number, &piece, error);
+		status = file_scan_read(files, file, number, &current, error);
 	return status == -EIO ? 0 : status;
 }
 
-static int check_tables(struct image *image, struct verdict *verdict, struct error *error)
+static int check_tables(struct image *image, struct verify_result *result, struct error *error)
 {
 	const struct index_summary *summary = index_summary(image->index);
 	const struct superblock *superblock = &image->superblock;
@@ -40,14 +40,14 @@ static int check_tables(struct image *image, struct verdict *verdict, struct err
 	int status = scan_checksum(image->store, superblock->tables_offset, superblock->tables_end,
 	                           -1, &checksum, error);
 
-	verdict->tables_damaged = checksum != summary->tables_checksum;
+	result->tables_damaged = checksum != summary->tables_checksum;
 	return status == -EIO ? 0 : status;
 }
 
 static void report(struct verifier *verifier, enum damage damage, const char *path)
 {
-	verifier->verdict->damaged_files += damage == DAMAGED_FILE;
-	verifier->verdict->damaged_folders += damage == DAMAGED_FOLDER;
+	verifier->result->damaged_files += damage == DAMAGED_FILE;
+	verifier->result->damaged_folders += damage == DAMAGED_FOLDER;
 	progress_erase(verifier->progress);
 	verifier->report(verifier->context, damage, path);
 }
@@ -70,14 +70,15 @@ static int check_entry(void *context, const struct node *node, const char *path,
 		report(verifier, DAMAGED_FILE, path);
 		return 0;
 	}
-	if (S_ISREG(node->mode) && node->size > 0 && !tour_has_met(verifier->tour, node)) {
-		int status = read_file(verifier->tour, node, error);
+	if (S_ISREG(node->mode) && node->size > 0 &&
+	    !file_scan_has_visited(verifier->files, node)) {
+		int status = read_file(verifier->files, node, error);
 
 		if (status < 0)
 			return status;
-		verifier->verdict->index_damaged = true;
+		verifier->result->index_damaged = true;
 	}
-	if (tour_found_damage(verifier->tour, node))
+	if (file_scan_found_damage(verifier->files, node))
 		report(verifier, DAMAGED_FILE, path);
 	return 0;
 }
@@ -94,26 +95,26 @@ static int check_tree(struct verifier *verifier, struct error *error)
 		report_folder(verifier, ".");
 	if (verifier->nodes_reached + 1 != index_summary(verifier->index)->node_count ||
 	    index_has_failed(verifier->index))
-		verifier->verdict->index_damaged = true;
+		verifier->result->index_damaged = true;
 	return status;
 }
 
 int verify_image(struct image *image, struct progress *progress,
                  void (*report_damage)(void *context, enum damage damage, const char *path),
-                 void *context, struct verdict *verdict, struct error *error)
+                 void *context, struct verify_result *result, struct error *error)
 {
-	AUTO(tour) tour = tour_new(image, progress, "verifying");
-	struct verifier verifier = {image->index, tour,    progress, report_damage,
-	                            context,      verdict, 0};
+	AUTO(file_scan) files = file_scan_new(image, progress, "verifying");
+	struct verifier verifier = {image->index, files,  progress, report_damage,
+	                            context,      result, 0};
 	struct node file;
-	int status = tour ? 0 : error_no_memory(error);
+	int status = files ? 0 : error_no_memory(error);
 
-	*verdict = (struct verdict){0};
-	while (status == 0 && tour_next_file(tour, &file))
-		status = read_file(tour, &file, error);
+	*result = (struct verify_result){0};
+	while (status == 0 && file_scan_next(files, &file))
+		status = read_file(files, &file, error);
 	if (status == 0)
 		status = index_outage(image->index, error);
 	if (status == 0)
-		status = check_tables(image, verdict, error);
+		status = check_tables(image, result, error);
 	return status < 0 ? status : check_tree(&verifier, error);
 }

@@ -9,7 +9,7 @@ enum damage {
 	DAMAGED_FOLDER, /* some of its entries are lost */
 };
 
-struct verdict {
+struct verify_result {
 	uint64_t damaged_files;
 	uint64_t damaged_folders;
 	bool index_damaged;
@@ -22,4 +22,4 @@ struct verdict {
  */
 int verify_image(struct image *image, struct progress *progress,
                  void (*report_damage)(void *context, enum damage damage, const char *path),
-                 void *context, struct verdict *verdict, struct error *error);
+                 void *context, struct verify_result *result, struct error *error);

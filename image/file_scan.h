@@ -4,22 +4,23 @@
 #include "base/progress.h"
 #include "image/image.h"
 
-struct tour;
+struct file_scan;
 
 /* Counts files and bytes in @progress, under @activity. NULL if memory runs out. */
-struct tour *tour_new(struct image *image, struct progress *progress, const char *activity);
-void tour_free(struct tour *tour);
-DEFINE_AUTO(tour, tour_free);
+struct file_scan *file_scan_new(struct image *image, struct progress *progress,
+                                const char *activity);
+void file_scan_free(struct file_scan *files);
+DEFINE_AUTO(file_scan, file_scan_free);
 
 /*
  * Moves to the next non-empty inode; false at the end, or after an index_outage(). Those that a
  * damaged part of the index hides are passed over: a walk of the tree finds them by
- * tour_has_met().
+ * file_scan_has_visited().
  */
-bool tour_next_file(struct tour *tour, struct node *file);
-bool tour_has_met(const struct tour *tour, const struct node *file);
+bool file_scan_next(struct file_scan *files, struct node *file);
+bool file_scan_has_visited(const struct file_scan *files, const struct node *file);
 
-struct tour_piece {
+struct file_block {
 	struct block block;  /* with a checksum, even if the index has none */
 	const uint8_t *data; /* block.bytes of the file, until the next call; NULL for a hole */
 };
@@ -28,8 +29,8 @@ struct tour_piece {
  * Reads block @number of @file; go through a file's blocks in order. Gives -EIO, and a cause that
  * does not name the file, if it is damaged. After any other error the image cannot be read on.
  */
-int tour_read(struct tour *tour, const struct node *file, uint64_t number, struct tour_piece *piece,
-              struct error *error);
+int file_scan_read(struct file_scan *files, const struct node *file, uint64_t number,
+                   struct file_block *out, struct error *error);
 
-/* Whether tour_read() found damage in the inode that @file names. */
-bool tour_found_damage(const struct tour *tour, const struct node *file);
+/* Whether file_scan_read() found damage in the inode that @file names. */
+bool file_scan_found_damage(const struct file_scan *files, const struct node *file);
