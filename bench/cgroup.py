@@ -28,6 +28,9 @@ class Cgroup:
         return ["sh", "-c", 'echo $$ > "$0" && exec "$@"', str(self.members_file),
                 *map(str, command)]
 
+    def join(self) -> None:
+        self.members_file.write_text("0")
+
     def members(self) -> list[int]:
         return [int(pid) for pid in self.members_file.read_text().split()]
 
@@ -42,6 +45,10 @@ class Cgroup:
         """Process memory, page cache and kernel objects together."""
         name = "memory.usage_in_bytes" if self.version == 1 else "memory.current"
         return int((self.folder / name).read_text())
+
+    def page_cache_bytes(self) -> int:
+        counts = dict(map(str.split, (self.folder / "memory.stat").read_text().splitlines()))
+        return int(counts["cache" if self.version == 1 else "file"])
 
     def peak_resident_bytes(self) -> int:
         """Summed over the members that are still running."""

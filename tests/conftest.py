@@ -1,4 +1,3 @@
-import inspect
 import signal
 
 import pytest
@@ -31,23 +30,7 @@ def python(request):
     return python_with(request.param)
 
 
-def pytest_configure(config):
-    config.addinivalue_line("markers", "keeps_pages: counts on the page cache to keep its pages")
+def pytest_configure():
     # A run in the background or under nohup ignores these, and so would the programs under test.
     signal.signal(signal.SIGINT, signal.default_int_handler)
     signal.signal(signal.SIGHUP, signal.SIG_DFL)
-
-
-@pytest.hookimpl(tryfirst=True)
-def pytest_pyfunc_call(pyfuncitem):
-    """Some machines reclaim idle pages unasked and uncounted, so such a test may retry."""
-    if not pyfuncitem.get_closest_marker("keeps_pages"):
-        return None
-    names = inspect.signature(pyfuncitem.obj).parameters
-    for tries_left in reversed(range(5)):
-        try:
-            pyfuncitem.obj(**{name: pyfuncitem.funcargs[name] for name in names})
-            return True
-        except AssertionError:
-            if not tries_left:
-                raise

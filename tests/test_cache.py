@@ -11,6 +11,7 @@ import pytest
 
 from bench.cgroup import memory_cgroup
 from bench.storage import slow_file
+from reclaim import Reclaim, locked
 from support import (KIB, MIB, STRIDEFS, is_sanitized, mounted, need_root, pack, stats, stridefs,
                      wait_until)
 from trees import make_image_folder, read
@@ -36,6 +37,11 @@ def image(dataset):
     return dataset[1]
 
 
+@pytest.fixture
+def reclaim():
+    return Reclaim()
+
+
 def evict(*paths):
     for path in paths:
         with open(path, "rb", buffering=0) as file:
@@ -56,35 +62,35 @@ def names(source, seed=None):
     return found
 
 
-def epoch(source, mount, order):
+def epoch(source, mount, order, reclaim=None):
     """Reads and checks the files, and gives how much each count in `stats` has grown."""
     before = stats(mount)
     for name in order:
-        assert read(mount / name) == read(source / name)
+        assert (reclaim.read if reclaim else read)(mount / name) == read(source / name)
     after = stats(mount)
     return {key: after[key] - value for key, value in before.items() if type(value) is int}
 
 
-@pytest.mark.keeps_pages
-def test_cold_epoch_streams_and_the_next_needs_no_daemon(source, image, tmp_path):
+def test_cold_epoch_streams_and_the_next_needs_no_daemon(source, image, tmp_path, reclaim):
     with (slow_file(image, tmp_path / "disk") as disk,
           mounted(disk.path, tmp_path / "mount") as mount):
         list(os.walk(mount))
-        epoch(source, mount, names(source, seed=1))
-        assert disk.counters().seeks < FILES / 20
-        assert disk.counters().bytes < 1.1 * image.stat().st_size
+        epoch(source, mount, names(source, seed=1), reclaim)
+        assert disk.counters().seeks < FILES / 20 + 2 * reclaim.pages
+        assert disk.counters().bytes < 1.1 * image.stat().st_size + reclaim.cost_bytes
 
-        second = epoch(source, mount, names(source, seed=2))
-        assert (second["reads"], second["opens"], second["storage_bytes"]) == (0, 0, 0)
+        second = epoch(source, mount, names(source, seed=2), reclaim)
+        assert second["opens"] == 0 and second["reads"] <= reclaim.pages
+        assert second["storage_bytes"] <= reclaim.cost_bytes
 
 
-@pytest.mark.keeps_pages
-def test_a_few_dropped_files_are_fetched_alone(source, image, tmp_path):
+def test_a_few_dropped_files_are_fetched_alone(source, image, tmp_path, reclaim):
     with (slow_file(image, tmp_path / "disk") as disk,
           mounted(disk.path, tmp_path / "mount") as mount):
-        epoch(source, mount, names(source, seed=1))
+        epoch(source, mount, names(source, seed=1), reclaim)
         evict(*(mount / name for name in names(source)[::120]))
-        assert epoch(source, mount, names(source, seed=2))["storage_bytes"] < 4 * MIB
+        fetched = epoch(source, mount, names(source, seed=2), reclaim)["storage_bytes"]
+        assert fetched < 4 * MIB + reclaim.cost_bytes
 
 
 def test_nothing_is_held_twice(source, image, tmp_path):
@@ -94,10 +100,8 @@ def test_nothing_is_held_twice(source, image, tmp_path):
         assert resident_bytes(image) < 0.1 * image.stat().st_size
 
 
-@pytest.mark.keeps_pages
 def test_an_image_in_the_page_cache_is_not_read_again(source, image, tmp_path):
-    read(image)
-    with mounted(image, tmp_path / "mount") as mount:
+    with locked(image), mounted(image, tmp_path / "mount") as mount:
         epoch(source, mount, names(source, seed=1))
         assert stats(mount)["storage_bytes"] < 0.05 * image.stat().st_size
 
@@ -111,30 +115,31 @@ def test_a_listing_and_a_few_files_start_no_stream(source, image, tmp_path):
 
 
 @pytest.mark.parametrize("dropped, most_share", [("*/*", 1.1), ("class00[23]/*", 0.4)])
-@pytest.mark.keeps_pages
-def test_what_the_kernel_drops_is_streamed_again(source, image, tmp_path, dropped, most_share):
+def test_what_the_kernel_drops_is_streamed_again(source, image, tmp_path, reclaim, dropped,
+                                                 most_share):
     with (slow_file(image, tmp_path / "disk") as disk,
           mounted(disk.path, tmp_path / "mount") as mount):
-        epoch(source, mount, names(source, seed=1))
+        epoch(source, mount, names(source, seed=1), reclaim)
         evict(*mount.glob(dropped))
         before = disk.counters()
-        fetched = epoch(source, mount, names(source, seed=2))["storage_bytes"]
-        assert 0.15 < fetched / image.stat().st_size < most_share
-        assert disk.counters().since(before).seeks < FILES / 15
+        fetched = epoch(source, mount, names(source, seed=2), reclaim)["storage_bytes"]
+        size = image.stat().st_size
+        assert 0.15 * size < fetched < most_share * size + reclaim.cost_bytes
+        assert disk.counters().since(before).seeks < FILES / 15 + 2 * reclaim.pages
 
 
-@pytest.mark.keeps_pages
-def test_warm_loads_one_folder_and_then_the_rest(source, image, tmp_path):
+def test_warm_loads_one_folder_and_then_the_rest(source, image, tmp_path, reclaim):
     evict(image)
     with mounted(image, tmp_path / "mount") as mount:
         stridefs("warm", mount / "class003")
         assert stats(mount)["storage_bytes"] < 0.12 * image.stat().st_size
         inside = [name for name in names(source) if name.parent.name == "class003"]
-        assert epoch(source, mount, inside)["storage_bytes"] == 0
+        assert epoch(source, mount, inside, reclaim)["storage_bytes"] <= reclaim.cost_bytes
 
         stridefs("warm", mount)
-        assert epoch(source, mount, names(source, seed=1))["storage_bytes"] == 0
-        assert stats(mount)["storage_bytes"] < 1.05 * image.stat().st_size
+        fetched = epoch(source, mount, names(source, seed=1), reclaim)["storage_bytes"]
+        assert fetched <= reclaim.cost_bytes
+        assert stats(mount)["storage_bytes"] < 1.05 * image.stat().st_size + reclaim.cost_bytes
 
 
 def test_warm_beyond_the_budget_says_so_and_displaces_older_data(source, image, tmp_path):
@@ -147,16 +152,25 @@ def test_warm_beyond_the_budget_says_so_and_displaces_older_data(source, image, 
         assert counts["hits"] == counts["reads"] >= len(inside)
 
 
-def test_beyond_memory_the_daemon_and_the_kernel_keep_to_the_budget(source, image, tmp_path):
+def test_beyond_memory_a_fixed_part_is_kept_and_hit(source, image, tmp_path):
     with mounted(image, tmp_path / "mount", "memory=64M") as mount:
         for seed in (1, 2):
             counts = epoch(source, mount, names(source, seed))
         now = stats(mount)
         assert counts["hits"] / counts["reads"] > 0.85 * now["capacity_bytes"] / now["data_bytes"]
-        kernel_bytes = resident_bytes(*mount.glob("*/*"))
-        assert kernel_bytes < 5 * MIB
-        assert now["daemon_bytes"] + kernel_bytes <= 64 * MIB or is_sanitized()
         assert not now["data_fit"] and "stridefs run" in now["advice"]
+
+
+def test_beyond_memory_the_daemon_and_the_kernel_keep_to_the_budget(source, image, tmp_path):
+    """A cgroup counts the kernel's pages, since opening a file to count them would drop them."""
+    need_root()
+    with (memory_cgroup() as group,
+          mounted(image, tmp_path / "mount", "memory=64M", preexec_fn=group.join) as mount):
+        subprocess.run(["cat", *names(source, seed=1)], cwd=mount, stdout=subprocess.DEVNULL,
+                       preexec_fn=group.join, check=True)
+        kernel_bytes = group.page_cache_bytes()
+        assert kernel_bytes < 8 * MIB
+        assert stats(mount)["daemon_bytes"] + kernel_bytes <= 64 * MIB or is_sanitized()
 
 
 def test_path_order_and_a_repeated_pass_are_predicted(source, image, tmp_path):
@@ -208,16 +222,12 @@ def test_the_default_budget_yields_to_a_growing_neighbour(tmp_path):
     grower = ("import sys, time\nheld = []\n"
               "for _ in range(33): held.append(b'x' * (10 << 20)); time.sleep(0.03)\n"
               "print(flush=True); sys.stdin.read()")
-
-    def join():
-        group.members_file.write_text("0")
-
     with (memory_cgroup(480 * MIB) as group,
-          mounted(image, tmp_path / "mount", preexec_fn=join) as mount):
+          mounted(image, tmp_path / "mount", preexec_fn=group.join) as mount):
         stridefs("warm", mount)
         assert 200 * MIB < stats(mount)["held_bytes"] < 320 * MIB
         with subprocess.Popen([sys.executable, "-c", grower], stdin=subprocess.PIPE,
-                              stdout=subprocess.PIPE, preexec_fn=join) as neighbour:
+                              stdout=subprocess.PIPE, preexec_fn=group.join) as neighbour:
             assert neighbour.stdout.readline() == b"\n"
             wait_until(lambda: stats(mount)["budget_bytes"] == 64 * MIB)
             epoch(source, mount, names(source, seed=1)[:100])

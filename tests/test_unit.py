@@ -13,8 +13,7 @@ def unit_cases():
         if "TEST_MAIN" in source.read_text():
             program = BUILD_DIR / "tests/unit" / source.stem
             for case in subprocess.check_output([program], text=True).split():
-                marks = [pytest.mark.keeps_pages] * (source.stem == "store")
-                yield pytest.param(program, case, id=f"{source.stem}.{case}", marks=marks)
+                yield pytest.param(program, case, id=f"{source.stem}.{case}")
 
 
 @pytest.mark.parametrize("program, case", unit_cases())
