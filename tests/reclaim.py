@@ -6,8 +6,8 @@ A test that counts on the page cache either locks its pages, or allows for those
 import ctypes
 import mmap
 import os
+import resource
 
-from bench.system import bytes_reclaimed_unasked
 from support import MIB, need_root
 
 MAP_LOCKED = 0x2000
@@ -25,26 +25,36 @@ def locked(path):
 
 
 class Reclaim:
-    """What the machine has taken since this was made. What a program drops is not counted."""
+    """Reads files, and counts those that the machine had taken pages from.
+
+    Reclaim leaves a mark in place of each page, which Linux shows from 6.5 on. A page that a
+    program drops leaves none, so no fault of the daemon's is excused.
+    """
 
     def __init__(self):
-        self._start_bytes = bytes_reclaimed_unasked()
-        self._evicted_pages = 0
+        self.files = self.pages = 0
+        self._inodes = {}  # held, since the marks would go with them
+
+    def __enter__(self):
+        _, most_descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most_descriptors, most_descriptors))
+        return self
+
+    def __exit__(self, *_):
+        for fd in self._inodes.values():
+            os.close(fd)
 
     def read(self, path):
-        """Notes the file's reclaimed pages first. Before Linux 6.5 it sees none."""
+        if path not in self._inodes:
+            self._inodes[path] = os.open(path, os.O_PATH)
         counts, whole_file = (ctypes.c_uint64 * 5)(), (ctypes.c_uint64 * 2)()
         with open(path, "rb") as file:
             LIBC.syscall(SYS_CACHESTAT, file.fileno(), whole_file, counts, 0)
-            self._evicted_pages += counts[3]
+            _, _, _, evicted, _ = counts
+            self.files += evicted > 0
+            self.pages += evicted
             return file.read()
 
     @property
-    def pages(self):
-        """The machine's own count misses DAMON's work, and a file's goes with its inode."""
-        counted_bytes = bytes_reclaimed_unasked() - self._start_bytes
-        return self._evicted_pages + counted_bytes // os.sysconf("SC_PAGE_SIZE")
-
-    @property
     def cost_bytes(self):
-        return self.pages * BYTES_PER_LOSS
+        return self.files * BYTES_PER_LOSS

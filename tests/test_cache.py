@@ -37,11 +37,6 @@ def image(dataset):
     return dataset[1]
 
 
-@pytest.fixture
-def reclaim():
-    return Reclaim()
-
-
 def evict(*paths):
     for path in paths:
         with open(path, "rb", buffering=0) as file:
@@ -71,12 +66,12 @@ def epoch(source, mount, order, reclaim=None):
     return {key: after[key] - value for key, value in before.items() if type(value) is int}
 
 
-def test_cold_epoch_streams_and_the_next_needs_no_daemon(source, image, tmp_path, reclaim):
+def test_cold_epoch_streams_and_the_next_needs_no_daemon(source, image, tmp_path):
     with (slow_file(image, tmp_path / "disk") as disk,
-          mounted(disk.path, tmp_path / "mount") as mount):
+          mounted(disk.path, tmp_path / "mount") as mount, Reclaim() as reclaim):
         list(os.walk(mount))
         epoch(source, mount, names(source, seed=1), reclaim)
-        assert disk.counters().seeks < FILES / 20 + 2 * reclaim.pages
+        assert disk.counters().seeks < FILES / 20 + 2 * reclaim.files
         assert disk.counters().bytes < 1.1 * image.stat().st_size + reclaim.cost_bytes
 
         second = epoch(source, mount, names(source, seed=2), reclaim)
@@ -84,9 +79,9 @@ def test_cold_epoch_streams_and_the_next_needs_no_daemon(source, image, tmp_path
         assert second["storage_bytes"] <= reclaim.cost_bytes
 
 
-def test_a_few_dropped_files_are_fetched_alone(source, image, tmp_path, reclaim):
+def test_a_few_dropped_files_are_fetched_alone(source, image, tmp_path):
     with (slow_file(image, tmp_path / "disk") as disk,
-          mounted(disk.path, tmp_path / "mount") as mount):
+          mounted(disk.path, tmp_path / "mount") as mount, Reclaim() as reclaim):
         epoch(source, mount, names(source, seed=1), reclaim)
         evict(*(mount / name for name in names(source)[::120]))
         fetched = epoch(source, mount, names(source, seed=2), reclaim)["storage_bytes"]
@@ -115,22 +110,21 @@ def test_a_listing_and_a_few_files_start_no_stream(source, image, tmp_path):
 
 
 @pytest.mark.parametrize("dropped, most_share", [("*/*", 1.1), ("class00[23]/*", 0.4)])
-def test_what_the_kernel_drops_is_streamed_again(source, image, tmp_path, reclaim, dropped,
-                                                 most_share):
+def test_what_the_kernel_drops_is_streamed_again(source, image, tmp_path, dropped, most_share):
     with (slow_file(image, tmp_path / "disk") as disk,
-          mounted(disk.path, tmp_path / "mount") as mount):
+          mounted(disk.path, tmp_path / "mount") as mount, Reclaim() as reclaim):
         epoch(source, mount, names(source, seed=1), reclaim)
         evict(*mount.glob(dropped))
         before = disk.counters()
         fetched = epoch(source, mount, names(source, seed=2), reclaim)["storage_bytes"]
         size = image.stat().st_size
         assert 0.15 * size < fetched < most_share * size + reclaim.cost_bytes
-        assert disk.counters().since(before).seeks < FILES / 15 + 2 * reclaim.pages
+        assert disk.counters().since(before).seeks < FILES / 15 + 2 * reclaim.files
 
 
-def test_warm_loads_one_folder_and_then_the_rest(source, image, tmp_path, reclaim):
+def test_warm_loads_one_folder_and_then_the_rest(source, image, tmp_path):
     evict(image)
-    with mounted(image, tmp_path / "mount") as mount:
+    with mounted(image, tmp_path / "mount") as mount, Reclaim() as reclaim:
         stridefs("warm", mount / "class003")
         assert stats(mount)["storage_bytes"] < 0.12 * image.stat().st_size
         inside = [name for name in names(source) if name.parent.name == "class003"]
