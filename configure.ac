@@ -12,7 +12,7 @@ AM_PROG_AR
 AC_PROG_RANLIB
 
 PKG_CHECK_MODULES([FUSE], [fuse3 >= 3.14])
-PKG_CHECK_MODULES([LIBRARIES], [libzstd libxxhash >= 0.8 liburing inih libarchive zlib
+PKG_CHECK_MODULES([LIBRARIES], [libzstd libxxhash >= 0.8 liburing libarchive zlib
 	libcurl >= 7.85 jansson])
 PKG_CHECK_MODULES([SQUASHFUSE], [squashfuse])
 

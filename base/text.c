@@ -4,8 +4,13 @@
 #include <pthread.h>
 #include <stdarg.h>
 #include <stdbool.h>
+#include <string.h>
 #include <wchar.h>
 #include <wctype.h>
+
+#include "base/cleanup.h"
+
+#define MAX_FILE_BYTES (4 * MIB)
 
 static locale_t utf8_locale;
 
@@ -64,4 +69,27 @@ char *text_format(const char *format, ...)
 		text = NULL;
 	va_end(arguments);
 	return text;
+}
+
+int text_read_file(const char *path, char **text, struct error *error)
+{
+	AUTO_FREE char *buffer = malloc(MAX_FILE_BYTES + 1);
+	FILE *file = buffer ? fopen(path, "re") : NULL;
+
+	if (!file)
+		return error_set(error, -errno, "cannot open %s", path);
+
+	size_t length = fread(buffer, 1, MAX_FILE_BYTES + 1, file);
+	int status = ferror(file) ? -errno : 0;
+
+	fclose(file);
+	if (status < 0)
+		return error_set(error, status, "cannot read %s", path);
+	if (memchr(buffer, '\0', length))
+		return error_say(error, -EBADMSG, "%s is UTF-16 or not text; save it as UTF-8",
+		                 path);
+	if (length > MAX_FILE_BYTES)
+		return error_say(error, -EFBIG, "%s is larger than 4 MiB", path);
+	*text = strndup(buffer, length);
+	return *text ? 0 : error_no_memory(error);
 }

@@ -1,9 +1,9 @@
-/* File names are opaque bytes. These keep them harmless on a terminal, in a log and in JSON. */
+/* Strings and text files. File names are opaque bytes, so they are printed with escapes. */
 #pragma once
 
 #include <stdio.h>
 
-#include "base/macros.h"
+#include "base/error.h"
 
 /* Writes printable UTF-8 as it is, and every other byte as \xNN. */
 void text_print(FILE *stream, const char *text);
@@ -13,3 +13,6 @@ void text_print_json(FILE *stream, const char *text);
 
 /* asprintf() that returns its text, or NULL if memory is short. */
 char *text_format(const char *format, ...) PRINTF_LIKE(1, 2);
+
+/* All of a small file or pipe, to be freed. Refuses one that has a NUL byte or is over 4 MiB. */
+int text_read_file(const char *path, char **text, struct error *error);

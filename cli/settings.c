@@ -5,40 +5,39 @@
 #include <grp.h>
 #include <libgen.h>
 #include <pwd.h>
-#include <stdarg.h>
-#include <stdio.h>
 #include <string.h>
 #include <strings.h>
 #include <sys/statvfs.h>
 
+#include "base/ini.h"
 #include "base/memory.h"
+#include "base/path.h"
 #include "base/size.h"
-#include "cli/settings_file.h"
+#include "base/text.h"
 
 #define MAX_KEY_BYTES 64
+#define YES "yes|on|true|1"
+#define NO "no|off|false|0"
 
 /* One value on its way into one field. */
 struct assignment {
 	struct settings *settings;
 	const char *folder; /* where a relative path starts; NULL for the working folder */
 	const char *value;
+	bool is_default;
 	void *field;
 	struct error *error;
 };
 
-/* A string that lasts as long as the settings, or NULL. */
-PRINTF_LIKE(2, 3) static char *keep(struct settings *settings, const char *format, ...)
+/* Puts @text, which is NULL if memory was short, into @field. The settings will free it. */
+static int keep(struct settings *settings, char *text, const char **field, struct error *error)
 {
-	va_list arguments;
-	char *text;
-
-	if (array_reserve(&settings->strings, settings->strings.count + 1) < 0)
-		return NULL;
-	va_start(arguments, format);
-	if (vasprintf(&text, format, arguments) < 0)
-		text = NULL;
-	va_end(arguments);
-	return settings->strings.items[settings->strings.count++] = text;
+	if (!text || array_push(&settings->strings, text) < 0) {
+		free(text);
+		return error_no_memory(error);
+	}
+	*field = text;
+	return 0;
 }
 
 static int expected(const struct assignment *to, const char *what)
@@ -46,17 +45,15 @@ static int expected(const struct assignment *to, const char *what)
 	return error_say(to->error, -EINVAL, "expected %s, not '%s'", what, to->value);
 }
 
+static bool is_one_of(const struct assignment *to, const char *pattern)
+{
+	return fnmatch(pattern, to->value, FNM_EXTMATCH | FNM_CASEFOLD) == 0;
+}
+
 static int set_switch(const struct assignment *to)
 {
-	static const char *const words[] = {"no", "yes", "off", "on", "false", "true", "0", "1"};
-
-	for (size_t i = 0; i < ARRAY_SIZE(words); i++) {
-		if (strcasecmp(to->value, words[i]) == 0) {
-			*(bool *)to->field = i % 2;
-			return 0;
-		}
-	}
-	return expected(to, "yes or no");
+	*(bool *)to->field = is_one_of(to, "@(" YES ")");
+	return is_one_of(to, "@(" YES "|" NO ")") ? 0 : expected(to, "yes or no");
 }
 
 static int set_opposite(const struct assignment *to)
@@ -69,15 +66,10 @@ static int set_opposite(const struct assignment *to)
 
 static int set_text(const struct assignment *to)
 {
-	const char **text = to->field;
-
-	*text = *to->value ? keep(to->settings, "%s", to->value) : NULL;
-	return *to->value && !*text ? error_no_memory(to->error) : 0;
-}
-
-static bool is_one_of(const struct assignment *to, const char *pattern)
-{
-	return fnmatch(pattern, to->value, FNM_EXTMATCH | FNM_CASEFOLD) == 0;
+	*(const char **)to->field = NULL;
+	if (to->is_default || *to->value == '\0')
+		return 0;
+	return keep(to->settings, strdup(to->value), to->field, to->error);
 }
 
 static int set_addressing(const struct assignment *to)
@@ -93,38 +85,22 @@ static int set_role(const struct assignment *to)
 	               : expected(to, "none, container or instance");
 }
 
-static const char *home_folder(void)
-{
-	const char *home = getenv("HOME");
-
-	if (home && *home == '/')
-		return home;
-
-	const struct passwd *user = getpwuid(getuid());
-
-	return user ? user->pw_dir : NULL;
-}
-
 static int set_path(const struct assignment *to)
 {
-	const char *path = to->value, *folder = to->folder, **result = to->field;
-	AUTO_FREE char *working_folder = NULL;
+	char *path = NULL;
 
-	if (*path == '\0' || *path == '/')
+	if (to->is_default || *to->value == '\0')
 		return set_text(to);
-	if (*path == '$' || (*path == '~' && path[1] != '/' && path[1] != '\0'))
-		return expected(to, "a path (only ~/ is expanded)");
-	if (*path == '~') {
-		folder = home_folder();
-		path += path[1] ? 2 : 1;
-	} else if (!folder) {
-		working_folder = getcwd(NULL, 0);
-		folder = working_folder;
-	}
-	if (!folder)
-		return error_say(to->error, -ENOENT, "cannot tell where %s is", to->value);
-	*result = keep(to->settings, "%s/%s", folder, path);
-	return *result ? 0 : error_no_memory(to->error);
+	if (is_one_of(to, "@(" YES "|" NO
+	                  "|none|null|disabled|auto|default|sys@(tem|log)|std@(out|err)|-)"))
+		return error_say(
+			to->error, -EINVAL,
+			"'%s' is no path: leave the value empty for the default, or write ./%s",
+			to->value, to->value);
+
+	int status = path_resolve(to->value, to->folder, &path, to->error);
+
+	return status < 0 ? status : keep(to->settings, path, to->field, to->error);
 }
 
 static int set_memory(const struct assignment *to)
@@ -132,7 +108,7 @@ static int set_memory(const struct assignment *to)
 	uint64_t *bytes = to->field;
 
 	*bytes = 0;
-	if (strcasecmp(to->value, "auto") == 0)
+	if (to->is_default)
 		return 0;
 	if (size_parse(to->value, memory_measure().limit_bytes, bytes) < 0)
 		return expected(to, "auto or a size such as 512M, 1.5G or 25%");
@@ -146,10 +122,8 @@ static int set_cache_size(const struct assignment *to)
 {
 	uint64_t bytes;
 
-	*(const char **)to->field = NULL;
-	if (strcasecmp(to->value, "auto") == 0)
-		return 0;
-	if (size_parse(to->value, (uint64_t)1 << 40, &bytes) < 0 || bytes < MIB)
+	if (!to->is_default &&
+	    (size_parse(to->value, (uint64_t)1 << 40, &bytes) < 0 || bytes < MIB))
 		return expected(to, "auto or a size from 1M up, such as 200G or 25%");
 	return set_text(to);
 }
@@ -180,16 +154,19 @@ static int set_seconds(const struct assignment *to)
 	return expected(to, "a time from 1s up, such as 30s, 5m or 1h");
 }
 
-static bool set_number(const struct assignment *to)
+/* False if the value is a name. */
+static bool set_id(const struct assignment *to, uint32_t own_id)
 {
 	const char *rest = parse_number(to->value, to->field);
 
-	return rest && !*rest;
+	if (to->is_default)
+		*(uint32_t *)to->field = own_id;
+	return to->is_default || (rest && !*rest);
 }
 
 static int set_user(const struct assignment *to)
 {
-	if (set_number(to))
+	if (set_id(to, getuid()))
 		return 0;
 
 	const struct passwd *user = getpwnam(to->value);
@@ -202,7 +179,7 @@ static int set_user(const struct assignment *to)
 
 static int set_group(const struct assignment *to)
 {
-	if (set_number(to))
+	if (set_id(to, getgid()))
 		return 0;
 
 	const struct group *group = getgrnam(to->value);
@@ -219,28 +196,28 @@ static const struct setting {
 	const char *key;
 	int (*set)(const struct assignment *to);
 	size_t field;
-	const char *initial; /* NULL: zero, or the mounting user's */
+	const char *default_value; /* as the docs print it; a text or a path is then NULL */
 } table[] = {
 	{"memory", set_memory, FIELD(mount.memory_bytes), "auto"},
-	{"cache_dir", set_path, FIELD(mount.store.cache_dir), NULL},
+	{"cache_dir", set_path, FIELD(mount.store.cache_dir), "none"},
 	{"cache_size", set_cache_size, FIELD(cache_size), "auto"},
-	{"patience", set_seconds, FIELD(mount.store.patience_s), NULL},
-	{"ca_bundle", set_path, FIELD(mount.store.ca_bundle), NULL},
-	{"s3_endpoint", set_text, FIELD(mount.store.s3.endpoint), NULL},
-	{"s3_region", set_text, FIELD(mount.store.s3.region), NULL},
-	{"s3_profile", set_text, FIELD(mount.store.s3.profile), NULL},
-	{"s3_addressing", set_addressing, FIELD(mount.store.s3.addressing), NULL},
+	{"patience", set_seconds, FIELD(mount.store.patience_s), "2m"},
+	{"ca_bundle", set_path, FIELD(mount.store.ca_bundle), "auto"},
+	{"s3_endpoint", set_text, FIELD(mount.store.s3.endpoint), "none"},
+	{"s3_region", set_text, FIELD(mount.store.s3.region), "none"},
+	{"s3_profile", set_text, FIELD(mount.store.s3.profile), "none"},
+	{"s3_addressing", set_addressing, FIELD(mount.store.s3.addressing), "auto"},
 	{"s3_anonymous", set_switch, FIELD(mount.store.s3.anonymous), "no"},
 	{"s3_role", set_role, FIELD(mount.store.s3.role), "none"},
-	{"s3_role_address", set_text, FIELD(mount.store.s3.role_address), NULL},
+	{"s3_role_address", set_text, FIELD(mount.store.s3.role_address), "auto"},
 	{"io_uring", set_opposite, FIELD(mount.store.no_io_uring), "yes"},
 	{"predict", set_switch, FIELD(mount.predict), "yes"},
 	{"zero_message_open", set_switch, FIELD(mount.zero_message_open), "yes"},
 	{"allow_other", set_switch, FIELD(mount.allow_other), "no"},
-	{"uid", set_user, FIELD(mount.uid), NULL},
-	{"gid", set_group, FIELD(mount.gid), NULL},
-	{"log_file", set_path, FIELD(mount.log_file), NULL},
-	{"trace_file", set_path, FIELD(mount.trace_file), NULL},
+	{"uid", set_user, FIELD(mount.uid), "auto"},
+	{"gid", set_group, FIELD(mount.gid), "auto"},
+	{"log_file", set_path, FIELD(mount.log_file), "syslog"},
+	{"trace_file", set_path, FIELD(mount.trace_file), "none"},
 };
 
 /* What mount(8), fstab and mount.fuse pass along, and means nothing to a read-only image. */
@@ -289,20 +266,25 @@ static const struct setting *nearest_setting(const char *key)
 	return nearest;
 }
 
-/* @context is an assignment that has its settings and its folder. A bare key has no @value. */
-static int assign(void *context, const char *key, const char *value, struct error *error)
+/* A bare key has no @value. */
+static int assign(struct settings *settings, const char *folder, const char *key, const char *value,
+                  struct error *error)
 {
 	const struct setting *setting = nearest_setting(key);
-	struct assignment to = *(struct assignment *)context;
+	struct assignment to = {
+		.settings = settings,
+		.folder = folder,
+		.value = value ? value : "yes",
+		.is_default = value && strcasecmp(value, setting->default_value) == 0,
+		.field = (char *)settings + setting->field,
+		.error = error,
+	};
 
 	if (distance(key, setting->key) > 0)
 		return error_say(error, -EINVAL, "unknown setting '%s'; the nearest is '%s'", key,
 		                 setting->key);
 	if (!value && setting->set != set_switch && setting->set != set_opposite)
 		return error_say(error, -EINVAL, "%s needs a value", setting->key);
-	to.value = value ? value : "yes";
-	to.field = (char *)to.settings + setting->field;
-	to.error = error;
 
 	int status = setting->set(&to);
 
@@ -311,30 +293,56 @@ static int assign(void *context, const char *key, const char *value, struct erro
 	return status;
 }
 
+static int load_line(struct settings *settings, const char *folder, const char *section,
+                     const struct ini_line *line, struct error *error)
+{
+	const char *value = line->value ? ini_strip_value(line->value) : NULL;
+
+	if (!line->value)
+		return error_say(error, -EINVAL, "expected KEY = VALUE");
+	if (strcasecmp(section, "stridefs") != 0)
+		return error_say(error, -EINVAL,
+		                 "%s is under [%s], but the only section is [stridefs]", line->name,
+		                 section);
+	if (!value)
+		return error_say(error, -EINVAL, "the quotes do not enclose the value of %s",
+		                 line->name);
+	return assign(settings, folder, line->name, value, error);
+}
+
 static int load_file(struct settings *settings, const char *path, struct error *error)
 {
+	AUTO_INI ini = {0};
 	AUTO_FREE char *resolved = realpath(path, NULL);
-	struct assignment to = {.settings = settings,
-	                        .folder = resolved ? dirname(resolved) : NULL};
-	int status = settings_file_read(path, assign, &to, error);
+	const char *folder = resolved ? dirname(resolved) : NULL, *section = "stridefs";
+	int status = ini_read(path, &ini, error);
 
+	for (size_t i = 0; status == 0 && i < ini.lines.count; i++) {
+		const struct ini_line *line = &ini.lines.items[i];
+
+		if (line->is_title)
+			section = line->name;
+		else if ((status = load_line(settings, folder, section, line, error)) < 0)
+			error_prefix(error, "%s:%d", path, line->number);
+	}
 	return status == -EINVAL ? -EBADMSG : status;
 }
 
 static int load_standard_files(struct settings *settings, struct error *error)
 {
-	const char *config = getenv("XDG_CONFIG_HOME"), *home = home_folder();
-	const char *paths[] = {SYSCONFDIR "/stridefs.conf", ""};
+	const char *config = getenv("XDG_CONFIG_HOME");
+	AUTO_FREE char *user_file = NULL;
 	int status = 0;
 
 	if (config && *config == '/')
-		paths[1] = keep(settings, "%s/stridefs/stridefs.conf", config);
-	else if (home)
-		paths[1] = keep(settings, "%s/.config/stridefs/stridefs.conf", home);
-	if (!paths[1])
-		return error_no_memory(error);
+		user_file = text_format("%s/stridefs/stridefs.conf", config);
+	else
+		path_resolve("~/.config/stridefs/stridefs.conf", NULL, &user_file, NULL);
+
+	const char *paths[] = {SYSCONFDIR "/stridefs.conf", user_file};
+
 	for (size_t i = 0; status == 0 && i < ARRAY_SIZE(paths); i++)
-		if (access(paths[i], F_OK) == 0)
+		if (paths[i] && access(paths[i], F_OK) == 0)
 			status = load_file(settings, paths[i], error);
 	return status;
 }
@@ -360,15 +368,14 @@ static int load_option(struct settings *settings, char *option, struct error *er
 
 	if (fnmatch(IGNORED_OPTIONS, option, FNM_EXTMATCH) == 0)
 		return 0;
-	if (fnmatch(FUSE_OPTIONS, option, FNM_EXTMATCH) == 0) {
-		*passed = *passed ? keep(settings, "%s,%s", *passed, option)
-		                  : keep(settings, "%s", option);
-		return *passed ? 0 : error_no_memory(error);
-	}
+	if (fnmatch(FUSE_OPTIONS, option, FNM_EXTMATCH) == 0)
+		return keep(settings,
+		            *passed ? text_format("%s,%s", *passed, option) : strdup(option),
+		            passed, error);
 
 	char *value = unescape(option);
 	const char *key = strsep(&value, "=");
-	int status = assign(&(struct assignment){.settings = settings}, key, value, error);
+	int status = assign(settings, NULL, key, value, error);
 
 	if (status < 0)
 		error_prefix(error, "-o");
@@ -404,7 +411,8 @@ static int resolve_cache_size(struct settings *settings, struct error *error)
 	if (!settings->cache_size || !store->cache_dir)
 		return 0;
 
-	char *folder = keep(settings, "%s", store->cache_dir);
+	AUTO_FREE char *copy = strdup(store->cache_dir);
+	char *folder = copy;
 
 	if (!folder)
 		return error_no_memory(error);
@@ -425,14 +433,10 @@ int settings_add_option(struct settings *settings, int option, const char *argum
 
 int settings_load(struct settings *settings, struct error *error)
 {
-	struct assignment defaults = {.settings = settings};
 	int status = 0;
 
-	settings->mount.uid = getuid();
-	settings->mount.gid = getgid();
 	for (size_t i = 0; status == 0 && i < ARRAY_SIZE(table); i++)
-		if (table[i].initial)
-			status = assign(&defaults, table[i].key, table[i].initial, error);
+		status = assign(settings, NULL, table[i].key, table[i].default_value, error);
 	if (status == 0)
 		status = load_standard_files(settings, error);
 	for (size_t i = 0; status == 0 && i < settings->files.count; i++)

@@ -60,6 +60,37 @@ def test_settings_are_taken_from_options_and_from_a_file(shell, tmp_path):
     assert sorted(os.listdir(tmp_path / "scratch")) == ["my cache", "stridefs"]
 
 
+def defaults_in(page):
+    text = (SOURCE_DIR / page).read_text()
+    if page.endswith(".conf"):
+        return dict(re.findall(r"^#(\w+) = (.*)", text, re.M))
+    if page.endswith(".md"):
+        rows = re.findall(r"^\| (`.*?) \| `?(.*?)`? \|", text.split("\n## ")[0], re.M)
+        return {key: value for keys, value in rows for key in re.findall(r"\w+", keys)}
+    return {key: value for entry in text.split("\n.TP")
+            for key in re.findall(r"(?:^|\.TQ)\n\.B[IR] (\w+)", entry)
+            for value in re.findall(r"^Default:\n\.BR (\S+)", entry, re.M)}
+
+
+@pytest.mark.parametrize("page", ["docs/settings.md", "install/stridefs.conf.5", "stridefs.conf"])
+def test_a_default_that_is_copied_from_the_docs_gives_the_default(page, tmp_path):
+    def outcome(*arguments):
+        return subprocess.check_output([BUILD_DIR / "tests/unit/settings_driver", *arguments],
+                                       cwd=tmp_path, text=True).strip()
+
+    keys = re.findall(r'^\t\{"(\w+)",', (SOURCE_DIR / "cli/settings.c").read_text(), re.M)
+    defaults = defaults_in(page)
+    assert sorted(defaults) == sorted(keys)
+    for key, value in defaults.items():
+        other = {"yes": "no", "no": "yes"}.get(value) or {
+            "s3_addressing": "path", "s3_role": "instance"}.get(key, "123456789")
+        (tmp_path / "other.conf").write_text(f"{key} = {other}\n")
+        (tmp_path / "copied.conf").write_text(f"{key} = {value}\n")
+        assert outcome("-c", "other.conf") == "changed", key
+        assert outcome("-c", "other.conf", "-c", "copied.conf") == "default", key
+        assert outcome("-c", "other.conf", "-o", f"{key}={value}") == "default", key
+
+
 def test_a_script_is_run_with_either_shuffle(shell, tmp_path):
     exact, extents = blocks("run.md")
     assert shell(exact) == "x\n"

@@ -80,6 +80,14 @@ static void every_setting_reaches_its_field(void)
 	CHECK(strcmp(mount->log_file, "/l") == 0 && strcmp(mount->trace_file, "/t") == 0);
 }
 
+static void auto_is_a_region_and_default_is_a_profile(void)
+{
+	CHECK(load(NULL, "s3_region=auto,s3_profile=default,cache_dir=./none") == 0);
+	CHECK(strcmp(mount->store.s3.region, "auto") == 0);
+	CHECK(strcmp(mount->store.s3.profile, "default") == 0);
+	CHECK(is_here(mount->store.cache_dir, "/./none"));
+}
+
 static void later_sources_win(void)
 {
 	AUTO_FREE char *here = getcwd(NULL, 0);
@@ -97,6 +105,8 @@ static void untidy_files_read_like_clean_ones(void)
 		"memory = 128M\ncache_dir = /a b#c\n",
 		"\xef\xbb\xbf  memory = 128M\r\n\r\ncache_dir = /a b#c",
 		"memory =\u00a0128M\n\u00a0\u00a0cache_dir = /a b#c\n",
+		"memory\u00a0= 128M\u00a0# why\n\xef\xbb\xbf"
+		"cache_dir = /a b#c\u00a0\n",
 		"memory = 128M\rcache_dir = /a b#c\r",
 		"[StrideFS]\n\tMemory: 128m  \n\t\tCACHE-DIR=/a b#c\n",
 		"memory = \"128M\" # why\n  # note\ncache_dir = '/a b#c' ; why\n",
@@ -120,7 +130,18 @@ static void long_lines_stay_whole(void)
 		CHECK(strlen(mount->store.cache_dir) == (size_t)width + 3 && mount->uid != 9);
 	}
 	snprintf(text, sizeof(text), "cache_dir = /%010000d\n", 0);
-	CHECK(load(text, NULL) < 0 && strstr(error.message, "test.conf:1: the line is longer"));
+	CHECK(load(text, NULL) == 0 && strlen(mount->store.cache_dir) == 10001);
+}
+
+static void files_that_are_not_settings_are_refused(void)
+{
+	static char text[4 * MIB + 2];
+
+	memset(text, '#', sizeof(text) - 1);
+	CHECK(load(text, NULL) < 0 && strstr(error.message, "test.conf is larger than 4 MiB"));
+	CHECK(load(text + 1, NULL) == 0);
+	CHECK(settings_add_option(&settings, 'c', "/dev/zero", &error) == 0);
+	CHECK(settings_load(&settings, &error) < 0 && strstr(error.message, "UTF-16 or not text"));
 }
 
 static void faults_name_the_file_the_line_and_the_cause(void)
@@ -139,6 +160,10 @@ static void faults_name_the_file_the_line_and_the_cause(void)
 		{"uid = -1", "uid: expected a user's name or number"},
 		{"cache_dir = \"/x", "test.conf:1: the quotes do not enclose"},
 		{"cache_dir = $TMPDIR/x", "only ~/ is expanded"},
+		{"cache_dir = off", "cache_dir: 'off' is no path"},
+		{"log_file = None", "or write ./None"},
+		{"trace_file = yes", "or write ./yes"},
+		{"[stridefs\nmemory = 1G", "test.conf:1: expected KEY = VALUE"},
 		{"[imagenet]\nmemory = 1G", "test.conf:2: memory is under [imagenet]"},
 	};
 
@@ -186,8 +211,9 @@ static void options_from_fstab_are_accepted(void)
 }
 
 TEST_MAIN(CASE(sizes_read_as_people_type_them), CASE(defaults_need_no_file),
-          CASE(every_setting_reaches_its_field), CASE(later_sources_win),
-          CASE(untidy_files_read_like_clean_ones), CASE(long_lines_stay_whole),
+          CASE(every_setting_reaches_its_field), CASE(auto_is_a_region_and_default_is_a_profile),
+          CASE(later_sources_win), CASE(untidy_files_read_like_clean_ones),
+          CASE(long_lines_stay_whole), CASE(files_that_are_not_settings_are_refused),
           CASE(faults_name_the_file_the_line_and_the_cause), CASE(paths_become_absolute),
           CASE(percentages_are_of_memory_and_of_the_cache_disk),
           CASE(options_from_fstab_are_accepted))
