@@ -87,16 +87,16 @@ static int set_order(struct pack_options *options, const char *text)
 	return EXIT_OK;
 }
 
-static int set_sweep(struct pack_options *options, const char *text)
+static int set_disk_order(struct pack_options *options, const char *text)
 {
 	static const char *const names[] = {
-		[SWEEP_AUTO] = "auto",
-		[SWEEP_ALWAYS] = "always",
-		[SWEEP_NEVER] = "never",
+		[DISK_ORDER_AUTO] = "auto",
+		[DISK_ORDER_ALWAYS] = "always",
+		[DISK_ORDER_NEVER] = "never",
 	};
 
 	for (size_t i = 0; i < ARRAY_SIZE(names); i++) {
-		options->sweep = i;
+		options->disk_order = i;
 		if (strcasecmp(text, names[i]) == 0)
 			return EXIT_OK;
 	}
@@ -114,7 +114,7 @@ static int set_option(struct pack_options *options, int option, const char *text
 	case OPTION_ORDER:
 		return set_order(options, text);
 	case OPTION_SWEEP:
-		return set_sweep(options, text);
+		return set_disk_order(options, text);
 	case OPTION_SEED:
 		if (!parse_number(text, 0, UINT64_MAX, &options->seed))
 			return command_misused(&pack_command,

@@ -83,7 +83,7 @@ static int walk(const struct foreign_tables *tables, int index_fd, struct error 
 int foreign_index(struct store *store, const struct superblock *superblock, uint64_t identity_seed,
                   struct index **out, struct error *error)
 {
-	/* The library hops between the tables, so it gets a copy that was read in one sweep. */
+	/* The library hops between the tables, so it gets a copy that was read in one pass. */
 	AUTO_CLOSE int tables_fd = memfd_create("stridefs-tables", MFD_CLOEXEC);
 	AUTO_CLOSE int index_fd = memfd_create("stridefs-index", MFD_CLOEXEC);
 	struct foreign_tables tables = {tables_fd, superblock, .identity_seed = identity_seed};

@@ -81,21 +81,21 @@ struct squash_folder {
 };
 static_assert(sizeof(struct squash_folder) == 32, "fixed by SquashFS 4.0");
 
-/* Followed by signpost_count signposts. */
+/* Followed by index_count index entries. */
 struct squash_large_folder {
 	struct squash_inode inode;
 	le32 links;
 	le32 listing_bytes;
 	le32 listing_piece;
 	le32 parent_number;
-	le16 signpost_count;
+	le16 index_count;
 	le16 listing_offset;
 	le32 xattr;
 };
 static_assert(sizeof(struct squash_large_folder) == 40, "fixed by SquashFS 4.0");
 
 /* Lets a lookup skip to a run of a long listing. Followed by the run's first name. */
-struct squash_signpost {
+struct squash_index_entry {
 	le32 run_offset; /* from the listing's start */
 	le32 run_piece;
 	le32 name_bytes_less_one;

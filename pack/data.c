@@ -1,5 +1,5 @@
 /*
- * The caller fills batches and deals them round to the workers. Each worker takes its batch all
+ * The caller fills batches and submits them in turn to the workers. Each worker takes its batch all
  * the way, and waits its turn at the two steps whose result depends on the batches before:
  *
  *   load, digest -> (in turn) find copies -> compress, checksum -> (in turn) write
@@ -35,7 +35,7 @@ struct data {
 
 	pthread_mutex_t lock;
 	pthread_cond_t changed;
-	uint64_t dealt; /* these three count batches */
+	uint64_t submitted; /* these three count batches */
 	uint64_t compared;
 	uint64_t written;
 	int status; /* once negative, nobody waits any more */
@@ -117,7 +117,7 @@ static int store_batch(struct worker *worker, uint64_t turn, struct error *error
 	struct data *data = worker->data;
 	struct output *output = data->options.output;
 	struct batch *batch = worker->batch;
-	int result = wait_until(data, &data->dealt, turn + 1, error);
+	int result = wait_until(data, &data->submitted, turn + 1, error);
 
 	if (result == 0)
 		result = load(data, batch, error);
@@ -155,13 +155,13 @@ static void *work(void *argument)
 	return NULL;
 }
 
-static void deal(struct data *data)
+static void submit(struct data *data)
 {
 	if (TAKE(data->filling))
-		advance(data, &data->dealt);
+		advance(data, &data->submitted);
 }
 
-/* Makes room for @bytes of the file being added, in a batch that has not been dealt yet. */
+/* Makes room for @bytes of the file being added, in a batch that has not been submitted yet. */
 static int reserve(struct data *data, size_t bytes, struct batch_file **file, struct error *error)
 {
 	struct batch *batch = data->filling;
@@ -169,14 +169,14 @@ static int reserve(struct data *data, size_t bytes, struct batch_file **file, st
 
 	if (batch && (batch->bytes >= FULL_BATCH_BYTES || batch->bytes + bytes > BATCH_BYTES ||
 	              batch->file_count == BATCH_FILES))
-		deal(data);
+		submit(data);
 	if (!data->filling) {
-		uint64_t needed = data->dealt < threads ? 0 : data->dealt - threads + 1;
+		uint64_t needed = data->submitted < threads ? 0 : data->submitted - threads + 1;
 		int result = wait_until(data, &data->written, needed, error);
 
 		if (result < 0)
 			return result;
-		data->filling = data->workers[data->dealt % threads].batch;
+		data->filling = data->workers[data->submitted % threads].batch;
 		data->filling->file_count = data->filling->bytes = 0;
 	}
 	batch = data->filling;
@@ -280,8 +280,8 @@ int data_add(struct data *data, uint64_t size, const struct data_reader *reader,
 
 int data_finish(struct data *data, struct error *error)
 {
-	deal(data);
-	return wait_until(data, &data->written, data->dealt, error);
+	submit(data);
+	return wait_until(data, &data->written, data->submitted, error);
 }
 
 static int start_worker(struct data *data, struct worker *worker, struct error *error)

@@ -22,9 +22,9 @@ static bool resolves_alike(const struct packer *packer, uint32_t entry, const st
 	char path[SOURCE_PATH_BYTES];
 	struct stat status;
 
-	if (reached == NO_ENTRY || (reached == ROOT_ENTRY && !packer->origins.folder_is_root))
+	if (reached == NO_ENTRY || (reached == ROOT_ENTRY && !packer->sources.folder_is_root))
 		return false;
-	return stat(origins_path(&packer->origins, reached, path), &status) == 0 &&
+	return stat(sources_path(&packer->sources, reached, path), &status) == 0 &&
 	       status.st_dev == target->st_dev && status.st_ino == target->st_ino;
 }
 
@@ -39,10 +39,10 @@ static bool leads_round(const struct packer *packer, uint32_t entry, const char 
 		char path[SOURCE_PATH_BYTES];
 
 		entry = entries[entry].parent;
-		if (entry == ROOT_ENTRY && !packer->origins.folder_is_root)
+		if (entry == ROOT_ENTRY && !packer->sources.folder_is_root)
 			break;
 
-		AUTO_FREE char *above = realpath(origins_path(&packer->origins, entry, path), NULL);
+		AUTO_FREE char *above = realpath(sources_path(&packer->sources, entry, path), NULL);
 
 		if (above && strncmp(above, target, bytes) == 0 &&
 		    (bytes == 1 || above[bytes] == '/' || above[bytes] == '\0'))
@@ -51,13 +51,13 @@ static bool leads_round(const struct packer *packer, uint32_t entry, const char 
 	return false;
 }
 
-int links_judge(struct packer *packer, uint32_t entry, bool *replace, struct stat *target,
+int links_check(struct packer *packer, uint32_t entry, bool *replace, struct stat *target,
                 struct error *error)
 {
 	const char *text = tree_target(&packer->tree, tree_inode(&packer->tree, entry));
 	const char *fault = NULL;
 	char path[SOURCE_PATH_BYTES];
-	int code = stat(origins_path(&packer->origins, entry, path), target) < 0 ? errno : 0;
+	int code = stat(sources_path(&packer->sources, entry, path), target) < 0 ? errno : 0;
 
 	if (code == ENOENT || code == ENOTDIR)
 		fault = "is dangling";

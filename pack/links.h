@@ -10,5 +10,5 @@ bool links_leaves_tree(const struct tree *tree, uint32_t entry);
  * Sets *@replace if the link has to be stored as what it points to, which @target then describes.
  * A link that loops or leads nowhere is named in a warning, and stays.
  */
-int links_judge(struct packer *packer, uint32_t entry, bool *replace, struct stat *target,
+int links_check(struct packer *packer, uint32_t entry, bool *replace, struct stat *target,
                 struct error *error);

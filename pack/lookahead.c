@@ -7,23 +7,23 @@
 static void close_up_to(struct lookahead *lookahead, size_t end)
 {
 	for (; lookahead->closed < end; lookahead->closed++) {
-		struct origin_file *file = &lookahead->files[lookahead->closed % LOOKAHEAD_FILES];
+		struct source_file *file = &lookahead->files[lookahead->closed % LOOKAHEAD_FILES];
 
 		lookahead->open_bytes -= file->size;
-		origin_close(file);
+		source_close(file);
 	}
 }
 
-int lookahead_next(struct lookahead *lookahead, struct origin_file **out, struct error *error)
+int lookahead_next(struct lookahead *lookahead, struct source_file **out, struct error *error)
 {
 	close_up_to(lookahead, lookahead->given);
 	while (lookahead->opened <
-	               MIN(lookahead->survey->count, lookahead->closed + LOOKAHEAD_FILES) &&
+	               MIN(lookahead->positions->count, lookahead->closed + LOOKAHEAD_FILES) &&
 	       lookahead->open_bytes < LOOKAHEAD_BYTES) {
-		struct origin_file *file = &lookahead->files[lookahead->opened % LOOKAHEAD_FILES];
-		int result =
-			origin_open(lookahead->survey->origins,
-		                    lookahead->survey->files[lookahead->opened].inode, file, error);
+		struct source_file *file = &lookahead->files[lookahead->opened % LOOKAHEAD_FILES];
+		int result = source_open(lookahead->positions->sources,
+		                         lookahead->positions->files[lookahead->opened].inode, file,
+		                         error);
 
 		if (result < 0)
 			return result;

@@ -10,7 +10,7 @@
 
 struct members {
 	struct archive *archive;
-	struct tape *tape;
+	struct input *input;
 	bool is_zip;
 	bool converts_names;
 	locale_t locale;
@@ -63,7 +63,7 @@ static int explain(struct members *members, struct error *error)
 static la_ssize_t read_input(UNUSED struct archive *archive, void *context, const void **data)
 {
 	struct members *members = context;
-	ssize_t bytes = tape_read(members->tape, data, &members->input_error);
+	ssize_t bytes = input_read(members->input, data, &members->input_error);
 
 	if (bytes < 0)
 		members->input_status = bytes;
@@ -72,16 +72,16 @@ static la_ssize_t read_input(UNUSED struct archive *archive, void *context, cons
 
 static la_int64_t skip_input(UNUSED struct archive *archive, void *context, la_int64_t bytes)
 {
-	struct tape *tape = ((struct members *)context)->tape;
-	int64_t start = tape_seek(tape, 0, SEEK_CUR);
+	struct input *input = ((struct members *)context)->input;
+	int64_t start = input_seek(input, 0, SEEK_CUR);
 
-	return tape_seek(tape, bytes, SEEK_CUR) - start;
+	return input_seek(input, bytes, SEEK_CUR) - start;
 }
 
 static la_int64_t seek_input(UNUSED struct archive *archive, void *context, la_int64_t offset,
                              int whence)
 {
-	return tape_seek(((struct members *)context)->tape, offset, whence);
+	return input_seek(((struct members *)context)->input, offset, whence);
 }
 
 /* The filters are named one by one, since libarchive would run other programs for the rest. */
@@ -90,7 +90,7 @@ static void choose_formats(struct members *members)
 	struct archive *archive = members->archive;
 
 	/* The reader that seeks does not recognise a zip without members. */
-	if (tape_format(members->tape) == FORMAT_EMPTY_ZIP) {
+	if (input_format(members->input) == FORMAT_EMPTY_ZIP) {
 		archive_read_support_format_zip_streamable(archive);
 		return;
 	}
@@ -121,7 +121,7 @@ static int start(struct members *members, const char *name_encoding, struct erro
 		                 name_encoding);
 	archive_read_set_callback_data(archive, members);
 	archive_read_set_read_callback(archive, read_input);
-	if (tape_can_seek(members->tape)) {
+	if (input_can_seek(members->input)) {
 		archive_read_set_skip_callback(archive, skip_input);
 		archive_read_set_seek_callback(archive, seek_input);
 	}
@@ -136,7 +136,7 @@ static int start(struct members *members, const char *name_encoding, struct erro
 	return error_say(error, -EINVAL, "not a tar or zip archive");
 }
 
-int members_open(const struct tape_input *input, const char *name_encoding, struct members **out,
+int members_open(const struct input_spec *spec, const char *name_encoding, struct members **out,
                  struct error *error)
 {
 	AUTO(members) members = calloc(1, sizeof(*members));
@@ -144,7 +144,7 @@ int members_open(const struct tape_input *input, const char *name_encoding, stru
 	if (!members)
 		return error_no_memory(error);
 
-	int result = tape_open(input, &members->tape, error);
+	int result = input_open(spec, &members->input, error);
 
 	if (result < 0)
 		return result;
@@ -153,7 +153,7 @@ int members_open(const struct tape_input *input, const char *name_encoding, stru
 	 * libarchive converts names to the locale's encoding. In "C" it leaves a tar's as they are,
 	 * but drops a zip's; in UTF-8 it keeps both, but composes their accents.
 	 */
-	members->is_zip = tape_format(members->tape) != FORMAT_TAR;
+	members->is_zip = input_format(members->input) != FORMAT_TAR;
 	members->converts_names = members->is_zip || name_encoding;
 	members->locale =
 		newlocale(LC_CTYPE_MASK, members->converts_names ? "C.UTF-8" : "C", (locale_t)0);
@@ -177,7 +177,7 @@ void members_close(struct members *members)
 	if (!members)
 		return;
 	archive_read_free(members->archive);
-	tape_close(members->tape);
+	input_close(members->input);
 	if (members->locale)
 		freelocale(members->locale);
 	free(members->name);
@@ -233,8 +233,8 @@ static int describe(struct members *members, struct archive_entry *entry, struct
 	member->status.st_mtime = archive_entry_mtime(entry);
 	member->is_range = !members->is_zip && archive_filter_count(members->archive) == 1 &&
 	                   archive_entry_sparse_count(entry) == 0 &&
-	                   tape_locate(members->tape, archive_filter_bytes(members->archive, 0),
-	                               members->size, &member->offset);
+	                   input_locate(members->input, archive_filter_bytes(members->archive, 0),
+	                                members->size, &member->offset);
 	members->piece_offset = members->piece_bytes = 0;
 	members->at_end = false;
 

@@ -3,7 +3,7 @@
 
 #include <sys/stat.h>
 
-#include "pack/tape.h"
+#include "pack/input.h"
 
 struct members;
 
@@ -19,7 +19,7 @@ struct member {
 };
 
 /* Errors leave it to the caller to name the archive and the member. */
-int members_open(const struct tape_input *input, const char *name_encoding, struct members **out,
+int members_open(const struct input_spec *spec, const char *name_encoding, struct members **out,
                  struct error *error);
 void members_close(struct members *members);
 DEFINE_AUTO(members, members_close);

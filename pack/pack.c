@@ -11,7 +11,7 @@
 #include <string.h>
 
 #include "pack/contents.h"
-#include "pack/feed.h"
+#include "pack/ingest.h"
 #include "pack/scan.h"
 #include "pack/unpack.h"
 
@@ -67,7 +67,7 @@ static int sort_source(struct packing *packing, const char *path, struct error *
 	    image.st_dev == status.st_dev && image.st_ino == status.st_ino)
 		return error_say(error, -EINVAL, "%s is both a source and the image", path);
 
-	int result = S_ISDIR(status.st_mode) ? array_push(&packing->packer.origins.folders, path)
+	int result = S_ISDIR(status.st_mode) ? array_push(&packing->packer.sources.folders, path)
 	                                     : array_push(&packing->archives, path);
 
 	return result < 0 ? error_no_memory(error) : 0;
@@ -111,15 +111,15 @@ static int prepare(struct packing *packing, struct error *error)
 	if (!packer->temp_dir)
 		return error_no_memory(error);
 	packer->progress = packer->warnings.progress = options->quiet ? NULL : progress_start();
-	packer->origins.tree = &packer->tree;
-	packer->origins.interrupted = options->interrupted;
-	packer->origins.held.folder = packing->catalog.records.folder = packer->temp_dir;
+	packer->sources.tree = &packer->tree;
+	packer->sources.interrupted = options->interrupted;
+	packer->sources.spool.folder = packing->catalog.records.folder = packer->temp_dir;
 
 	for (size_t i = 0; i < options->exclude_count && result == 0; i++)
 		result = excludes_add(&packer->excludes, options->excludes[i], error);
 	for (size_t i = 0; i < options->source_count && result == 0; i++)
 		result = sort_source(packing, options->sources[i], error);
-	packer->origins.folder_is_root = options->source_count == 1 && packing->archives.count == 0;
+	packer->sources.folder_is_root = options->source_count == 1 && packing->archives.count == 0;
 	return result < 0 ? result : check_destination(packer, error);
 }
 
@@ -176,8 +176,8 @@ static int start_image(struct packing *packing, struct error *error)
 		.catalog = &packing->catalog,
 		.compression = packer->options->compression,
 		.threads = packer->options->threads ?: default_threads(),
-		.load = feed_load,
-		.context = &packer->origins,
+		.load = ingest_load,
+		.context = &packer->sources,
 	};
 	int result = open_sink(packer->options, estimate_image_bytes(packing),
 	                       &packing->output.sink, error);
@@ -219,7 +219,7 @@ static int lay_out(struct packing *packing, struct error *error)
 	struct packer *packer = &packing->packer;
 
 	excludes_warn_of_unused(&packer->excludes, &packer->warnings);
-	warnings_add_litter(&packer->warnings, &packer->tree);
+	warnings_add_clutter(&packer->warnings, &packer->tree);
 	progress_phase(packer->progress, "sorting", 0, 0);
 	if (packer->options->order != ORDER_LISTED)
 		tree_seal(&packer->tree);
@@ -235,14 +235,14 @@ static int lay_out(struct packing *packing, struct error *error)
 static int store_files(struct packing *packing, struct error *error)
 {
 	struct packer *packer = &packing->packer;
-	int result = feed_files(packer, &packing->order, error);
+	int result = ingest_files(packer, &packing->order, error);
 
 	if (result == 0)
 		result = data_finish(packer->data, error);
 
 	/* This makes room for the tables. */
 	data_close(TAKE(packer->data));
-	origins_release(&packer->origins);
+	sources_release(&packer->sources);
 	free(TAKE(packing->order.inodes.items));
 	return result;
 }
@@ -302,7 +302,7 @@ static void release(struct packing *packing)
 		free(packer->found_archives.items[i].path);
 	free(packer->found_archives.items);
 	excludes_release(&packer->excludes);
-	origins_release(&packer->origins);
+	sources_release(&packer->sources);
 	tree_release(&packer->tree);
 	catalog_release(&packing->catalog);
 	layout_release(&packing->layout);

@@ -16,10 +16,10 @@ enum pack_order {
 };
 
 /* Whether to read the sources in the order of their own disk. The image is the same either way. */
-enum pack_sweep {
-	SWEEP_AUTO,
-	SWEEP_ALWAYS,
-	SWEEP_NEVER,
+enum pack_disk_order {
+	DISK_ORDER_AUTO,
+	DISK_ORDER_ALWAYS,
+	DISK_ORDER_NEVER,
 };
 
 struct pack_options {
@@ -40,7 +40,7 @@ struct pack_options {
 	struct compression compression;
 	int64_t source_date; /* no time in the image is later; negative if there is none */
 
-	enum pack_sweep sweep;
+	enum pack_disk_order disk_order;
 	const char *temp_dir; /* NULL: beside the image */
 	unsigned threads;     /* 0: suit the machine */
 	bool quiet;

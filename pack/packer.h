@@ -2,8 +2,8 @@
 #pragma once
 
 #include "pack/excludes.h"
-#include "pack/origins.h"
 #include "pack/pack.h"
+#include "pack/sources.h"
 
 /* An archive that was found in a source folder, to be unpacked in @parent. */
 struct found_archive {
@@ -18,7 +18,7 @@ struct packer {
 	struct warnings warnings;
 	struct excludes excludes;
 	struct tree tree;
-	struct origins origins;
+	struct sources sources;
 	ARRAY(struct found_archive) found_archives;
 	struct data *data;
 };

@@ -46,14 +46,14 @@ static int add_prefix(struct list_reader *reader, char *text, uint32_t entry)
 
 static int add_prefixes(struct list_reader *reader)
 {
-	const struct origins *origins = &reader->packer->origins;
+	const struct sources *sources = &reader->packer->sources;
 	AUTO_FREE char *here = get_current_dir_name();
 	int result = 0;
 
-	for (size_t i = 0; i < origins->folders.count && result == 0; i++) {
-		const char *typed = without_dots(origins->folders.items[i]);
-		uint32_t entry = origins->folder_is_root ? ROOT_ENTRY : i + 1;
-		char *full = realpath(origins->folders.items[i], NULL);
+	for (size_t i = 0; i < sources->folders.count && result == 0; i++) {
+		const char *typed = without_dots(sources->folders.items[i]);
+		uint32_t entry = sources->folder_is_root ? ROOT_ENTRY : i + 1;
+		char *full = realpath(sources->folders.items[i], NULL);
 
 		if (full)
 			result = add_prefix(reader, full, entry);

@@ -23,7 +23,7 @@ struct scan {
 	ARRAY(struct shared_file) shared_files;
 	struct lookup shared_by_identity;
 	ARRAY(uint32_t) folders; /* still to be listed, the last first */
-	ARRAY(uint32_t) links;   /* still to be judged */
+	ARRAY(uint32_t) links;   /* still to be checked */
 };
 
 struct listed_name {
@@ -93,7 +93,7 @@ static int follow_up(struct scan *scan, uint32_t entry, const struct stat *statu
 
 	if (S_ISREG(status->st_mode)) {
 		progress_add(packer->progress, 1, 0);
-		return is_new ? origins_note_file(&packer->origins, entry, status, scan->error) : 0;
+		return is_new ? sources_note_file(&packer->sources, entry, status, scan->error) : 0;
 	}
 
 	int result = S_ISDIR(status->st_mode) ? array_push(&scan->folders, entry)
@@ -212,7 +212,7 @@ static void reverse_folders(struct scan *scan, size_t first)
 static int list_folder(struct scan *scan, uint32_t entry)
 {
 	char path[SOURCE_PATH_BYTES + NAME_MAX + 2];
-	DIR *folder = opendir(origins_path(&scan->packer->origins, entry, path));
+	DIR *folder = opendir(sources_path(&scan->packer->sources, entry, path));
 	struct listing listing = {0};
 	size_t earlier_folders = scan->folders.count;
 
@@ -245,13 +245,13 @@ static int list_folder(struct scan *scan, uint32_t entry)
 	return result;
 }
 
-static int settle_link(struct scan *scan, uint32_t entry)
+static int resolve_link(struct scan *scan, uint32_t entry)
 {
 	struct packer *packer = scan->packer;
 	struct stat status;
 	uint32_t inode;
 	bool replace = false;
-	int result = links_judge(packer, entry, &replace, &status, scan->error);
+	int result = links_check(packer, entry, &replace, &status, scan->error);
 
 	if (result < 0 || !replace)
 		return result;
@@ -262,8 +262,8 @@ static int settle_link(struct scan *scan, uint32_t entry)
 	return follow_up(scan, entry, &status);
 }
 
-/* Others may lead through a link that plainly leaves the tree, so those are settled first. */
-static int settle_links(struct scan *scan)
+/* Others may lead through a link that plainly leaves the tree, so those are resolved first. */
+static int resolve_links(struct scan *scan)
 {
 	size_t waiting = 0, count = scan->links.count;
 	int result = 0;
@@ -272,13 +272,13 @@ static int settle_links(struct scan *scan)
 		uint32_t entry = scan->links.items[i];
 
 		if (links_leaves_tree(&scan->packer->tree, entry))
-			result = settle_link(scan, entry);
+			result = resolve_link(scan, entry);
 		else
 			scan->links.items[waiting++] = entry;
 	}
 	scan->links.count = waiting;
 	while (scan->links.count > 0 && scan->folders.count == 0 && result == 0)
-		result = settle_link(scan, scan->links.items[--scan->links.count]);
+		result = resolve_link(scan, scan->links.items[--scan->links.count]);
 	return result;
 }
 
@@ -308,7 +308,7 @@ static int add_source(struct scan *scan, const char *path)
 
 	if (stat(path, &status) < 0)
 		return error_set(scan->error, -errno, "cannot read %s", path);
-	if (scan->packer->origins.folder_is_root) {
+	if (scan->packer->sources.folder_is_root) {
 		tree_describe_folder(tree, ROOT_ENTRY, &status);
 		return follow_up(scan, ROOT_ENTRY, &status);
 	}
@@ -330,12 +330,12 @@ int scan_folders(struct packer *packer, struct error *error)
 	int result = 0;
 
 	scan.image_exists = stat(packer->options->image, &scan.image) == 0;
-	for (size_t i = 0; i < packer->origins.folders.count && result == 0; i++)
-		result = add_source(&scan, packer->origins.folders.items[i]);
+	for (size_t i = 0; i < packer->sources.folders.count && result == 0; i++)
+		result = add_source(&scan, packer->sources.folders.items[i]);
 	while (result == 0 && scan.folders.count + scan.links.count > 0)
 		result = scan.folders.count
 		                 ? list_folder(&scan, scan.folders.items[--scan.folders.count])
-		                 : settle_links(&scan);
+		                 : resolve_links(&scan);
 	free(scan.shared_files.items);
 	lookup_clear(&scan.shared_by_identity);
 	free(scan.folders.items);

@@ -3,5 +3,5 @@
 
 #include "pack/packer.h"
 
-/* Takes the folders from the origins. The tree must be empty. */
+/* Takes the folders from the sources. The tree must be empty. */
 int scan_folders(struct packer *packer, struct error *error);

@@ -25,9 +25,9 @@ struct writer {
 struct listing {
 	uint64_t position;
 	uint64_t bytes;
-	uint64_t last_signpost;
-	uint32_t signpost_count;
-	ARRAY(uint8_t) signposts;
+	uint64_t last_indexed;
+	uint32_t index_count;
+	ARRAY(uint8_t) index;
 };
 
 static le32 size_word(const struct stored_block *block)
@@ -195,22 +195,22 @@ static uint32_t end_of_run(const struct writer *writer, uint32_t first, uint32_t
 	return node;
 }
 
-static int add_signpost(struct writer *writer, struct listing *listing, uint32_t node)
+static int add_index_entry(struct writer *writer, struct listing *listing, uint32_t node)
 {
-	size_t name_bytes = name_bytes_of(writer, node), used = listing->signposts.count;
-	struct squash_signpost record = {
+	size_t name_bytes = name_bytes_of(writer, node), used = listing->index.count;
+	struct squash_index_entry record = {
 		.run_offset = le32_of(listing->bytes),
 		.run_piece = le32_of(table_position(&writer->listings) >> 16),
 		.name_bytes_less_one = le32_of(name_bytes - 1),
 	};
 
-	if (array_reserve(&listing->signposts, used + sizeof(record) + name_bytes) < 0)
+	if (array_reserve(&listing->index, used + sizeof(record) + name_bytes) < 0)
 		return error_no_memory(writer->error);
-	memcpy(mempcpy(listing->signposts.items + used, &record, sizeof(record)),
+	memcpy(mempcpy(listing->index.items + used, &record, sizeof(record)),
 	       tree_name(writer->layout->tree, writer->layout->entries[node]), name_bytes);
-	listing->signposts.count += sizeof(record) + name_bytes;
-	listing->signpost_count++;
-	listing->last_signpost = listing->bytes;
+	listing->index.count += sizeof(record) + name_bytes;
+	listing->index_count++;
+	listing->last_indexed = listing->bytes;
 	return 0;
 }
 
@@ -246,10 +246,10 @@ static void write_run(struct writer *writer, struct listing *listing, uint32_t f
 }
 
 /*
- * The kernel scans the signposts and then the entries, and the two scans balance at this spacing.
- * It also keeps the count of signposts within its 16 bits.
+ * The kernel scans the index and then the entries, and the two scans balance at this spacing.
+ * It also keeps the count of index entries within its 16 bits.
  */
-static uint64_t signpost_spacing(const struct writer *writer, uint32_t first, uint32_t end)
+static uint64_t index_spacing(const struct writer *writer, uint32_t first, uint32_t end)
 {
 	double bytes = 0;
 
@@ -263,13 +263,13 @@ static int write_listing(struct writer *writer, uint32_t folder_node, struct lis
 {
 	const struct inode *folder = layout_inode(writer->layout, folder_node);
 	uint32_t end = folder->first + folder->size;
-	uint64_t spacing = signpost_spacing(writer, folder->first, end);
+	uint64_t spacing = index_spacing(writer, folder->first, end);
 	char path[PATH_MAX];
 
 	listing->position = table_position(&writer->listings);
 	for (uint32_t node = folder->first, next; node < end; node = next) {
-		int result = listing->bytes - listing->last_signpost >= spacing
-		                     ? add_signpost(writer, listing, node)
+		int result = listing->bytes - listing->last_indexed >= spacing
+		                     ? add_index_entry(writer, listing, node)
 		                     : 0;
 
 		if (result < 0)
@@ -291,20 +291,20 @@ static void write_folder(struct writer *writer, uint32_t number, const struct li
 {
 	le32 links = le32_of(writer->layout->inodes[number].links);
 
-	if (listing->signpost_count > 0 || listing->bytes > UINT16_MAX) {
+	if (listing->index_count > 0 || listing->bytes > UINT16_MAX) {
 		struct squash_large_folder record = {
 			.inode = begin_inode(writer, number, SQUASH_LARGE_FOLDER),
 			.links = links,
 			.listing_bytes = le32_of(listing->bytes),
 			.listing_piece = le32_of(listing->position >> 16),
 			.parent_number = le32_of(parent_number),
-			.signpost_count = le16_of(listing->signpost_count),
+			.index_count = le16_of(listing->index_count),
 			.listing_offset = le16_of(listing->position),
 			.xattr = le32_of(SQUASH_NO_XATTR),
 		};
 
 		table_write(&writer->inodes, &record, sizeof(record));
-		table_write(&writer->inodes, listing->signposts.items, listing->signposts.count);
+		table_write(&writer->inodes, listing->index.items, listing->index.count);
 	} else {
 		struct squash_folder record = {
 			.inode = begin_inode(writer, number, SQUASH_FOLDER),
@@ -327,7 +327,7 @@ static int list_folder(struct writer *writer, uint32_t node, uint32_t parent_num
 	if (result == 0)
 		write_folder(writer, layout_inode_number(writer->layout, node), &listing,
 		             parent_number);
-	free(listing.signposts.items);
+	free(listing.index.items);
 	return result;
 }
 

@@ -30,7 +30,7 @@ struct place {
 	bool excluded;
 };
 
-static int unpack(struct unpacker *unpacker, struct tape_input *input);
+static int unpack(struct unpacker *unpacker, struct input_spec *input);
 
 static int refuse_clash(const struct unpacker *unpacker, uint32_t entry)
 {
@@ -186,9 +186,9 @@ static int take_data(struct unpacker *unpacker, const struct member *member, uin
 		return data_add(packer->data, member->status.st_size, &reader,
 		                &packer->tree.inodes.items[inode].data, unpacker->error);
 	if (member->is_range)
-		return origins_note_in_tar(&packer->origins, inode, container->path,
+		return sources_note_in_tar(&packer->sources, inode, container->path,
 		                           &container->status, member->offset, unpacker->error);
-	return origins_hold(&packer->origins, inode, &reader, unpacker->error);
+	return sources_spool(&packer->sources, inode, &reader, unpacker->error);
 }
 
 static int add_file_or_link(struct unpacker *unpacker, const struct place *place,
@@ -221,8 +221,8 @@ static int add_archive(struct unpacker *outer, const struct place *place,
                        const struct member *member)
 {
 	struct unpacker inner = *outer;
-	struct tape_input input = {
-		.kind = member->is_range ? TAPE_RANGE : TAPE_MEMBER,
+	struct input_spec input = {
+		.kind = member->is_range ? INPUT_RANGE : INPUT_MEMBER,
 		.fd = outer->container->fd,
 		.offset = member->offset,
 		.length = member->status.st_size,
@@ -313,7 +313,7 @@ static int add_members(struct unpacker *unpacker)
 	}
 }
 
-static int unpack(struct unpacker *unpacker, struct tape_input *input)
+static int unpack(struct unpacker *unpacker, struct input_spec *input)
 {
 	const struct packer *packer = unpacker->packer;
 	AUTO(members) members = NULL;
@@ -350,8 +350,8 @@ static int unpack_file(struct packer *packer, const char *path, const struct pla
 		return error_set(error, -errno, "cannot read %s", unpacker.label);
 
 	bool is_file = !is_standard_input && S_ISREG(container.status.st_mode);
-	struct tape_input input = {
-		.kind = is_file ? TAPE_RANGE : TAPE_STREAM,
+	struct input_spec input = {
+		.kind = is_file ? INPUT_RANGE : INPUT_STREAM,
 		.fd = fd,
 		.length = container.status.st_size,
 	};
@@ -361,7 +361,7 @@ static int unpack_file(struct packer *packer, const char *path, const struct pla
 		result = unpack(&unpacker, &input);
 	if (result < 0)
 		error_prefix(error, "%s", unpacker.label);
-	if (is_file && origin_check_unchanged(fd, &container.status, path, error) < 0)
+	if (is_file && source_check_unchanged(fd, &container.status, path, error) < 0)
 		return -ESTALE;
 	return result;
 }

@@ -21,7 +21,7 @@ static const struct {
 };
 
 /* A name, or with a final '*' the start of one. */
-static const char *const litter[] = {
+static const char *const clutter[] = {
 	".ipynb_checkpoints", "__MACOSX", "__pycache__", ".git",
 	".DS_Store",          "._*",      "Thumbs.db",   "lost+found",
 };
@@ -54,16 +54,16 @@ static bool is_named(const struct tree *tree, uint32_t entry, const char *patter
 	       memcmp(name, pattern, bytes) == 0;
 }
 
-void warnings_add_litter(struct warnings *warnings, const struct tree *tree)
+void warnings_add_clutter(struct warnings *warnings, const struct tree *tree)
 {
-	uint32_t first[ARRAY_SIZE(litter)] = {0}, counts[ARRAY_SIZE(litter)] = {0};
+	uint32_t first[ARRAY_SIZE(clutter)] = {0}, counts[ARRAY_SIZE(clutter)] = {0};
 
 	for (uint32_t entry = 1; entry < tree->entries.count; entry++)
-		for (size_t i = 0; i < ARRAY_SIZE(litter); i++)
-			if (is_named(tree, entry, litter[i]) && counts[i]++ == 0)
+		for (size_t i = 0; i < ARRAY_SIZE(clutter); i++)
+			if (is_named(tree, entry, clutter[i]) && counts[i]++ == 0)
 				first[i] = entry;
 
-	for (size_t i = 0; i < ARRAY_SIZE(litter); i++) {
+	for (size_t i = 0; i < ARRAY_SIZE(clutter); i++) {
 		char path[PATH_MAX], others[48] = "";
 
 		if (counts[i] > 1)
@@ -73,7 +73,7 @@ void warnings_add_litter(struct warnings *warnings, const struct tree *tree)
 			warnings_add(
 				warnings, WARNING_ADVICE,
 				"keeping %s%s, which a loader may take for data; see --exclude '%s'",
-				tree_path(tree, ROOT_ENTRY, first[i], path), others, litter[i]);
+				tree_path(tree, ROOT_ENTRY, first[i], path), others, clutter[i]);
 	}
 }
 

@@ -24,7 +24,7 @@ void warnings_add(struct warnings *warnings, enum warning_kind kind, const char 
 	PRINTF_LIKE(3, 4);
 
 /* Names what tools leave behind in a dataset, and a loader would take for a class or a sample. */
-void warnings_add_litter(struct warnings *warnings, const struct tree *tree);
+void warnings_add_clutter(struct warnings *warnings, const struct tree *tree);
 
 /* Says how many were not shown. */
 void warnings_finish(const struct warnings *warnings);

@@ -160,7 +160,7 @@ def test_a_flood_of_warnings_becomes_a_count(source, image):
     assert len(lines) == 11 and "50 in all" in lines[-1]
 
 
-def test_hidden_files_are_kept_and_litter_is_named(source, image):
+def test_hidden_files_are_kept_and_clutter_is_named(source, image):
     files = {".hidden/1": b"1", ".ipynb_checkpoints/x": b"2", "a/__MACOSX/y": b"3"}
     warnings = stridefs("pack", write_files(source, files), image).stderr
     assert "--exclude '.ipynb_checkpoints'" in warnings and "a/__MACOSX" in warnings

@@ -123,7 +123,7 @@ def test_shuffling_a_plain_tar_needs_no_temporary_room(tmp_path):
 
 
 @pytest.mark.parametrize("room", ["200m", "34m"])
-def test_a_sweep_takes_as_many_bins_and_passes_as_its_room_needs(tmp_path, room):
+def test_staging_takes_as_many_bins_and_passes_as_its_room_needs(tmp_path, room):
     need_root()
     rng = random.Random(5)
     noise = rng.randbytes(6 * MIB)
@@ -136,7 +136,7 @@ def test_a_sweep_takes_as_many_bins_and_passes_as_its_room_needs(tmp_path, room)
     assert image.read_bytes() == expected
 
 
-def test_a_sweep_that_fits_in_memory_needs_no_room_beside_the_image(source, tmp_path):
+def test_staging_that_fits_in_memory_needs_no_room_beside_the_image(source, tmp_path):
     need_root()
     files = noise_files(map(str, range(30)), 100 * KIB)
     image = tmp_path / "small/image"

@@ -1,20 +1,20 @@
-#include "pack/feed.h"
+#include "pack/ingest.h"
 
-#include "pack/sweep.h"
+#include "pack/staging.h"
 
-int feed_load(void *origins, uint32_t inode, void *buffer, struct error *error)
+int ingest_load(void *sources, uint32_t inode, void *buffer, struct error *error)
 {
-	struct origin_file file;
-	int result = origin_open(origins, inode, &file, error);
+	struct source_file file;
+	int result = source_open(sources, inode, &file, error);
 
 	if (result == 0)
-		result = origin_read(&file, 0, buffer, file.size, error);
-	origin_close(&file);
+		result = source_read(&file, 0, buffer, file.size, error);
+	source_close(&file);
 	return result;
 }
 
 struct large_file {
-	struct origin_file origin;
+	struct source_file location;
 	struct progress *progress;
 	uint64_t counted_bytes; /* a possible copy is read twice */
 };
@@ -27,12 +27,12 @@ static int read_large_file(void *context, uint64_t offset, void *buffer, size_t 
 
 	progress_add(file->progress, 0, reached - file->counted_bytes);
 	file->counted_bytes = reached;
-	return origin_read(&file->origin, offset, buffer, length, error);
+	return source_read(&file->location, offset, buffer, length, error);
 }
 
 /* Small files are left to the workers, which keeps several reads in flight. */
-static int feed_file(struct packer *packer, struct sweep *sweep, size_t rank, uint32_t inode,
-                     struct error *error)
+static int ingest_file(struct packer *packer, struct staging *staging, size_t rank, uint32_t inode,
+                       struct error *error)
 {
 	uint64_t size = packer->tree.inodes.items[inode].size;
 	uint32_t number = NO_DATA;
@@ -42,12 +42,12 @@ static int feed_file(struct packer *packer, struct sweep *sweep, size_t rank, ui
 
 	if (size > SMALL_FILE_BYTES) {
 		reader = (struct data_reader){read_large_file, &large, true};
-		result = origin_open(&packer->origins, inode, &large.origin, error);
+		result = source_open(&packer->sources, inode, &large.location, error);
 		if (result == 0)
 			result = data_add(packer->data, size, &reader, &number, error);
-		origin_close(&large.origin);
-	} else if (sweep) {
-		result = sweep_take(sweep, rank, &reader, error);
+		source_close(&large.location);
+	} else if (staging) {
+		result = staging_take(staging, rank, &reader, error);
 		if (result == 0)
 			result = data_add(packer->data, size, &reader, &number, error);
 	} else {
@@ -58,22 +58,22 @@ static int feed_file(struct packer *packer, struct sweep *sweep, size_t rank, ui
 	return result;
 }
 
-int feed_files(struct packer *packer, const struct order *order, struct error *error)
+int ingest_files(struct packer *packer, const struct order *order, struct error *error)
 {
 	const uint32_t *inodes = order->inodes.items;
 	size_t files_left = order->inodes.count;
 	uint64_t bytes_left = order->bytes;
-	int result = spool_flush(&packer->origins.held, error);
+	int result = spool_flush(&packer->sources.spool, error);
 
 	while (files_left > 0 && result == 0) {
-		AUTO(sweep) sweep = NULL;
+		AUTO(staging) staging = NULL;
 		size_t count = files_left;
 
-		result = sweep_open(packer, inodes, &count, &sweep, error);
-		if (sweep || files_left == order->inodes.count)
+		result = staging_open(packer, inodes, &count, &staging, error);
+		if (staging || files_left == order->inodes.count)
 			progress_phase(packer->progress, "packing", files_left, bytes_left);
 		for (size_t i = 0; i < count && result == 0; i++) {
-			result = feed_file(packer, sweep, i, inodes[i], error);
+			result = ingest_file(packer, staging, i, inodes[i], error);
 			bytes_left -= packer->tree.inodes.items[inodes[i]].size;
 		}
 		inodes += count;

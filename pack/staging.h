@@ -1,7 +1,7 @@
 /*
  * Reads small files from a disk that seeks in one pass of its arm, whatever order the image wants.
  *
- * They are dealt to a temporary file that is divided into bins, each for one stretch of the image.
+ * They are copied to a temporary file that is divided into bins, each for one stretch of the image.
  * Every bin is written from its start to its end, and is later fetched whole, so that the
  * temporary file's disk does not seek for each file either. A modest one is kept in memory.
  */
@@ -9,17 +9,18 @@
 
 #include "pack/packer.h"
 
-struct sweep;
+struct staging;
 
 /*
  * Cuts *@count down to as many of @inodes as one pass can take, and makes that pass. Leaves *@out
  * NULL where the files are better read as they come: on an SSD, or from the page cache.
  */
-int sweep_open(struct packer *packer, const uint32_t *inodes, size_t *count, struct sweep **out,
-               struct error *error);
+int staging_open(struct packer *packer, const uint32_t *inodes, size_t *count, struct staging **out,
+                 struct error *error);
 
 /* Gives a reader for the small file at @rank of the inodes. Take each once, in order. */
-int sweep_take(struct sweep *sweep, size_t rank, struct data_reader *reader, struct error *error);
+int staging_take(struct staging *staging, size_t rank, struct data_reader *reader,
+                 struct error *error);
 
-void sweep_close(struct sweep *sweep);
-DEFINE_AUTO(sweep, sweep_close);
+void staging_close(struct staging *staging);
+DEFINE_AUTO(staging, staging_close);

@@ -1,9 +1,0 @@
-/* Reads the files that are not stored yet, in the way that suits their disk, and stores them. */
-#pragma once
-
-#include "pack/order.h"
-
-int feed_files(struct packer *packer, const struct order *order, struct error *error);
-
-/* The loader of data_options. Its context is the origins. */
-int feed_load(void *origins, uint32_t inode, void *buffer, struct error *error);

@@ -1,0 +1,9 @@
+/* Reads the files that are not stored yet, in the way that suits their disk, and stores them. */
+#pragma once
+
+#include "pack/order.h"
+
+int ingest_files(struct packer *packer, const struct order *order, struct error *error);
+
+/* The loader of data_options. Its context is the sources. */
+int ingest_load(void *sources, uint32_t inode, void *buffer, struct error *error);
