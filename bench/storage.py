@@ -48,7 +48,8 @@ def slow_file(backing: Path, path: Path, timing: Timing = "hard-disk",
     never to a reader's.
     """
     path.touch()
-    command = [BUILD_DIR / "storage-model", timing, backing, path, bad.start, bad.stop]
+    command = ["env", "--default-signal=TERM",  # which the caller may have blocked
+               BUILD_DIR / "storage-model", timing, backing, path, bad.start, bad.stop]
     # In its own session, Ctrl-C does not take the device from under a mounted file system.
     with subprocess.Popen([str(word) for word in command], stdout=subprocess.PIPE,
                           start_new_session=True) as server:

@@ -34,11 +34,12 @@ def run(*command: object) -> str:
 
 def unmount(folder: Path) -> None:
     """Gives a daemon that is still closing its files two seconds, and then detaches."""
+    command = ["umount"] if os.geteuid() == 0 else ["fusermount3", "-u"]
     for _ in range(20):
-        if subprocess.run(["umount", folder], capture_output=True).returncode == 0:
+        if subprocess.run([*command, folder], capture_output=True).returncode == 0:
             return
         time.sleep(0.1)
-    subprocess.run(["umount", "--lazy", folder], capture_output=True)
+    subprocess.run([*command, "--lazy", folder], capture_output=True)
 
 
 @contextmanager
