@@ -173,7 +173,7 @@ static int parse(int argc, char **argv, struct invocation *invocation, struct se
 static int run(int argc, char **argv)
 {
 	AUTO_SETTINGS settings = {0};
-	struct run_mount mount = {.control = -1};
+	struct run_mount mount = {.control = -1, .cleaner = -1};
 	struct invocation invocation = {0};
 	struct error error;
 	int status = parse(argc, argv, &invocation, &settings);
@@ -186,7 +186,6 @@ static int run(int argc, char **argv)
 	if (status < 0)
 		return command_fail(&error);
 
-	settings.mount.tied_to = getpid();
 	run_child_prepare();
 	if (run_mount_acquire(&mount, invocation.location, invocation.folder, &settings.mount,
 	                      &error) < 0) {

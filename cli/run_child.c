@@ -31,13 +31,6 @@ static sigset_t signal_set(bool warnings, bool endings)
 	return set;
 }
 
-void run_child_prepare(void)
-{
-	sigset_t warnings = signal_set(true, false);
-
-	sigprocmask(SIG_BLOCK, &warnings, &original_mask);
-}
-
 bool run_child_pause(void)
 {
 	sigset_t endings = signal_set(false, true);
@@ -45,10 +38,12 @@ bool run_child_pause(void)
 	return sigtimedwait(&endings, NULL, &(struct timespec){.tv_nsec = 100 * NS_PER_MS}) < 0;
 }
 
-static void become_command(char **argv)
+static void become_command(char **argv, pid_t parent)
 {
 	/* If we are killed the mount goes, and the command had better know. */
 	prctl(PR_SET_PDEATHSIG, SIGTERM);
+	if (getppid() != parent)
+		_exit(128 + SIGTERM);
 	sigprocmask(SIG_SETMASK, &original_mask, NULL);
 	execvp(argv[0], argv);
 
@@ -58,15 +53,24 @@ static void become_command(char **argv)
 	_exit(cause == ENOENT ? 127 : 126);
 }
 
-/* A terminal has sent its Ctrl-C to the command as well, and a second would mean "at once". */
-static bool is_from_keyboard(const siginfo_t *signal, pid_t child)
+static bool is_from_keyboard(const siginfo_t *signal)
 {
-	return signal->si_code == SI_KERNEL && signal->si_signo != SIGHUP &&
-	       getpgid(child) == getpgrp();
+	return signal->si_code == SI_KERNEL &&
+	       (signal->si_signo == SIGINT || signal->si_signo == SIGQUIT);
 }
 
-/* Gives the child's wait status. */
-static int forward_signals(pid_t child, const sigset_t *signals, bool *terminated)
+/* From here on, these signals wait until they are asked for. */
+static sigset_t block_signals(void)
+{
+	sigset_t signals = signal_set(true, true);
+
+	sigaddset(&signals, SIGCHLD);
+	sigprocmask(SIG_BLOCK, &signals, NULL);
+	return signals;
+}
+
+/* Gives the child's status as a shell would. */
+static int forward_signals(pid_t child, sigset_t signals)
 {
 	for (;;) {
 		siginfo_t signal;
@@ -74,56 +78,78 @@ static int forward_signals(pid_t child, const sigset_t *signals, bool *terminate
 
 		for (pid_t ended; (ended = waitpid(-1, &status, WNOHANG)) > 0;)
 			if (ended == child)
-				return status;
-		if (sigwaitinfo(signals, &signal) < 0 || signal.si_signo == SIGCHLD)
+				return WIFSIGNALED(status) ? 128 + WTERMSIG(status)
+				                           : WEXITSTATUS(status);
+		if (sigwaitinfo(&signals, &signal) < 0 || signal.si_signo == SIGCHLD)
 			continue;
-		*terminated |= signal.si_signo == SIGTERM;
-		if (!is_from_keyboard(&signal, child))
+		/* A terminal has sent its Ctrl-C there as well, and a second would mean "at once".
+		 */
+		if (!is_from_keyboard(&signal) || getpgid(child) != getpgrp())
 			kill(child, signal.si_signo);
 	}
 }
 
-/* A wrapping shell dies of SIGTERM at once, while the program below it writes a checkpoint. */
-static void await_orphans(void)
+/*
+ * A wrapping shell dies of a signal at once, while the program below it writes a checkpoint. One
+ * signal may reach us several times, by way of other wrappers, so only the keyboard ends this wait.
+ */
+static void await_orphans(sigset_t signals)
 {
 	uint64_t deadline_ns = clock_now_ns() + ORPHANS_GRACE_S * NS_PER_S;
+	bool has_told = false;
+	siginfo_t signal;
 
-	for (pid_t ended; (ended = waitpid(-1, NULL, WNOHANG)) >= 0;)
-		if (ended == 0 && (clock_now_ns() > deadline_ns || !run_child_pause()))
-			return;
+	for (pid_t ended;
+	     (ended = waitpid(-1, NULL, WNOHANG)) >= 0 && clock_now_ns() < deadline_ns;) {
+		if (ended > 0)
+			continue;
+		if (sigtimedwait(&signals, &signal, &(struct timespec){.tv_sec = 1}) > 0) {
+			if (is_from_keyboard(&signal))
+				return;
+		} else if (!has_told) {
+			log_notice("waiting for the programs that the command has left running");
+			has_told = true;
+		}
+	}
+}
+
+void run_child_prepare(void)
+{
+	sigset_t warnings = signal_set(true, false);
+
+	signal(SIGCHLD, SIG_DFL);
+	sigprocmask(SIG_BLOCK, &warnings, &original_mask);
+
+	/* A container's first process inherits the daemon, and would wait for it as for an orphan.
+	 */
+	pid_t child = getpid() == 1 ? fork() : 0;
+
+	if (child > 0)
+		_exit(forward_signals(child, block_signals()));
 }
 
 int run_child(char **argv)
 {
-	sigset_t signals = signal_set(true, true);
-	bool terminated = false;
+	sigset_t signals = block_signals();
+	pid_t parent = getpid();
 
-	sigaddset(&signals, SIGCHLD);
-	signal(SIGCHLD, SIG_DFL);
-	sigprocmask(SIG_BLOCK, &signals, NULL);
 	prctl(PR_SET_CHILD_SUBREAPER, 1);
 	fflush(NULL);
 
 	pid_t child = fork();
 
 	if (child == 0)
-		become_command(argv);
+		become_command(argv, parent);
+	/* A closed pipe must not come between the report and the unmounting. */
+	signal(SIGPIPE, SIG_IGN);
 	if (child < 0) {
 		log_error("cannot start %s: %s", argv[0], strerror(errno));
 		return EXIT_FAILED;
 	}
 
-	int status = forward_signals(child, &signals, &terminated);
+	int status = forward_signals(child, signals);
 
-	/* A closed pipe must not come between the report and the unmounting. */
-	signal(SIGPIPE, SIG_IGN);
-	if (!WIFSIGNALED(status))
-		return WEXITSTATUS(status);
-	if (WTERMSIG(status) == SIGTERM) {
-		/* The SIGTERM that went to every process may still be on its way to us. */
-		if (!terminated)
-			run_child_pause();
-		await_orphans();
-	}
-	return 128 + WTERMSIG(status);
+	if (status > 128 && sigismember(&signals, status - 128) == 1)
+		await_orphans(signals);
+	return status;
 }

@@ -3,7 +3,7 @@
 
 #include <stdbool.h>
 
-/* Holds back the signals that schedulers send as warnings, also from a daemon started later. */
+/* Call it first. Holds back the signals that schedulers send as warnings. */
 void run_child_prepare(void);
 
 /*

@@ -2,9 +2,11 @@
 
 #include <fcntl.h>
 #include <libgen.h>
-#include <stdio.h>
+#include <signal.h>
 #include <string.h>
 #include <sys/file.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/vfs.h>
 
@@ -13,16 +15,18 @@
 #include "cli/run_child.h"
 #include "fs/control.h"
 #include "fs/mount_table.h"
+#include "image/image.h"
 #include "store/http/http.h"
 
-#define TURN_PATIENCE_S 60
+#define LOCK_WAIT_S 60
+#define ROOT_INODE 1
 
-/* Runs take turns at mounting and unmounting, by a lock on the parent folder where possible. */
-static int turn_take(const char *folder)
+/* Goes on without the lock where the file system has none, or a stranger keeps it. */
+static int lock_parent(const char *folder)
 {
 	AUTO_FREE char *copy = strdup(folder);
 	int fd = copy ? open(dirname(copy), O_RDONLY | O_DIRECTORY | O_CLOEXEC) : -1;
-	uint64_t deadline_ns = clock_now_ns() + TURN_PATIENCE_S * NS_PER_S;
+	uint64_t deadline_ns = clock_now_ns() + LOCK_WAIT_S * NS_PER_S;
 
 	while (flock(fd, LOCK_EX | LOCK_NB) < 0 && errno == EWOULDBLOCK &&
 	       clock_now_ns() < deadline_ns)
@@ -30,40 +34,148 @@ static int turn_take(const char *folder)
 	return fd;
 }
 
-/* The image that is mounted uppermost on @folder, or NULL if none is or its daemon has ended. */
-static char *mounted_image(const char *folder)
+static int describe(int control, struct mount_description *description, struct error *error)
 {
-	return statfs(folder, &(struct statfs){0}) < 0 ? NULL : mount_table_image(folder);
+	return control_ask(control, &(struct control_message){.command = CONTROL_DESCRIBE},
+	                   description, sizeof(*description), error);
 }
 
-static bool is_same_image(const char *mounted, const char *wanted)
+/* Removes the folder's mount if it is dead, or temporary and unused. False if runs still use it. */
+static bool try_to_remove(const struct run_mount *mount)
+{
+	UNUSED AUTO_CLOSE int lock = lock_parent(mount->folder);
+	struct mount_description description;
+	struct error error;
+
+	if (mount_table_has(mount->folder)) {
+		AUTO_CLOSE int control = control_open(mount->folder, NULL);
+
+		if (control != -ENOTCONN && control != -ECONNABORTED &&
+		    (describe(control, &description, NULL) < 0 || !description.is_temporary))
+			return true;
+		if (flock(control, LOCK_EX | LOCK_NB) < 0 && errno == EWOULDBLOCK)
+			return false;
+		close(take_descriptor(&control));
+		if (mount_remove(mount->folder, false, NULL) < 0 &&
+		    mount_remove(mount->folder, true, &error) < 0 && mount->mounted_by_us)
+			log_warning("%s", error.message);
+	}
+	if (mount->removes_folder)
+		rmdir(mount->folder);
+	return true;
+}
+
+static _Noreturn void be_cleaner(const struct run_mount *mount)
+{
+	sigset_t all;
+
+	sigfillset(&all);
+	sigprocmask(SIG_SETMASK, &all, NULL);
+	prctl(PR_SET_NAME, "mount cleaner");
+	if (daemon(0, 0) == 0 && read(mount->cleaner, &(char){0}, 1) == 0)
+		while (!try_to_remove(mount))
+			usleep(200000);
+	_exit(0);
+}
+
+/* The cleaner comes first, so that there is no moment at which a kill would leave the mount. */
+static int create(struct run_mount *mount, const char *location, struct mount_options options,
+                  struct error *error)
+{
+	int status = mount_fork_daemon(&mount->cleaner);
+
+	if (status < 0)
+		return error_set(error, status, "cannot start the daemon");
+	if (status == 0)
+		be_cleaner(mount);
+	options.is_temporary = mount->is_temporary = mount->mounted_by_us = true;
+	options.removes_folder = mount->removes_folder;
+	status = mount_detached(location, mount->folder, &options, error);
+	if (status < 0)
+		return status;
+	mount->control = control_open(mount->folder, error);
+	return MIN(mount->control, 0);
+}
+
+/* Inside a container the mount table has the host's path, which proves nothing. */
+static bool may_be_same_place(const char *mounted, const char *wanted)
 {
 	AUTO_FREE char *as_listed = store_is_url(wanted) ? http_url_without_secrets(wanted) : NULL;
 	struct stat ours, theirs;
 
-	if (stat(mounted, &theirs) == 0 && stat(wanted, &ours) == 0)
-		return ours.st_dev == theirs.st_dev && ours.st_ino == theirs.st_ino;
-	return strcmp(mounted, wanted) == 0 || (as_listed && strcmp(mounted, as_listed) == 0);
+	if (store_is_url(mounted))
+		return strcmp(mounted, wanted) == 0 ||
+		       (as_listed && strcmp(mounted, as_listed) == 0);
+	return stat(mounted, &theirs) < 0 ||
+	       (stat(wanted, &ours) == 0 && ours.st_dev == theirs.st_dev &&
+	        ours.st_ino == theirs.st_ino);
 }
 
-static int check_same_image(const char *folder, const char *mounted, const char *wanted,
-                            struct error *error)
+static int refuse(const struct run_mount *mount, const char *what, const char *mounted,
+                  struct error *error)
 {
-	if (is_same_image(mounted, wanted))
-		return 0;
-	if (store_is_url(mounted) || access(mounted, F_OK) == 0)
-		return error_say(error, -EBUSY, "%s already shows another image, %s", folder,
-		                 mounted);
-	/* Inside a container the mount table has the host's path, which proves nothing. */
-	log_warning("using what is mounted on %s already: %s", folder, mounted);
+	return error_say(error, -EBUSY,
+	                 "%s already shows %s %s; unmount it, or name another folder",
+	                 mount->folder, what, mounted);
+}
+
+/* What the mount shows in place of @image under @options, or NULL if it shows just that. */
+static const char *find_difference(int control, const struct mount_description *description,
+                                   const struct image *image, const struct mount_options *options)
+{
+	struct stat root;
+
+	if (memcmp(description->identity, index_summary(image->index)->identity,
+	           sizeof(description->identity)) != 0 ||
+	    description->stamp != image->stamp)
+		return "another image, an earlier version of";
+	if (fstat(control, &root) < 0 || root.st_ino != ROOT_INODE)
+		return "only a folder of";
+	/* Owners are compared only if they were asked for: the mount may be another user's. */
+	if ((options->uid != getuid() && options->uid != root.st_uid) ||
+	    (options->gid != getgid() && options->gid != root.st_gid) ||
+	    (options->allow_other && !description->allow_other))
+		return "with another uid, gid or allow_other";
+	if (control_call(control, &(struct control_message){.command = CONTROL_PROBE}, NULL) < 0)
+		return "an image that it can no longer read,";
+	return NULL;
+}
+
+static int join(struct run_mount *mount, const char *mounted, const char *location,
+                struct mount_options options, struct error *error)
+{
+	struct mount_description description;
+	AUTO(image) image = NULL;
+
+	if (!may_be_same_place(mounted, location))
+		return refuse(mount, "another image,", mounted, error);
+	options.store.cache_dir = NULL;
+	mount->control = control_open(mount->folder, error);
+
+	int status =
+		mount->control < 0 ? mount->control : describe(mount->control, &description, error);
+
+	if (status == 0)
+		status = image_open(location, &options.store, &image, error);
+	if (status < 0)
+		return status;
+
+	const char *difference = find_difference(mount->control, &description, image, &options);
+
+	if (difference)
+		return refuse(mount, difference, mounted, error);
+	mount->is_temporary = description.is_temporary;
+	mount->removes_folder = description.removes_folder;
 	return 0;
 }
 
-static int attach(struct run_mount *mount, const char *location, const char *folder,
-                  const struct mount_options *options, struct error *error)
+int run_mount_acquire(struct run_mount *mount, const char *location, const char *folder,
+                      const struct mount_options *options, struct error *error)
 {
-	mount->made_folder = mkdir(folder, 0777) == 0;
-	if (!mount->made_folder && errno != EEXIST)
+	UNUSED AUTO_CLOSE int lock = lock_parent(folder);
+
+	mount->removes_folder = mkdir(folder, 0777) == 0;
+	if (!mount->removes_folder && errno != EEXIST)
 		return error_set(error, -errno, "cannot make the folder %s", folder);
 
 	int status = mount_table_resolve(folder, mount->folder, error);
@@ -71,54 +183,32 @@ static int attach(struct run_mount *mount, const char *location, const char *fol
 	if (status < 0)
 		return status;
 
-	AUTO_FREE char *mounted = mounted_image(mount->folder);
+	AUTO_FREE char *mounted = mount_table_image(mount->folder);
 
-	status = mounted ? check_same_image(mount->folder, mounted, location, error)
-	                 : mount_detached(location, mount->folder, options, error);
-	if (status < 0)
-		return status;
-	mount->mounted_by_us = !mounted;
-	mount->control = control_open(mount->folder, error);
-	if (mount->control < 0)
-		return mount->control;
-	flock(mount->control, LOCK_SH | LOCK_NB);
-	return 0;
+	if (mounted && statfs(mount->folder, &(struct statfs){0}) == 0)
+		status = join(mount, mounted, location, *options, error);
+	else
+		status = create(mount, location, *options, error);
+	if (status == 0)
+		flock(mount->control, LOCK_SH | LOCK_NB);
+	return status;
 }
 
-int run_mount_acquire(struct run_mount *mount, const char *location, const char *folder,
-                      const struct mount_options *options, struct error *error)
-{
-	UNUSED AUTO_CLOSE int turn = turn_take(folder);
-
-	return attach(mount, location, folder, options, error);
-}
-
-/* Gives the turn, once no other run holds the mount or a signal ends the wait. */
-static int await_other_runs(const struct run_mount *mount)
-{
-	for (bool patient = true, told = false;; told = true) {
-		int turn = turn_take(mount->folder);
-
-		if (!patient || flock(mount->control, LOCK_EX | LOCK_NB) == 0 ||
-		    errno != EWOULDBLOCK)
-			return turn;
-		cleanup_descriptor(&turn);
-		if (!told)
-			log_notice("waiting for the other runs that use %s", mount->folder);
-		patient = run_child_pause();
-	}
-}
-
+/* The first run waits for the others, since a scheduler may kill what a finished task leaves. */
 void run_mount_release(struct run_mount *mount)
 {
-	UNUSED AUTO_CLOSE int turn = mount->mounted_by_us ? await_other_runs(mount) : -1;
-	struct error error;
+	bool has_run = mount->control >= 0;
 
-	if (mount->control >= 0)
-		close(take_descriptor(&mount->control));
-	if (mount->mounted_by_us && mount_remove(mount->folder, false, NULL) < 0 &&
-	    mount_remove(mount->folder, true, &error) < 0)
-		log_warning("%s", error.message);
-	if (mount->made_folder)
-		rmdir(mount->folder);
+	close(take_descriptor(&mount->control));
+
+	bool is_done = !mount->is_temporary || try_to_remove(mount);
+
+	if (!is_done && mount->mounted_by_us && has_run) {
+		log_notice("waiting for the other runs that use %s", mount->folder);
+		while (!is_done && run_child_pause())
+			is_done = try_to_remove(mount);
+	}
+	if (is_done)
+		send(mount->cleaner, "", 1, MSG_NOSIGNAL);
+	close(take_descriptor(&mount->cleaner));
 }

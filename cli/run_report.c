@@ -9,30 +9,18 @@
 
 #define GROWTH(field) (after->field - before->field)
 
-static int ask(int control, struct control_message *message, void *reply, size_t length,
-               struct error *error)
-{
-	int status = control_call(control, message, error);
-
-	if (status < 0)
-		return status;
-	if (message->length != length)
-		return error_say(error, -EPROTO, "the mount runs another version of stridefs");
-	memcpy(reply, message->payload, length);
-	return 0;
-}
-
 int run_snapshot_take(int control, struct run_snapshot *snapshot, struct error *error)
 {
 	const struct hint_header header = {.version = HINT_VERSION, .kind = HINT_STATUS};
 	struct control_message message = {.command = CONTROL_COUNTERS};
-	int status = ask(control, &message, &snapshot->cache, sizeof(snapshot->cache), error);
+	int status =
+		control_ask(control, &message, &snapshot->cache, sizeof(snapshot->cache), error);
 
 	if (status < 0)
 		return status;
 	message = (struct control_message){.command = CONTROL_HINT, .length = sizeof(header)};
 	memcpy(message.payload, &header, sizeof(header));
-	return ask(control, &message, &snapshot->hints, sizeof(snapshot->hints), error);
+	return control_ask(control, &message, &snapshot->hints, sizeof(snapshot->hints), error);
 }
 
 static bool reads_are_scattered(const struct run_snapshot *before, const struct run_snapshot *after)

@@ -14,6 +14,7 @@
 #include "base/path.h"
 #include "base/size.h"
 #include "base/text.h"
+#include "cache/budget.h"
 
 #define MAX_KEY_BYTES 64
 #define YES "yes|on|true|1"

@@ -7,22 +7,13 @@
  */
 #pragma once
 
-#include <stdatomic.h>
-#include <stdbool.h>
-#include <stdint.h>
-
 struct fuse_session;
 
-/* All zeros is ready for use. */
-struct channel {
-	atomic_bool has_answered_init;
-	atomic_uint slots_taken;
-	/* The request that each thread has read last. */
-	struct {
-		_Atomic uint64_t number;
-		_Atomic uint32_t sender;
-	} slots[1024];
-};
-
-/* Between mounting and serving. The session's user data must be a struct server. */
+/* Between mounting and serving. A process has one session. */
 void channel_attach(struct fuse_session *session);
+
+/*
+ * Fails the requests of threads that have been killed. Call it now and then: the kernel reports
+ * only the first signal that a waiting thread gets, and the fatal one may be the second.
+ */
+void channel_release_killed_readers(struct fuse_session *session);

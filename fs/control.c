@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <linux/magic.h>
+#include <string.h>
 #include <sys/vfs.h>
 
 #include "base/cleanup.h"
@@ -38,4 +39,16 @@ int control_call(int fd, struct control_message *message, struct error *error)
 	if (message->length > sizeof(message->payload))
 		return error_say(error, -EPROTO, "the mount's answer makes no sense");
 	return 0;
+}
+
+int control_ask(int fd, struct control_message *message, void *reply, size_t length,
+                struct error *error)
+{
+	int status = control_call(fd, message, error);
+
+	if (status == -EOPNOTSUPP || (status == 0 && message->length != length))
+		return error_say(error, -EPROTO, "the mount runs another version of stridefs");
+	if (status == 0)
+		memcpy(reply, message->payload, length);
+	return status;
 }

@@ -5,6 +5,7 @@
 #pragma once
 
 #include <assert.h>
+#include <stdbool.h>
 #include <stdint.h>
 #include <sys/ioctl.h>
 
@@ -18,6 +19,16 @@ enum control_command {
 	CONTROL_WARM_STATUS = 5, /* reply: a warm_progress */
 	CONTROL_HINT = 6,        /* request and reply: see cache/predict/hint.h */
 	CONTROL_COUNTERS = 7,    /* reply: a cache_stats, for the same build of the program */
+	CONTROL_DESCRIBE = 8,    /* reply: a mount_description */
+	CONTROL_PROBE = 9,       /* fails if the daemon can no longer read its image */
+};
+
+struct mount_description {
+	uint64_t identity[2]; /* of the index */
+	uint64_t stamp;       /* of the image */
+	bool allow_other;     /* these three as in mount_options */
+	bool is_temporary;
+	bool removes_folder;
 };
 
 #define CONTROL_PAYLOAD_BYTES 16360
@@ -35,3 +46,7 @@ static_assert(sizeof(struct control_message) <= _IOC_SIZEMASK, "an ioctl's numbe
 /* Opens @path for control_call(). Gives -ENOTTY if it is not on a stridefs mount. */
 int control_open(const char *path, struct error *error);
 int control_call(int fd, struct control_message *message, struct error *error);
+
+/* control_call() for a reply of exactly @length bytes, which goes to @reply. */
+int control_ask(int fd, struct control_message *message, void *reply, size_t length,
+                struct error *error);

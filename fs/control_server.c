@@ -3,6 +3,7 @@
 
 #include "fs/control.h"
 #include "fs/server.h"
+#include "image/read_buffer.h"
 
 static_assert(sizeof(struct cache_stats) <= CONTROL_PAYLOAD_BYTES, "it travels in one message");
 
@@ -50,6 +51,28 @@ static int receive_hint(struct server *server, struct control_message *message, 
 	return MIN(length, 0);
 }
 
+static int describe_mount(const struct server *server, struct control_message *message)
+{
+	struct mount_description description;
+
+	memset(&description, 0, sizeof(description));
+	memcpy(description.identity, index_summary(server->image->index)->identity,
+	       sizeof(description.identity));
+	description.stamp = server->image->stamp;
+	description.allow_other = server->options->allow_other;
+	description.is_temporary = server->options->is_temporary;
+	description.removes_folder = server->options->removes_folder;
+	return reply(message, &description, sizeof(description));
+}
+
+static int probe_image(const struct server *server)
+{
+	AUTO_READ_BUFFER struct read_buffer buffer = {0};
+
+	return read_buffer_fill(&buffer, server->image->store, 0, SQUASHFS_SUPERBLOCK_BYTES,
+	                        STORE_FRESH);
+}
+
 int server_control(struct server *server, struct control_message *message, uint32_t node,
                    struct requester sender)
 {
@@ -72,6 +95,10 @@ int server_control(struct server *server, struct control_message *message, uint3
 	}
 	case CONTROL_HINT:
 		return receive_hint(server, message, sender.process);
+	case CONTROL_DESCRIBE:
+		return describe_mount(server, message);
+	case CONTROL_PROBE:
+		return probe_image(server);
 	default:
 		return -EOPNOTSUPP;
 	}

@@ -2,6 +2,7 @@
 #include "fs/mount.h"
 
 #include <fcntl.h>
+#include <sys/socket.h>
 #include <sys/vfs.h>
 #include <sys/wait.h>
 
@@ -10,7 +11,7 @@
 #include "fs/mount_table.h"
 #include "fs/session.h"
 
-/* What a daemon tells the process that started it. It fits one atomic write to a pipe. */
+/* What a daemon tells the process that started it. */
 struct outcome {
 	int status;
 	struct error error;
@@ -71,6 +72,30 @@ static int keep_only(int fd)
 	return kept;
 }
 
+int mount_fork_daemon(int *socket)
+{
+	int ends[2];
+
+	if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) < 0)
+		return -errno;
+
+	pid_t child = fork();
+	int status = child < 0 ? -errno : 1;
+
+	if (child == 0) {
+		close(ends[0]);
+		if (setsid() < 0 || fork() != 0)
+			_exit(0);
+		*socket = keep_only(ends[1]);
+		return 0;
+	}
+	close(ends[1]);
+	*socket = ends[0];
+	if (child > 0)
+		TEMP_FAILURE_RETRY(waitpid(child, NULL, 0));
+	return status;
+}
+
 static void detach(const struct mount_options *options, int log)
 {
 	AUTO_CLOSE int null = open("/dev/null", O_RDWR | O_CLOEXEC);
@@ -111,28 +136,16 @@ int mount_detached(const char *location, const char *folder, const struct mount_
 {
 	struct outcome outcome;
 	char path[PATH_MAX];
-	int ends[2];
+	AUTO_CLOSE int report = -1;
 	int status = prepare_mount_point(folder, path, error);
 
 	if (status < 0)
 		return status;
-	if (pipe2(ends, O_CLOEXEC) < 0)
-		return error_set(error, -errno, "cannot start the daemon");
-
-	AUTO_CLOSE int report = ends[0];
-	pid_t child = fork();
-
-	/* Forking twice leaves the caller no child to wait for. */
-	if (child == 0) {
-		close(report);
-		if (setsid() < 0 || fork() != 0)
-			_exit(0);
-		_exit(run_daemon(location, path, options, keep_only(ends[1])) < 0);
-	}
-	close(ends[1]);
-	if (child < 0)
-		return error_set(error, -errno, "cannot start the daemon");
-	TEMP_FAILURE_RETRY(waitpid(child, NULL, 0));
+	status = mount_fork_daemon(&report);
+	if (status < 0)
+		return error_set(error, status, "cannot start the daemon");
+	if (status == 0)
+		_exit(run_daemon(location, path, options, report) < 0);
 	if (TEMP_FAILURE_RETRY(read(report, &outcome, sizeof(outcome))) != sizeof(outcome))
 		return error_say(error, -ECHILD, "the daemon ended while it was opening the image");
 	if (outcome.status < 0) {

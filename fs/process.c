@@ -1,6 +1,5 @@
 #include "fs/process.h"
 
-#include <fcntl.h>
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
@@ -9,7 +8,6 @@
 #include "base/clock.h"
 
 #define SLOTS 1024
-#define STATUS_BYTES 4096
 
 struct slot {
 	pid_t thread;
@@ -37,30 +35,29 @@ void process_table_free(struct process_table *table)
 }
 
 /* Of the files in /proc, `status` takes no lock that a reader in a page fault could be holding. */
-static void read_status(pid_t thread, char status[STATUS_BYTES])
+static FILE *open_status(pid_t thread)
 {
 	char path[32];
 
 	snprintf(path, sizeof(path), "/proc/%d/status", (int)thread);
-
-	AUTO_CLOSE int fd = open(path, O_RDONLY | O_CLOEXEC);
-	ssize_t length = fd < 0 ? 0 : read(fd, status, STATUS_BYTES - 1);
-
-	status[MAX(length, 0)] = '\0';
+	return fopen(path, "re");
 }
 
-static uint64_t status_field(const char *status, const char *label, int base)
+/* Reads on to the line with @label. The lines have no bound: one lists all of a user's groups. */
+static uint64_t next_field(FILE *status, const char *label, int base)
 {
-	const char *line = strstr(status, label);
+	AUTO_FREE char *line = NULL;
 
-	return line ? strtoull(line + strlen(label), NULL, base) : 0;
+	for (size_t capacity = 0; getline(&line, &capacity, status) > 0;)
+		if (strncmp(line, label, strlen(label)) == 0)
+			return strtoull(line + strlen(label), NULL, base);
+	return 0;
 }
 
 struct requester process_identify(struct process_table *table, pid_t thread)
 {
 	struct slot *slot = &table->slots[(unsigned)thread % SLOTS];
 	uint64_t now_ns = clock_now_ns();
-	char status[STATUS_BYTES];
 
 	pthread_mutex_lock(&table->lock);
 	struct slot known = *slot;
@@ -69,13 +66,14 @@ struct requester process_identify(struct process_table *table, pid_t thread)
 	if (known.thread == thread && now_ns < known.expiry_ns)
 		return known.reader;
 
-	read_status(thread, status);
-	known = (struct slot){
-		.thread = thread,
-		.reader.process = *status ? status_field(status, "\nTgid:", 10) : (uint32_t)thread,
-		.reader.parent = status_field(status, "\nPPid:", 10),
-		.expiry_ns = now_ns + NS_PER_S,
-	};
+	FILE *status = open_status(thread);
+
+	known = (struct slot){thread, {.process = thread}, now_ns + NS_PER_S};
+	if (status) {
+		known.reader.process = next_field(status, "Tgid:", 10);
+		known.reader.parent = next_field(status, "PPid:", 10);
+		fclose(status);
+	}
 	pthread_mutex_lock(&table->lock);
 	*slot = known;
 	pthread_mutex_unlock(&table->lock);
@@ -85,8 +83,13 @@ struct requester process_identify(struct process_table *table, pid_t thread)
 /* The kernel turns any fatal signal into a SIGKILL for each thread. */
 bool process_is_dying(pid_t thread)
 {
-	char status[STATUS_BYTES];
+	FILE *status = open_status(thread);
 
-	read_status(thread, status);
-	return status_field(status, "\nSigPnd:", 16) >> (SIGKILL - 1) & 1;
+	if (!status)
+		return false;
+
+	uint64_t pending = next_field(status, "SigPnd:", 16);
+
+	fclose(status);
+	return pending >> (SIGKILL - 1) & 1;
 }

@@ -6,9 +6,8 @@
 #include <stdatomic.h>
 
 #include "cache/cache.h"
-#include "fs/channel.h"
 #include "fs/kernel_copy.h"
-#include "fs/mount.h"
+#include "fs/mount_options.h"
 #include "fs/process.h"
 
 struct server {
@@ -16,7 +15,6 @@ struct server {
 	struct image *image;
 	struct cache *cache;
 	struct fuse_session *session;
-	struct channel channel;
 	struct kernel_copy *kernel_copy;
 	struct process_table *processes;
 	atomic_bool stopping;

@@ -6,17 +6,18 @@
 #include <string.h>
 #include <sys/eventfd.h>
 #include <sys/signalfd.h>
-#include <sys/syscall.h>
 
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/text.h"
+#include "fs/channel.h"
 #include "fs/server.h"
 
 /* A waiting read holds a thread, and there must be one left for the reads that need not wait. */
 #define MAX_THREADS 320
 #define MAX_IDLE_THREADS 16
 #define WAKE_SIGNAL SIGUSR1
+#define KILLED_READERS_CHECK_MS 250
 
 static void log_for_libfuse(enum fuse_log_level level, const char *format, va_list arguments)
 {
@@ -91,10 +92,25 @@ static sigset_t ending_signals(void)
 	sigemptyset(&signals);
 	sigaddset(&signals, SIGINT);
 	sigaddset(&signals, SIGTERM);
+	sigaddset(&signals, SIGQUIT);
 	/* A blocked signal arrives even if it is ignored, as this one is under nohup. */
 	if (sigaction(SIGHUP, NULL, &hangup) == 0 && hangup.sa_handler != SIG_IGN)
 		sigaddset(&signals, SIGHUP);
 	return signals;
+}
+
+static void on_wake(UNUSED int signal)
+{
+}
+
+/* A scheduler's warnings go to every process of a job, and are not meant for us. */
+static void ignore_other_signals(void)
+{
+	sigaction(WAKE_SIGNAL, &(struct sigaction){.sa_handler = on_wake}, NULL);
+	signal(SIGUSR2, SIG_IGN);
+	signal(SIGALRM, SIG_IGN);
+	signal(SIGXCPU, SIG_IGN);
+	signal(SIGPIPE, SIG_IGN);
 }
 
 int session_open(const char *location, const char *path, const struct mount_options *options,
@@ -111,7 +127,7 @@ int session_open(const char *location, const char *path, const struct mount_opti
 	if (!server || !(server->processes = process_table_new()))
 		return error_no_memory(error);
 	server->options = options;
-	signal(SIGPIPE, SIG_IGN);
+	ignore_other_signals();
 
 	int status = image_open(location, &options->store, &server->image, error);
 
@@ -153,10 +169,6 @@ static void *loop_run(void *argument)
 	return NULL;
 }
 
-static void on_wake(UNUSED int signal)
-{
-}
-
 /* libfuse's loop notices that it should end only when a signal interrupts its wait. */
 static void loop_stop(struct loop *loop, pthread_t thread)
 {
@@ -166,31 +178,21 @@ static void loop_stop(struct loop *loop, pthread_t thread)
 	pthread_join(thread, NULL);
 }
 
-static int watch_for_end(const struct mount_options *options)
-{
-	sigset_t signals = ending_signals();
-
-	int fd = options->tied_to ? (int)syscall(SYS_pidfd_open, options->tied_to, 0)
-	                          : signalfd(-1, &signals, SFD_CLOEXEC);
-
-	if (fd < 0 && errno == ESRCH)
-		return eventfd(1, EFD_CLOEXEC);
-	if (fd < 0)
-		log_warning("only an unmount will end this daemon: %s", strerror(errno));
-	return fd;
-}
-
 int session_serve(struct server *server, struct error *error)
 {
-	AUTO_CLOSE int told_to_end = watch_for_end(server->options);
+	sigset_t signals = ending_signals();
+	AUTO_CLOSE int told_to_end =
+		server->options->is_temporary ? -1 : signalfd(-1, &signals, SFD_CLOEXEC);
 	AUTO_CLOSE int ended = eventfd(0, EFD_CLOEXEC);
 	struct pollfd events[] = {{.fd = told_to_end, .events = POLLIN},
 	                          {.fd = ended, .events = POLLIN}};
 	struct loop loop = {.session = server->session, .ended = ended};
 	pthread_t thread;
 
-	sigaction(WAKE_SIGNAL, &(struct sigaction){.sa_handler = on_wake}, NULL);
-	signal(SIGUSR2, SIG_IGN);
+	/* Whoever started us may have blocked it. */
+	sigemptyset(&signals);
+	sigaddset(&signals, WAKE_SIGNAL);
+	pthread_sigmask(SIG_UNBLOCK, &signals, NULL);
 
 	if (ended < 0)
 		return error_set(error, -errno, "cannot start serving");
@@ -199,7 +201,8 @@ int session_serve(struct server *server, struct error *error)
 
 	if (status != 0)
 		return error_set(error, -status, "cannot start serving");
-	TEMP_FAILURE_RETRY(poll(events, ARRAY_SIZE(events), -1));
+	while (poll(events, ARRAY_SIZE(events), KILLED_READERS_CHECK_MS) <= 0)
+		channel_release_killed_readers(server->session);
 
 	server->stopping = true;
 	image_cancel(server->image);

@@ -1,7 +1,7 @@
 /* A FUSE session, from mount to unmount. */
 #pragma once
 
-#include "fs/mount.h"
+#include "fs/mount_options.h"
 
 struct server;
 

@@ -1,7 +1,6 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <spawn.h>
-#include <string.h>
 #include <sys/mount.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
@@ -19,9 +18,8 @@ static int watch_daemon(const char *path)
 	AUTO_CLOSE int fd = control_open(path, NULL);
 	uint32_t pid;
 
-	if (fd < 0 || control_call(fd, &message, NULL) < 0)
+	if (fd < 0 || control_ask(fd, &message, &pid, sizeof(pid), NULL) < 0)
 		return -1;
-	memcpy(&pid, message.payload, sizeof(pid));
 	return (int)syscall(SYS_pidfd_open, pid, 0);
 }
 

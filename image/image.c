@@ -265,6 +265,8 @@ int image_open(const char *location, const struct store_options *options, struct
 		status = open_index(image, location, options, error ? error : &unheard);
 	if (status == 0)
 		status = attach_disk_cache(image, error);
+	if (status == 0 && index_summary(image->index)->foreign)
+		image->stamp = stamp_of(location);
 	if (status == 0)
 		*out = TAKE(image);
 	return status;

@@ -13,6 +13,8 @@ struct image {
 	struct index *index;
 	struct superblock superblock;
 	struct store *index_store; /* where a foreign image's index lies beside it, else NULL */
+	/* A foreign file can be replaced without its index: this tells the two apart. Else 0. */
+	uint64_t stamp;
 };
 
 /*

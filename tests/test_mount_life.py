@@ -43,11 +43,14 @@ def test_a_killed_daemon_is_named_and_the_next_mount_recovers(image, tmp_path):
     assert not is_mounted(mount)
 
 
-@pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGINT])
+@pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT])
 def test_a_signal_unmounts_even_while_a_file_is_open(image, tmp_path, ending):
+    def block_signals():
+        signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+
     mount = tmp_path / "mount"
     mount.mkdir()
-    with subprocess.Popen([STRIDEFS, "mount", "-f", image, mount]) as daemon:
+    with subprocess.Popen([STRIDEFS, "mount", "-f", image, mount], preexec_fn=block_signals) as daemon:
         try:
             wait_until(lambda: is_mounted(mount))
             held = os.open(mount / "public", os.O_RDONLY)
@@ -57,6 +60,13 @@ def test_a_signal_unmounts_even_while_a_file_is_open(image, tmp_path, ending):
     with contextlib.suppress(OSError):
         os.close(held)
     assert not is_mounted(mount)
+
+
+def test_a_daemon_passes_over_the_warnings_of_a_scheduler(image, tmp_path):
+    with mounted(image, tmp_path / "mount") as mount:
+        for warning in signal.SIGUSR1, signal.SIGUSR2, signal.SIGALRM, signal.SIGXCPU:
+            os.kill(daemon_pid(mount), warning)
+        assert (mount / "public").read_text() == "public"
 
 
 def test_unmount_names_who_keeps_it_busy_and_lazy_goes_on_serving(image, tmp_path):

@@ -2,6 +2,7 @@
 
 import errno
 import random
+import signal
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -11,7 +12,7 @@ import pytest
 from bench.proxy import Fault, reply
 from bench.s3_server import SECRET_KEY
 from stores import failing, first
-from support import KIB, mounted, pack, stats, stridefs, wait_until
+from support import KIB, mounted, need_root, pack, stats, stridefs, wait_until
 from trees import make_image_folder
 
 IMAGE = "s3://data/dataset"
@@ -65,17 +66,27 @@ def test_an_outage_gives_eio_and_reads_work_again_after_it(s3, source, tmp_path)
         check_epoch(source, mount)
 
 
+@pytest.mark.parametrize("reader_is", ["plain", "signalled before", "in 2000 groups"])
 @pytest.mark.parametrize("waits_for", ["data", "index"])
-def test_a_waiting_reader_can_be_killed(s3, source, tmp_path, waits_for):
+def test_a_waiting_reader_can_be_killed(s3, source, tmp_path, waits_for, reader_is):
+    groups = None
+    if "groups" in reader_is:
+        need_root()
+        groups = range(100_000, 102_000)
     with mounted(IMAGE, tmp_path / "mount", "patience=1h") as mount:
         path = mount / names(source)[500]
         if waits_for == "data":
             path.stat()
         s3.requests.clear()
-        s3.fault = lambda request: Fault.STALL
-        reader = subprocess.Popen(["cat", path], stdout=subprocess.DEVNULL)
+        s3.fault = lambda request: Fault.UNAVAILABLE
+        reader = subprocess.Popen(["sh", "-c", 'trap : USR1; read line <"$0"', path],
+                                  extra_groups=groups)
         try:
             wait_until(lambda: s3.requests)
+            if reader_is == "signalled before":
+                reader.send_signal(signal.SIGUSR1)
+                seen = len(s3.requests)
+                wait_until(lambda: len(s3.requests) > seen + 1)
             reader.kill()
             assert reader.wait(timeout=20) < 0
         finally:

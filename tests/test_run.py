@@ -1,30 +1,42 @@
 """`stridefs run`: the life of the mount, signals, and the way to the hook."""
 
 import contextlib
+import fcntl
 import os
 import pty
+import select
 import shutil
 import signal
+import socket
 import subprocess
 import sys
+import time
+from pathlib import Path
 
 import pytest
 
-from support import BUILD_DIR, STRIDEFS, daemon_pid, mounted, need, pack, stridefs, wait_until
+from support import (BUILD_DIR, STRIDEFS, daemon_pid, mounted, need, need_root, pack, squash,
+                     stridefs, tool, wait_until)
 
-# Announces itself, and on a signal takes a while to save a checkpoint made from the mount.
-JOB = """
-import os, signal, sys, time
-got = []
-for number in signal.SIGTERM, signal.SIGINT, signal.SIGUSR1, signal.SIGHUP:
-    signal.signal(number, lambda number, _: got.append(number))
-print(os.getpid(), flush=True)
-while not got:
-    time.sleep(0.01)
-time.sleep(0.5)
-open(sys.argv[2], "w").write(open(sys.argv[1] + "/file").read() + str(got))
+ENDINGS = [signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT]
+FORWARDED = [*ENDINGS, signal.SIGUSR1, signal.SIGUSR2, signal.SIGALRM, signal.SIGURG,
+             signal.SIGXCPU]
+
+# Tells its pid and each signal that it gets. On a line of input it reads the mount, and ends.
+JOB = f"""
+import os, signal, sys
+for number in {[int(number) for number in FORWARDED]}:
+    signal.signal(number, lambda number, _: os.write(1, b"%d\\n" % number))
+os.write(1, b"%d\\n" % os.getpid())
+if input() == "read":
+    print(open(sys.argv[1] + "/file").read())
 sys.exit(3)
 """
+SHELL = ["sh", "-c", 'ulimit -c 0; "$@"; :', "sh"]
+
+
+def each(numbers):
+    return pytest.mark.parametrize("number", numbers, ids=lambda number: number.name)
 
 
 @pytest.fixture
@@ -49,17 +61,63 @@ def is_mounted(folder):
         return str(folder).replace(" ", "\\040") + " " in table.read()
 
 
-@contextlib.contextmanager
-def running_job(image, folder, checkpoint, wrapper=()):
-    command = [STRIDEFS, "run", image, folder, "--", *wrapper, sys.executable, "-c", JOB, folder,
-               checkpoint]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, start_new_session=True) as run:
-        try:
-            run.job = int(run.stdout.readline())
-            yield run
-        finally:
-            with contextlib.suppress(ProcessLookupError):
-                os.killpg(run.pid, signal.SIGKILL)
+def processes_of(folder):
+    """The runs, the daemon and its helpers, and the commands: all name the folder."""
+    found = []
+    for path in Path("/proc").glob("[0-9]*/cmdline"):
+        with contextlib.suppress(OSError):
+            if bytes(folder) in path.read_bytes().split(b"\0"):
+                found.append(int(path.parent.name))
+    return found
+
+
+def signal_every_process(folder, number):
+    for pid in processes_of(folder):
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(pid, number)
+
+
+def assert_nothing_stays(folder):
+    wait_until(lambda: not processes_of(folder))
+    assert not is_mounted(folder) and not folder.exists()
+
+
+class Task(subprocess.Popen):
+    """A run of JOB, with programs around `run` and between it and JOB."""
+
+    def __init__(self, image, folder, outer=(), inner=()):
+        super().__init__([*outer, STRIDEFS, "run", image, folder, "--", *inner, sys.executable,
+                          "-ISc", JOB, folder], stdin=subprocess.PIPE, stdout=subprocess.PIPE,
+                         stderr=subprocess.PIPE, bufsize=0, start_new_session=True)
+        self.job = self.next_number()
+
+    def __exit__(self, *exception):
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(self.pid, signal.SIGKILL)
+        super().__exit__(*exception)
+
+    def next_line(self, stream):
+        assert select.select([stream], [], [], 30)[0]
+        return stream.readline().decode()
+
+    def next_number(self):
+        return int(self.next_line(self.stdout))
+
+    def await_notice(self, text):
+        while text not in (line := self.next_line(self.stderr)):
+            assert line
+
+    def end_job(self):
+        self.stdin.write(b"end\n")
+
+    def checkpoint(self):
+        """Gives the job's remaining output and the status of `run`."""
+        output = self.communicate(b"read\n", timeout=30)[0]
+        return output.decode().split(), self.returncode
+
+    def assert_checkpoints(self, status=3):
+        output, returned = self.checkpoint()
+        assert (output[-1:], returned) == (["content"], status)
 
 
 def test_the_command_sees_the_mount_and_gives_the_status(image, folder):
@@ -91,48 +149,135 @@ def test_wrong_usage_is_explained(arguments, complaint, tmp_path):
     assert complaint in stridefs("run", *arguments.split(), status=2, cwd=tmp_path).stderr
 
 
-@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT, signal.SIGUSR1, signal.SIGHUP])
-def test_signals_are_forwarded_once(image, folder, tmp_path, number):
-    with running_job(image, folder, tmp_path / "checkpoint") as run:
-        run.send_signal(number)
-        assert run.wait(30) == 3
-    assert (tmp_path / "checkpoint").read_text() == f"content[{number:d}]"
+@each(FORWARDED)
+def test_a_signal_is_forwarded_once(image, folder, number):
+    with Task(image, folder) as task:
+        task.send_signal(number)
+        assert task.next_number() == number
+        assert task.checkpoint() == (["content"], 3)
 
 
-@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT, signal.SIGUSR1])
-def test_the_mount_outlives_a_signal_to_every_process(image, folder, tmp_path, number):
-    with running_job(image, folder, tmp_path / "checkpoint") as run:
-        os.kill(daemon_pid(folder), number)
-        os.killpg(run.pid, number)
-        assert run.wait(30) == 3
-    assert (tmp_path / "checkpoint").read_text().startswith("content")
+def test_a_signal_from_the_kernel_is_forwarded_too(image, folder):
+    with socket.create_server(("127.0.0.1", 0)) as server, Task(image, folder) as task:
+        with socket.create_connection(server.getsockname()) as near, server.accept()[0] as far:
+            fcntl.fcntl(far, fcntl.F_SETOWN, task.pid)
+            near.send(b"!", socket.MSG_OOB)
+            assert task.next_number() == signal.SIGURG
+        task.assert_checkpoints()
 
 
-def test_the_mount_outlives_a_shell_that_dies_before_its_job(image, folder, tmp_path):
-    with running_job(image, folder, tmp_path / "checkpoint", ["sh", "-c", '"$@"; :', "sh"]) as run:
-        os.killpg(run.pid, signal.SIGTERM)
-        assert run.wait(30) == 128 + signal.SIGTERM
-    assert (tmp_path / "checkpoint").read_text().startswith("content")
-
-
-def test_ctrl_c_reaches_the_command_once(image, folder, tmp_path):
+@pytest.mark.parametrize("key, number", [(b"\3", signal.SIGINT), (b"\x1c", signal.SIGQUIT)])
+def test_the_keyboard_reaches_the_command_once(image, folder, key, number):
     terminal, other_end = pty.openpty()
-    command = ["setsid", "--ctty", "--wait", STRIDEFS, "run", image, folder, "--", sys.executable,
-               "-c", JOB, folder, tmp_path / "checkpoint"]
-    with subprocess.Popen(command, stdin=other_end, stdout=subprocess.PIPE) as run:
-        run.stdout.readline()
-        os.write(terminal, b"\3")
-        assert run.wait(30) == 3
+    in_terminal = ["sh", "-c", f'exec 9<>{os.ttyname(other_end)}; exec "$@"', "sh"]
+    with Task(image, folder, outer=in_terminal) as task:
+        os.write(terminal, key)
+        assert task.next_number() == number
+        task.send_signal(signal.SIGURG)  # `run` deals with the lower number first
+        assert task.next_number() == signal.SIGURG
+        assert task.checkpoint() == (["content"], 3)
     os.close(terminal)
     os.close(other_end)
-    assert (tmp_path / "checkpoint").read_text() == "content[2]"
 
 
-def test_a_killed_run_leaves_no_mount(image, folder, tmp_path):
-    with running_job(image, folder, tmp_path / "checkpoint") as run:
-        run.kill()
-        run.wait(30)
+@each(FORWARDED)
+@pytest.mark.parametrize("first_is", ["running", "waiting", "killed"])
+def test_a_shared_mount_outlives_a_signal_to_every_process(image, folder, number, first_is):
+    with Task(image, folder) as first, Task(image, folder) as second:
+        if first_is == "waiting":
+            first.end_job()
+            first.await_notice("waiting for the other runs")
+        elif first_is == "killed":
+            first.kill()
+            assert first.next_number() == signal.SIGTERM
+            first.end_job()
+        signal_every_process(folder, number)
+        assert second.next_number() == number
+        if first_is == "running":
+            first.stdin.write(b"read\n")
+            while (line := first.next_line(first.stdout)) != "content\n":
+                assert int(line) == number
+        elif first_is == "waiting" and number in ENDINGS:
+            assert first.wait(30) == 3
+        second.assert_checkpoints()
+        assert first.wait(30) == (-signal.SIGKILL if first_is == "killed" else 3)
+        assert not is_mounted(folder)
+    assert_nothing_stays(folder)
+
+
+@each([number for number in FORWARDED if number not in (signal.SIGINT, signal.SIGURG)])
+def test_the_mount_outlives_a_shell_that_dies_before_its_job(image, folder, number):
+    with Task(image, folder, inner=SHELL) as task:
+        signal_every_process(folder, number)
+        assert task.next_number() == number
+        task.await_notice("waiting for the programs")
+        signal_every_process(folder, number)
+        assert task.next_number() == number
+        task.assert_checkpoints(128 + number)
+    assert_nothing_stays(folder)
+
+
+def test_nested_runs_outlive_a_signal_to_every_process(image, folder, tmp_path):
+    outer = [STRIDEFS, "run", image, tmp_path / "outer", "--"]
+    with Task(image, folder, outer=outer, inner=SHELL) as task:
+        signal_every_process(folder, signal.SIGTERM)
+        task.await_notice("waiting for the programs")
+        assert (tmp_path / "outer/file").exists()
+        task.assert_checkpoints(128 + signal.SIGTERM)
+    assert_nothing_stays(tmp_path / "outer")
+
+
+def test_the_first_process_of_a_container_ends_with_its_command(image, folder):
+    need_root()
+    result = subprocess.run([tool("unshare"), "--pid", "--kill-child", "--mount-proc", STRIDEFS,
+                             "run", image, folder, "--", "sh", "-c", "kill $$"], timeout=30)
+    assert result.returncode == 128 + signal.SIGTERM and not folder.exists()
+
+
+@pytest.mark.parametrize("order", [(0,), (0, 1), (1, 0)], ids=str)
+def test_the_mount_goes_when_its_last_run_is_killed(image, folder, order):
+    with contextlib.ExitStack() as stack:
+        tasks = [stack.enter_context(Task(image, folder)) for _ in order]
+        for task in map(tasks.__getitem__, order):
+            assert (folder / "file").read_text() == "content"
+            task.kill()
+            assert task.next_number() == signal.SIGTERM
         wait_until(lambda: not is_mounted(folder))
+    assert_nothing_stays(folder)
+
+
+@each([signal.SIGKILL, signal.SIGTERM])
+def test_no_moment_of_a_signal_leaves_a_mount(image, folder, number):
+    for delay_ms in range(0, 60, 4):
+        with subprocess.Popen([STRIDEFS, "run", image, folder, "--", "sleep", "60"]) as run:
+            time.sleep(delay_ms / 1000)
+            run.send_signal(number)
+        wait_until(lambda: not processes_of(folder))
+        assert not is_mounted(folder)
+
+
+@pytest.mark.parametrize("cleared_by", ["run", "unmount"])
+def test_a_mount_is_cleared_after_sigkill_to_every_process(image, folder, cleared_by):
+    with Task(image, folder):
+        signal_every_process(folder, signal.SIGSTOP)
+        signal_every_process(folder, signal.SIGKILL)
+    wait_until(lambda: not processes_of(folder))
+    assert is_mounted(folder)
+    if cleared_by == "run":
+        assert stridefs("run", image, folder, "--", "cat", folder / "file").stdout == "content"
+    else:
+        stridefs("unmount", folder)
+
+
+def test_a_run_whose_daemon_died_leaves_the_next_mount_to_its_users(image, folder):
+    with Task(image, folder) as first:
+        os.kill(daemon_pid(folder), signal.SIGKILL)
+        wait_until(lambda: "has ended" in stridefs("stats", folder, status=None).stderr)
+        with Task(image, folder) as second:
+            first.end_job()
+            first.await_notice("waiting for the other runs")
+            second.assert_checkpoints()
+        assert first.wait(30) == 3
 
 
 def test_a_dead_mount_is_replaced(image, folder):
@@ -162,14 +307,82 @@ def test_a_remote_image_is_not_taken_for_another(image, folder, web):
             assert "another image" in stridefs("run", other, folder, "--", "true", status=1).stderr
 
 
-def test_the_run_that_mounted_waits_for_the_others(image, folder, tmp_path):
-    with running_job(image, folder, tmp_path / "first") as first:
-        with running_job(image, folder, tmp_path / "second") as second:
-            os.kill(first.job, signal.SIGUSR1)
-            wait_until(lambda: not os.path.exists(f"/proc/{first.job}"))
-            os.kill(second.job, signal.SIGUSR1)
-            assert second.wait(30) == first.wait(30) == 3
-    assert (tmp_path / "second").read_text().startswith("content")
+def relabel(image, tmp_path, maker):
+    """Makes the image again from one changed byte, with the same size and times."""
+    (tmp_path / "source/file").write_text("Content" if image.exists() else "content")
+    for path in "source/file", "source":
+        os.utime(tmp_path / path, (1, 1))
+    if maker == "pack":
+        stridefs("pack", "--force", tmp_path / "source", image)
+    else:
+        squash(tmp_path / "source", tmp_path / "new", "-mkfs-time", "1", "-noD", "-noF")
+        if maker == "squash in place":
+            image.write_bytes((tmp_path / "new").read_bytes())
+        (tmp_path / "new").replace(tmp_path / "unused" if maker == "squash in place" else image)
+
+
+def assert_refused(location, folder, cause, *options):
+    result = stridefs("run", *options, location, folder, "--", "echo", "ran", status=1)
+    assert cause in result.stderr and not result.stdout
+    assert is_mounted(folder)
+
+
+@pytest.mark.parametrize("maker", ["pack", "squash", "squash in place", "squash and index"])
+def test_a_replaced_image_is_not_taken_for_the_mounted_one(image, folder, tmp_path, maker):
+    image.unlink()
+    relabel(image, tmp_path, maker)
+    if "index" in maker:
+        stridefs("index", image)
+    with mounted(image, folder):
+        assert stridefs("run", image, folder, "--", "cat", folder / "file").stdout == "content"
+        relabel(image, tmp_path, maker)
+        assert_refused(image, folder, "an earlier version")
+        image.unlink()
+        assert_refused(image, folder, "No such file")
+
+
+@pytest.mark.parametrize("store", ["web", "s3"])
+def test_a_replaced_object_is_not_taken_for_the_mounted_one(image, folder, tmp_path, store,
+                                                            request):
+    server = request.getfixturevalue(store)
+    location = f"{server.url}/relabelled" if store == "web" else "s3://data/relabelled"
+    option = f"cache_dir={tmp_path}/cache"
+
+    def publish(time):
+        if store == "web":
+            os.utime(shutil.copy(image, server.folder / "relabelled"), (time, time))
+        else:
+            request.getfixturevalue("seaweed").upload(image, "relabelled")
+
+    publish(1)
+    with mounted(location, folder, option):
+        stridefs("run", "-o", option, location, folder, "--", "cat", folder / "file")
+        if store == "web":
+            publish(2)
+            assert_refused(location, folder, "can no longer read", "-o", option)
+        relabel(image, tmp_path, "pack")
+        publish(1)
+        assert_refused(location, folder, "an earlier version", "-o", option)
+
+
+def test_a_mount_with_other_owners_or_users_is_not_used(image, folder):
+    with mounted(image, folder, "uid=11"):
+        for option in "uid=12", "gid=12", "allow_other":
+            assert_refused(image, folder, "another uid, gid or allow_other", "-o", option)
+        same = stridefs("run", "-o", "uid=11,memory=99M", image, folder, "--", "true")
+        assert "keeps its settings" in same.stderr
+
+
+def test_a_bound_folder_is_not_taken_for_its_image(image, folder, tmp_path):
+    need_root()
+    (tmp_path / "source/part").mkdir()
+    folder.mkdir()
+    with mounted(pack(tmp_path / "source", "--force"), tmp_path / "whole") as whole:
+        subprocess.run(["mount", "--bind", whole / "part", folder], check=True)
+        try:
+            assert_refused(image, folder, "only a folder")
+        finally:
+            subprocess.run(["umount", folder], check=True)
 
 
 def test_runs_that_start_together_share_one_mount(image, folder):
