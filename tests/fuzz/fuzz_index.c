@@ -86,7 +86,7 @@ static void ignore(UNUSED void *context, UNUSED enum damage damage, UNUSED const
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
 	AUTO(image) image = NULL;
-	struct verdict verdict;
+	struct verify_result result;
 	struct error error;
 
 	if (size < HEAD_BYTES)
@@ -97,8 +97,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	if (image_open("input", &(struct store_options){0}, &image, &error) < 0)
 		return 0;
 
-	bool verified = verify_image(image, NULL, ignore, NULL, &verdict, &error) == 0 &&
-	                !verdict.index_damaged;
+	bool verified = verify_image(image, NULL, ignore, NULL, &result, &error) == 0 &&
+	                !result.index_damaged;
 
 	for (uint32_t number = 0; number < index_summary(image->index)->node_count; number++)
 		query(image->index, number, verified);
