@@ -1,10 +1,26 @@
+/*
+ * The cache of an index's pages. Each page has a slot, which is in one of these states:
+ *
+ *   absent    state is 0, and there is no payload
+ *   LOADING   one thread has reserved it, with its neighbours, and reads them without the lock
+ *   RESIDENT  it has a checked payload and is in the eviction queue. It stays LOADING as well until
+ *             its whole run is in, and only such a page can be USED or pinned
+ *   DAMAGED   it failed its checksum twice, and is never read again
+ *
+ * A reader pins a resident page without the lock; every other change needs it. Only a page that is
+ * RESIDENT and nothing else is evicted, so a payload stays while it is pinned. resident_count is
+ * the length of the queue, and exceeds the limit only by pages that could not be evicted.
+ * A thread that waits for a page shares the outcome of the load that it waits for.
+ */
 #include "image/pages.h"
 
+#include <assert.h>
 #include <malloc.h>
 #include <pthread.h>
 #include <stdatomic.h>
 #include <string.h>
 
+#include "base/list.h"
 #include "base/log.h"
 #include "image/read_buffer.h"
 
@@ -16,10 +32,9 @@
 #define SMALL_INDEX_PAGES PAGES_IN(4 * MIB)
 #define READAHEAD_GROWTH 4
 
-/* A slot's state. Readers change only USED and the pins; the rest needs the lock. */
 enum {
 	RESIDENT = 1 << 0,
-	LOADING = 1 << 1, /* until its whole run is in; meanwhile it cannot be evicted */
+	LOADING = 1 << 1,
 	DAMAGED = 1 << 2,
 	USED = 1 << 3, /* since eviction last came by */
 	PIN = 1 << 4,  /* added for each thread that is copying from the page */
@@ -27,7 +42,7 @@ enum {
 
 struct slot {
 	atomic_uint state;
-	uint32_t younger; /* the next in the queue */
+	uint32_t next; /* in the eviction queue */
 	uint8_t *payload;
 };
 
@@ -41,9 +56,16 @@ struct pages {
 
 	pthread_mutex_t lock;
 	pthread_cond_t loaded;
+	struct list waiters;
 	uint32_t limit;
-	uint32_t resident; /* these pages form a queue, evicted with a second chance */
-	uint32_t oldest, youngest;
+	uint32_t resident_count;
+	uint32_t head, tail; /* of the eviction queue, which gives a used page a second chance */
+};
+
+struct waiter {
+	struct list link;
+	uint32_t number;
+	int status; /* the store's, if it was out of reach for this page */
 };
 
 struct run {
@@ -67,24 +89,49 @@ struct pages *pages_new(struct store *store, const struct footer *footer)
 		.loaded = PTHREAD_COND_INITIALIZER,
 		.limit = DEFAULT_LIMIT_PAGES,
 	};
+	list_init(&pages->waiters);
 	return pages->slots ? TAKE(pages) : NULL;
+}
+
+static void check_invariants(UNUSED const struct pages *pages)
+{
+#ifdef STRIDEFS_DEBUG
+	uint32_t resident_count = 0;
+
+	for (const struct slot *slot = pages->slots; slot < pages->slots + pages->count; slot++) {
+		unsigned state = slot->state;
+
+		assert(state & RESIDENT ? slot->payload && !(state & DAMAGED)
+		                        : !slot->payload && (state == 0 || state == LOADING ||
+		                                             state == DAMAGED));
+		resident_count += state & RESIDENT;
+	}
+	assert(resident_count == pages->resident_count);
+	for (uint32_t number = pages->head; resident_count > 0;
+	     number = pages->slots[number].next) {
+		assert(pages->slots[number].state & RESIDENT);
+		resident_count--;
+		assert((resident_count == 0) == (number == pages->tail));
+	}
+#endif
 }
 
 static void enqueue(struct pages *pages, uint32_t number)
 {
-	if (pages->resident++ == 0)
-		pages->oldest = number;
+	if (pages->resident_count++ == 0)
+		pages->head = number;
 	else
-		pages->slots[pages->youngest].younger = number;
-	pages->youngest = number;
+		pages->slots[pages->tail].next = number;
+	pages->tail = number;
 }
 
 static uint32_t dequeue(struct pages *pages)
 {
-	uint32_t number = pages->oldest;
+	uint32_t number = pages->head;
 
-	pages->oldest = pages->slots[number].younger;
-	pages->resident--;
+	assert(pages->resident_count > 0);
+	pages->head = pages->slots[number].next;
+	pages->resident_count--;
 	return number;
 }
 
@@ -92,7 +139,7 @@ void pages_free(struct pages *pages)
 {
 	if (!pages)
 		return;
-	while (pages->resident > 0)
+	while (pages->resident_count > 0)
 		free(pages->slots[dequeue(pages)].payload);
 	free(pages->slots);
 	free(pages);
@@ -111,7 +158,7 @@ static bool try_pin(struct slot *slot)
 /* Yields the memory of a page that was not used lately, or NULL if all are being read. */
 static uint8_t *evict(struct pages *pages)
 {
-	for (uint64_t tries = 2 * (uint64_t)pages->resident; tries > 0; tries--) {
+	for (uint64_t tries = 2 * (uint64_t)pages->resident_count; tries > 0; tries--) {
 		uint32_t number = dequeue(pages);
 		struct slot *slot = &pages->slots[number];
 		unsigned idle = RESIDENT;
@@ -130,7 +177,7 @@ static uint8_t *make_room(struct pages *pages, uint32_t kept)
 	uint8_t *spare = NULL;
 	uint8_t *payload;
 
-	while (pages->resident > kept && (payload = evict(pages))) {
+	while (pages->resident_count > kept && (payload = evict(pages))) {
 		free(spare);
 		spare = payload;
 	}
@@ -143,7 +190,7 @@ static bool is_absent(const struct pages *pages, uint32_t number)
 }
 
 /* Reserves the absent pages from @first on, at most @most, for this thread to load. */
-static struct run claim(struct pages *pages, uint32_t first, uint32_t most)
+static struct run reserve(struct pages *pages, uint32_t first, uint32_t most)
 {
 	struct run run = {first, first};
 
@@ -156,12 +203,12 @@ static struct run claim(struct pages *pages, uint32_t first, uint32_t most)
  * Resident pages right behind a miss are the trail of a scan, and the longer it is, the further we
  * read ahead. That tells any number of scans from lookups with no state of its own.
  */
-static struct run claim_around(struct pages *pages, uint32_t wanted)
+static struct run reserve_around(struct pages *pages, uint32_t wanted)
 {
 	if (pages->count <= MIN(SMALL_INDEX_PAGES, pages->limit)) {
 		while (wanted > 0 && is_absent(pages, wanted - 1))
 			wanted--;
-		return claim(pages, wanted, pages->count);
+		return reserve(pages, wanted, pages->count);
 	}
 
 	/* A walk scans up to four sections at once, and each needs room for its trail. */
@@ -170,7 +217,7 @@ static struct run claim_around(struct pages *pages, uint32_t wanted)
 
 	while (trail < MIN(wanted, most) && (pages->slots[wanted - trail - 1].state & RESIDENT))
 		trail++;
-	return claim(pages, wanted, CLAMP(trail * READAHEAD_GROWTH, 1, most));
+	return reserve(pages, wanted, CLAMP(trail * READAHEAD_GROWTH, 1, most));
 }
 
 static int install(struct pages *pages, uint32_t number, const struct disk_page *page)
@@ -179,6 +226,8 @@ static int install(struct pages *pages, uint32_t number, const struct disk_page 
 		return -EBADMSG;
 
 	pthread_mutex_lock(&pages->lock);
+	assert(pages->slots[number].state == LOADING);
+
 	uint8_t *payload = make_room(pages, pages->limit - 1);
 
 	if (!payload)
@@ -237,6 +286,15 @@ static int load(struct pages *pages, struct run run, uint32_t wanted)
 		pages->slots[number].state &= ~LOADING;
 	if (status == -EBADMSG)
 		pages->slots[wanted].state = DAMAGED;
+	LIST_FOR_EACH(link, &pages->waiters) {
+		struct waiter *waiter = CONTAINER_OF(link, struct waiter, link);
+
+		/* Damage concerns one page. An outage would cost each waiter the patience anew. */
+		if (status != -EBADMSG && status != -EIO && waiter->number >= run.first &&
+		    waiter->number < run.end)
+			waiter->status = status;
+	}
+	check_invariants(pages);
 	pthread_cond_broadcast(&pages->loaded);
 	return status == -EBADMSG ? -EIO : status;
 }
@@ -244,19 +302,21 @@ static int load(struct pages *pages, struct run run, uint32_t wanted)
 static int load_and_pin(struct pages *pages, uint32_t number)
 {
 	struct slot *slot = &pages->slots[number];
-	int status = 0;
+	struct waiter waiter = {.number = number};
 
 	pthread_mutex_lock(&pages->lock);
-	while (status == 0 && !try_pin(slot)) {
+	list_append(&pages->waiters, &waiter.link);
+	while (waiter.status == 0 && !try_pin(slot)) {
 		if (slot->state & DAMAGED)
-			status = -EIO;
+			waiter.status = -EIO;
 		else if (slot->state & LOADING)
 			pthread_cond_wait(&pages->loaded, &pages->lock);
 		else
-			status = load(pages, claim_around(pages, number), number);
+			waiter.status = load(pages, reserve_around(pages, number), number);
 	}
+	list_remove(&waiter.link);
 	pthread_mutex_unlock(&pages->lock);
-	return status;
+	return waiter.status;
 }
 
 int pages_read(struct pages *pages, uint64_t offset, size_t length, void *data)
@@ -266,6 +326,9 @@ int pages_read(struct pages *pages, uint64_t offset, size_t length, void *data)
 		size_t within = (offset + done) % INDEX_PAYLOAD_BYTES;
 		size_t part = MIN(length - done, INDEX_PAYLOAD_BYTES - within);
 		struct slot *slot = &pages->slots[number];
+
+		assert(number < pages->count);
+
 		int status = try_pin(slot) ? 0 : load_and_pin(pages, number);
 
 		if (status < 0)
@@ -282,12 +345,12 @@ int pages_preload(struct pages *pages)
 	int status = 0;
 
 	pthread_mutex_lock(&pages->lock);
-	for (uint32_t number = 0; number < pages->count && pages->resident < pages->limit;
+	for (uint32_t number = 0; number < pages->count && pages->resident_count < pages->limit;
 	     number++) {
-		uint32_t most = MIN(pages->limit - pages->resident, MAX_REQUEST_PAGES);
+		uint32_t most = MIN(pages->limit - pages->resident_count, MAX_REQUEST_PAGES);
 
 		if (!is_absent(pages, number) ||
-		    load(pages, claim(pages, number, most), number) == 0)
+		    load(pages, reserve(pages, number, most), number) == 0)
 			continue;
 		status = -EIO;
 		if (!(pages->slots[number].state & DAMAGED))
@@ -310,6 +373,7 @@ void pages_set_limit(struct pages *pages, uint64_t limit_bytes)
 	pages->limit = CLAMP(limit, MIN_LIMIT_PAGES, UINT32_MAX);
 	uint8_t *spare = make_room(pages, pages->limit);
 
+	check_invariants(pages);
 	pthread_mutex_unlock(&pages->lock);
 	if (spare) {
 		free(spare);
@@ -320,7 +384,7 @@ void pages_set_limit(struct pages *pages, uint64_t limit_bytes)
 uint64_t pages_memory_bytes(struct pages *pages)
 {
 	pthread_mutex_lock(&pages->lock);
-	uint64_t resident = pages->resident;
+	uint64_t resident = pages->resident_count;
 
 	pthread_mutex_unlock(&pages->lock);
 	return resident * INDEX_PAGE_BYTES + table_bytes(pages);

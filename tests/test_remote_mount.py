@@ -93,6 +93,22 @@ def test_a_waiting_reader_can_be_killed(s3, source, tmp_path, waits_for, reader_
             s3.fault = first()
 
 
+def test_readers_of_one_index_page_share_its_failure(web, tmp_path):
+    (tmp_path / "flat").mkdir()
+    for number in range(12):
+        (tmp_path / f"flat/{number}").touch()
+    pack(tmp_path / "flat").rename(web.folder / "flat")
+    with mounted(f"{web.url}/flat", tmp_path / "mount", "patience=1") as mount:
+        web.fault = lambda request: Fault.UNAVAILABLE
+        web.requests.clear()
+        assert_fails_with_eio(mount / "0")
+        alone = len(web.requests)
+        web.requests.clear()
+        with ThreadPoolExecutor(12) as readers:
+            list(readers.map(assert_fails_with_eio, [mount / str(number) for number in range(12)]))
+        assert len(web.requests) < 4 * alone
+
+
 def test_two_versions_are_never_mixed(s3, seaweed, source, tmp_path):
     seaweed.upload(pack(make_image_folder(tmp_path / "old", 20, 100 * KIB, seed=1)), "changing")
     with mounted("s3://data/changing", tmp_path / "mount", f"log_file={tmp_path}/log") as mount:
