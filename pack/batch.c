@@ -13,7 +13,7 @@
 struct encoder {
 	struct batch *batch;
 	struct compressor *compressor;
-	size_t output_bytes;
+	struct encoded_batch *encoded;
 
 	size_t fragment_bytes;
 	size_t member_count;
@@ -24,9 +24,9 @@ struct encoder {
 static struct stored_block emit(struct encoder *encoder, enum codec codec, const uint8_t *data,
                                 size_t length)
 {
-	uint8_t *output = encoder->batch->buffer + encoder->output_bytes;
+	uint8_t *output = encoder->batch->buffer + encoder->encoded->bytes;
 	struct stored_block block = {
-		.offset = encoder->output_bytes,
+		.offset = encoder->encoded->bytes,
 		.checksum = XXH3_64bits(data, length),
 		.stored_bytes = length,
 		.codec = codec,
@@ -34,7 +34,7 @@ static struct stored_block emit(struct encoder *encoder, enum codec codec, const
 
 	if (output != data)
 		memmove(output, data, length);
-	encoder->output_bytes += length;
+	encoder->encoded->bytes += length;
 	return block;
 }
 
@@ -57,7 +57,7 @@ static int close_fragment(struct encoder *encoder)
 		fragment.in_fragment = true;
 	}
 	for (size_t i = 0; i < encoder->member_count; i++) {
-		struct stored_block *member = &encoder->batch->blocks[encoder->members[i]];
+		struct stored_block *member = &encoder->encoded->blocks[encoder->members[i]];
 
 		fragment.skip_bytes = member->skip_bytes;
 		*member = packed_bytes
@@ -81,7 +81,7 @@ static int add_to_fragment(struct encoder *encoder, const uint8_t *data, size_t 
 	                               .stored_bytes = length};
 	memcpy(encoder->fragment + encoder->fragment_bytes, data, length);
 	encoder->fragment_bytes += length;
-	encoder->members[encoder->member_count++] = block - encoder->batch->blocks;
+	encoder->members[encoder->member_count++] = block - encoder->encoded->blocks;
 	return 0;
 }
 
@@ -92,13 +92,13 @@ static bool is_all_zeros(const uint8_t *data, size_t length)
 
 static int encode_block(struct encoder *encoder, const uint8_t *data, size_t length, bool tiny_file)
 {
-	struct stored_block *block = &encoder->batch->blocks[encoder->batch->block_count++];
+	struct stored_block *block = &encoder->encoded->blocks[encoder->encoded->block_count++];
 	const uint8_t *packed = NULL;
 	int packed_bytes = 0;
 
 	if (is_all_zeros(data, length)) {
-		*block =
-			(struct stored_block){.offset = encoder->output_bytes, .codec = CODEC_HOLE};
+		*block = (struct stored_block){.offset = encoder->encoded->bytes,
+		                               .codec = CODEC_HOLE};
 		return 0;
 	}
 	if (compressor_would_try(encoder->compressor, data, length)) {
@@ -113,25 +113,21 @@ static int encode_block(struct encoder *encoder, const uint8_t *data, size_t len
 	return 0;
 }
 
-int batch_encode(struct batch *batch, struct compressor *compressor)
+int batch_encode(struct batch *batch, struct compressor *compressor, struct encoded_batch *encoded)
 {
-	struct encoder encoder = {.batch = batch, .compressor = compressor};
+	struct encoder encoder = {.batch = batch, .compressor = compressor, .encoded = encoded};
 	int result = 0;
 
-	batch->block_count = 0;
+	encoded->bytes = encoded->block_count = 0;
 	for (size_t i = 0; i < batch->file_count && result == 0; i++) {
-		struct batch_file *file = &batch->files[i];
+		const struct batch_file *file = &batch->files[i];
 		bool tiny = file->starts && file->ends && file->bytes < TINY_FILE_BYTES;
 
-		file->first_block = batch->block_count;
 		if (file->original != file->data)
 			continue;
 		for (size_t done = 0; done < file->bytes && result == 0; done += BLOCK_BYTES)
 			result = encode_block(&encoder, batch->buffer + file->offset + done,
 			                      MIN(file->bytes - done, BLOCK_BYTES), tiny);
 	}
-	if (result == 0)
-		result = close_fragment(&encoder);
-	batch->bytes = encoder.output_bytes;
-	return result;
+	return result < 0 ? result : close_fragment(&encoder);
 }

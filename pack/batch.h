@@ -23,7 +23,6 @@ struct batch_file {
 	uint32_t original; /* the first file with these bytes; a copy stores nothing */
 	uint32_t offset;   /* of its bytes in the batch, before encoding */
 	uint32_t bytes;
-	uint32_t first_block;
 	uint32_t key; /* for the loader, if @deferred */
 	bool deferred;
 	bool starts; /* both hold but for the parts of a large file */
@@ -33,15 +32,20 @@ struct batch_file {
 
 struct batch {
 	size_t file_count;
-	size_t block_count;
 	size_t bytes;
 	struct batch_file files[BATCH_FILES];
-	struct stored_block blocks[BATCH_FILES + BATCH_BYTES / BLOCK_BYTES];
 	uint8_t buffer[BATCH_BYTES];
+};
+
+/* The blocks of a batch's files but the copies, in their order. */
+struct encoded_batch {
+	size_t bytes;
+	size_t block_count;
+	struct stored_block blocks[BATCH_FILES + BATCH_BYTES / BLOCK_BYTES];
 };
 
 /*
  * Replaces the files' bytes in the buffer with what is to be stored, and describes that in the
  * blocks, whose offsets count from the buffer's start. Returns 0 or -ENOMEM.
  */
-int batch_encode(struct batch *batch, struct compressor *compressor);
+int batch_encode(struct batch *batch, struct compressor *compressor, struct encoded_batch *encoded);

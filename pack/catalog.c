@@ -9,36 +9,41 @@ int catalog_add_copy(struct catalog *catalog, uint32_t original, struct error *e
 }
 
 static int add_file(struct catalog *catalog, const struct batch_file *file,
-                    const struct stored_block *blocks, struct error *error)
+                    const struct stored_block *blocks, uint64_t offset, struct error *error)
 {
 	size_t block_count = DIVIDE_UP(file->bytes, BLOCK_BYTES);
 	bool spooled = block_count > 1 || !file->starts;
 	union catalog_file added = {.only_block = blocks[0]};
+	int result = 0;
 
+	added.offset += offset;
 	if (spooled)
-		added.first_record = spool_bytes(&catalog->records) / sizeof(*blocks);
+		added.first_record = spool_bytes(&catalog->records) / sizeof(struct stored_block);
 	if (file->starts && array_push(&catalog->files, added) < 0)
 		return error_no_memory(error);
-	if (spooled)
-		return spool_append(&catalog->records, blocks, block_count * sizeof(*blocks),
-		                    error);
-	return 0;
+	for (size_t i = 0; spooled && i < block_count && result == 0; i++) {
+		struct stored_block block = blocks[i];
+
+		block.offset += offset;
+		result = spool_append(&catalog->records, &block, sizeof(block), error);
+	}
+	return result;
 }
 
-int catalog_add_batch(struct catalog *catalog, struct batch *batch, uint64_t offset,
-                      struct error *error)
+int catalog_add_batch(struct catalog *catalog, const struct batch *batch,
+                      const struct stored_block *blocks, uint64_t offset, struct error *error)
 {
 	int result = 0;
 
-	for (size_t i = 0; i < batch->block_count; i++)
-		batch->blocks[i].offset += offset;
 	for (size_t i = 0; i < batch->file_count && result == 0; i++) {
 		const struct batch_file *file = &batch->files[i];
 
-		if (file->original == file->data)
-			result = add_file(catalog, file, &batch->blocks[file->first_block], error);
-		else
+		if (file->original == file->data) {
+			result = add_file(catalog, file, blocks, offset, error);
+			blocks += DIVIDE_UP(file->bytes, BLOCK_BYTES);
+		} else {
 			result = catalog_add_copy(catalog, file->original, error);
+		}
 	}
 	return result;
 }

@@ -21,8 +21,8 @@ struct catalog {
 };
 
 /* Notes the files of an encoded batch that is stored at @offset of the image. */
-int catalog_add_batch(struct catalog *catalog, struct batch *batch, uint64_t offset,
-                      struct error *error);
+int catalog_add_batch(struct catalog *catalog, const struct batch *batch,
+                      const struct stored_block *blocks, uint64_t offset, struct error *error);
 
 /* Notes a file that shares the stored bytes of an earlier one. */
 int catalog_add_copy(struct catalog *catalog, uint32_t original, struct error *error);

@@ -116,16 +116,16 @@ static int append(void *output, const void *data, size_t length, struct error *e
 	return output_append(output, data, length, error);
 }
 
-int contents_write_index(const struct contents *contents, struct output *output,
-                         struct error *error)
+int contents_write_index(const struct contents *contents, const struct squashfs_summary *squashfs,
+                         struct output *output, struct error *error)
 {
 	const struct layout *layout = contents->layout;
 	AUTO_FREE uint64_t *first_records = calloc(layout->tree->inodes.count, sizeof(uint64_t));
 	struct indexer indexer = {.contents = contents, .first_records = first_records};
 	struct index_source source = {
 		.context = &indexer,
-		.superblock = (const uint8_t *)&contents->superblock,
-		.tables_checksum = contents->tables_checksum,
+		.superblock = (const uint8_t *)&squashfs->superblock,
+		.tables_checksum = squashfs->tables_checksum,
 		.node_count = layout->node_count,
 		.disk_order_count = contents->disk_order_count,
 		.node = give_node,

@@ -11,10 +11,12 @@ struct contents {
 	const struct catalog *catalog;
 	const char *temp_dir;
 	uint32_t creation_time;
-
-	/* Each step below fills in its part. */
 	uint32_t *disk_order; /* the node of each inode that has data, by offset */
 	uint32_t disk_order_count;
+};
+
+/* What binds the index to the SquashFS. */
+struct squashfs_summary {
 	struct squash_superblock superblock;
 	uint64_t tables_checksum;
 };
@@ -23,7 +25,8 @@ struct contents {
 int contents_sort(struct contents *contents, struct error *error);
 
 /* Appends the SquashFS tables and the padding. */
-int contents_write_squashfs(struct contents *contents, struct output *output, struct error *error);
+int contents_write_squashfs(const struct contents *contents, struct output *output,
+                            struct squashfs_summary *squashfs, struct error *error);
 
-int contents_write_index(const struct contents *contents, struct output *output,
-                         struct error *error);
+int contents_write_index(const struct contents *contents, const struct squashfs_summary *squashfs,
+                         struct output *output, struct error *error);

@@ -17,6 +17,7 @@ struct worker {
 	pthread_t thread;
 	struct compressor *compressor;
 	struct batch *batch;
+	struct encoded_batch encoded;
 };
 
 struct data {
@@ -129,14 +130,15 @@ static int store_batch(struct worker *worker, uint64_t turn, struct error *error
 		return error_no_memory(error);
 	advance(data, &data->compared);
 
-	if (batch_encode(batch, worker->compressor) < 0)
+	if (batch_encode(batch, worker->compressor, &worker->encoded) < 0)
 		return error_no_memory(error);
 
 	result = wait_until(data, &data->written, turn, error);
 	if (result == 0)
-		result = catalog_add_batch(data->options.catalog, batch, output->bytes, error);
+		result = catalog_add_batch(data->options.catalog, batch, worker->encoded.blocks,
+		                           output->bytes, error);
 	if (result == 0)
-		result = output_append(output, batch->buffer, batch->bytes, error);
+		result = output_append(output, batch->buffer, worker->encoded.bytes, error);
 	if (result == 0)
 		advance(data, &data->written);
 	return result;

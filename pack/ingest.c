@@ -46,14 +46,12 @@ static int ingest_file(struct packer *packer, struct staging *staging, size_t ra
 		if (result == 0)
 			result = data_add(packer->data, size, &reader, &number, error);
 		source_close(&large.location);
-	} else if (staging) {
-		result = staging_take(staging, rank, &reader, error);
-		if (result == 0)
-			result = data_add(packer->data, size, &reader, &number, error);
+	} else if (staging && staging_take(staging, rank, &reader)) {
+		result = data_add(packer->data, size, &reader, &number, error);
 	} else {
 		result = data_add_deferred(packer->data, size, inode, &number, error);
 	}
-	packer->tree.inodes.items[inode].data = number;
+	tree_set_data(&packer->tree, inode, number);
 	progress_add(packer->progress, 1, size - large.counted_bytes);
 	return result;
 }
@@ -63,7 +61,7 @@ int ingest_files(struct packer *packer, const struct order *order, struct error 
 	const uint32_t *inodes = order->inodes.items;
 	size_t files_left = order->inodes.count;
 	uint64_t bytes_left = order->bytes;
-	int result = spool_flush(&packer->sources.spool, error);
+	int result = sources_flush(&packer->sources, error);
 
 	while (files_left > 0 && result == 0) {
 		AUTO(staging) staging = NULL;

@@ -15,34 +15,24 @@ static int compare_names(const void *left, const void *right, void *context)
 	return order ? order : a_bytes - b_bytes;
 }
 
-/* A counting sort by parent, which leaves each folder's `first` and `size` pointing into it. */
-static void group_by_folder(struct tree *tree, uint32_t *grouped)
+/* Each folder's entries as a linked list. The root is in none, so 0 ends a list. */
+struct child_list {
+	uint32_t first_child;
+	uint32_t next_sibling;
+};
+
+static void number_entries(struct layout *layout, struct tree *tree, const struct child_list *lists,
+                           uint32_t folder_node)
 {
-	uint32_t end = 0;
+	uint32_t folder = layout->entries[folder_node], first = layout->node_count, links = 2;
 
-	for (uint32_t entry = 1; entry < tree->entries.count; entry++)
-		tree_inode(tree, tree->entries.items[entry].parent)->size++;
-	for (size_t i = 0; i < tree->inodes.count; i++) {
-		struct inode *inode = &tree->inodes.items[i];
+	for (uint32_t entry = lists[folder].first_child; entry; entry = lists[entry].next_sibling)
+		layout->entries[layout->node_count++] = entry;
 
-		if (S_ISDIR(inode->mode))
-			inode->first = end += inode->size;
-	}
-	for (uint32_t entry = tree->entries.count - 1; entry > 0; entry--)
-		grouped[--tree_inode(tree, tree->entries.items[entry].parent)->first] = entry;
-}
+	uint32_t count = layout->node_count - first;
 
-static void number_entries(struct layout *layout, const uint32_t *grouped, uint32_t folder_node)
-{
-	struct inode *folder = layout_inode(layout, folder_node);
-	uint32_t first = layout->node_count, count = folder->size, links = 2;
-
-	memcpy(layout->entries + first, grouped + folder->first, count * sizeof(*grouped));
-	qsort_r(layout->entries + first, count, sizeof(*grouped), compare_names,
-	        (void *)layout->tree);
-	folder->first = first;
-	layout->node_count += count;
-
+	qsort_r(layout->entries + first, count, sizeof(*layout->entries), compare_names, tree);
+	tree_set_children(tree, folder, first, count);
 	for (uint32_t node = first; node < first + count; node++) {
 		struct layout_inode *inode = &layout->inodes[layout_inode_number(layout, node)];
 
@@ -51,7 +41,7 @@ static void number_entries(struct layout *layout, const uint32_t *grouped, uint3
 	}
 	for (uint32_t node = first; node < first + count; node++) {
 		if (S_ISDIR(layout_inode(layout, node)->mode)) {
-			number_entries(layout, grouped, node);
+			number_entries(layout, tree, lists, node);
 			links++;
 		}
 	}
@@ -60,7 +50,7 @@ static void number_entries(struct layout *layout, const uint32_t *grouped, uint3
 
 int layout_build(struct layout *layout, struct tree *tree, struct error *error)
 {
-	AUTO_FREE uint32_t *grouped = calloc(tree->entries.count, sizeof(*grouped));
+	AUTO_FREE struct child_list *lists = calloc(tree->entries.count, sizeof(*lists));
 
 	*layout = (struct layout){
 		.tree = tree,
@@ -68,10 +58,15 @@ int layout_build(struct layout *layout, struct tree *tree, struct error *error)
 		.entries = calloc(tree->entries.count, sizeof(*layout->entries)),
 		.inodes = calloc(tree->inodes.count, sizeof(*layout->inodes)),
 	};
-	if (!grouped || !layout->entries || !layout->inodes)
+	if (!lists || !layout->entries || !layout->inodes)
 		return error_no_memory(error);
-	group_by_folder(tree, grouped);
-	number_entries(layout, grouped, 0);
+	for (uint32_t entry = tree->entries.count - 1; entry > ROOT_ENTRY; entry--) {
+		struct child_list *parent = &lists[tree->entries.items[entry].parent];
+
+		lists[entry].next_sibling = parent->first_child;
+		parent->first_child = entry;
+	}
+	number_entries(layout, tree, lists, 0);
 	return 0;
 }
 

@@ -25,7 +25,7 @@ static inline uint32_t layout_inode_number(const struct layout *layout, uint32_t
 	return layout->tree->entries.items[layout->entries[node]].inode;
 }
 
-static inline struct inode *layout_inode(const struct layout *layout, uint32_t node)
+static inline const struct inode *layout_inode(const struct layout *layout, uint32_t node)
 {
 	return tree_inode(layout->tree, layout->entries[node]);
 }

@@ -1,9 +1,3 @@
-/*
- * The stages of a pack:
- *
- *   scan folders -> unpack archives -> lay out the tree -> order and store the files that are
- *   left -> SquashFS tables -> index -> superblock
- */
 #include "pack/pack.h"
 
 #include <libgen.h>
@@ -26,12 +20,10 @@
 struct packing {
 	struct packer packer;
 	char *image_folder;
-	ARRAY(const char *) archives;
 	struct output output;
 	struct catalog catalog;
 	struct layout layout;
 	struct order order;
-	struct contents contents;
 };
 
 static unsigned default_threads(void)
@@ -57,7 +49,7 @@ static const char *choose_temp_dir(struct packing *packing)
 	return packing->image_folder ? dirname(packing->image_folder) : NULL;
 }
 
-static int sort_source(struct packing *packing, const char *path, struct error *error)
+static int add_operand(struct packing *packing, const char *path, struct error *error)
 {
 	struct stat status = {0}, image;
 
@@ -66,11 +58,9 @@ static int sort_source(struct packing *packing, const char *path, struct error *
 	if (S_ISREG(status.st_mode) && stat(packing->packer.options->image, &image) == 0 &&
 	    image.st_dev == status.st_dev && image.st_ino == status.st_ino)
 		return error_say(error, -EINVAL, "%s is both a source and the image", path);
-
-	int result = S_ISDIR(status.st_mode) ? array_push(&packing->packer.sources.folders, path)
-	                                     : array_push(&packing->archives, path);
-
-	return result < 0 ? error_no_memory(error) : 0;
+	if (S_ISDIR(status.st_mode))
+		return sources_add_path(&packing->packer.sources, path, &status, error);
+	return sources_add_archive(&packing->packer.sources, path, &status, NO_ENTRY, error);
 }
 
 static int open_sink(const struct pack_options *options, uint64_t expected_bytes, struct sink **out,
@@ -110,47 +100,19 @@ static int prepare(struct packing *packing, struct error *error)
 	packer->temp_dir = choose_temp_dir(packing);
 	if (!packer->temp_dir)
 		return error_no_memory(error);
-	packer->progress = packer->warnings.progress = options->quiet ? NULL : progress_start();
-	packer->sources.tree = &packer->tree;
-	packer->sources.interrupted = options->interrupted;
-	packer->sources.spool.folder = packing->catalog.records.folder = packer->temp_dir;
+	packer->progress = options->quiet ? NULL : progress_start();
+	packer->warnings = (struct warnings){.progress = packer->progress};
+	packer->sources = (struct sources){&packer->tree,
+	                                   options->interrupted,
+	                                   {.folder = packer->temp_dir},
+	                                   .is_single = options->source_count == 1};
+	packing->catalog = (struct catalog){.records.folder = packer->temp_dir};
 
 	for (size_t i = 0; i < options->exclude_count && result == 0; i++)
 		result = excludes_add(&packer->excludes, options->excludes[i], error);
 	for (size_t i = 0; i < options->source_count && result == 0; i++)
-		result = sort_source(packing, options->sources[i], error);
-	packer->sources.folder_is_root = options->source_count == 1 && packing->archives.count == 0;
+		result = add_operand(packing, options->sources[i], error);
 	return result < 0 ? result : check_destination(packer, error);
-}
-
-static int scan(struct packing *packing, struct error *error)
-{
-	progress_phase(packing->packer.progress, "scanning", 0, 0);
-	return scan_folders(&packing->packer, error);
-}
-
-static bool add_file_size(const char *path, uint64_t *bytes)
-{
-	struct stat status;
-
-	if (strcmp(path, "-") == 0 || stat(path, &status) < 0 || !S_ISREG(status.st_mode))
-		return false;
-	*bytes += status.st_size;
-	return true;
-}
-
-/* Gives 0 if one of them is a stream. */
-static uint64_t measure_archives(const struct packing *packing)
-{
-	const struct packer *packer = &packing->packer;
-	uint64_t bytes = 0;
-	bool known = true;
-
-	for (size_t i = 0; i < packing->archives.count; i++)
-		known &= add_file_size(packing->archives.items[i], &bytes);
-	for (size_t i = 0; i < packer->found_archives.count; i++)
-		known &= add_file_size(packer->found_archives.items[i].path, &bytes);
-	return known ? bytes : 0;
 }
 
 /* An archive's size sets no bound on its image's, so that is left unknown. */
@@ -159,7 +121,7 @@ static uint64_t estimate_image_bytes(const struct packing *packing)
 	const struct tree *tree = &packing->packer.tree;
 	uint64_t bytes = 0;
 
-	if (packing->archives.count > 0 || packing->packer.found_archives.count > 0)
+	if (packing->packer.sources.archives.count > 0)
 		return 0;
 	for (size_t i = 0; i < tree->inodes.count; i++)
 		bytes += tree->inodes.items[i].size;
@@ -185,33 +147,6 @@ static int start_image(struct packing *packing, struct error *error)
 	if (result == 0)
 		result = output_append(&packing->output, &placeholder, sizeof(placeholder), error);
 	return result < 0 ? result : data_open(&data, &packer->data, error);
-}
-
-static int compare_found_archives(const void *left, const void *right)
-{
-	return strcmp(((const struct found_archive *)left)->path,
-	              ((const struct found_archive *)right)->path);
-}
-
-static int unpack_archives(struct packing *packing, struct error *error)
-{
-	struct packer *packer = &packing->packer;
-	struct found_archive *found = packer->found_archives.items;
-	uint32_t first_entry = packer->tree.entries.count;
-	int result = 0;
-
-	if (packer->found_archives.count > 1)
-		qsort(found, packer->found_archives.count, sizeof(*found), compare_found_archives);
-	progress_phase(packer->progress,
-	               packer->options->order == ORDER_CHEAPEST ? "packing" : "reading", 0,
-	               measure_archives(packing));
-	for (size_t i = 0; i < packing->archives.count && result == 0; i++)
-		result = unpack_source(packer, packing->archives.items[i], error);
-	for (size_t i = 0; i < packer->found_archives.count && result == 0; i++)
-		result = unpack_found(packer, &found[i], error);
-	if (result == 0)
-		unpack_warn_of_links(packer, first_entry);
-	return result;
 }
 
 static int lay_out(struct packing *packing, struct error *error)
@@ -250,26 +185,28 @@ static int store_files(struct packing *packing, struct error *error)
 static int finish_image(struct packing *packing, struct error *error)
 {
 	const struct pack_options *options = packing->packer.options;
-	const struct squash_superblock *superblock = &packing->contents.superblock;
-
-	progress_phase(packing->packer.progress, "indexing", 0, 0);
-	packing->contents = (struct contents){
+	struct contents contents = {
 		.layout = &packing->layout,
 		.catalog = &packing->catalog,
 		.temp_dir = packing->packer.temp_dir,
 		.creation_time = CLAMP(options->source_date, 0, UINT32_MAX),
 	};
+	struct squashfs_summary squashfs;
 
-	int result = contents_sort(&packing->contents, error);
+	progress_phase(packing->packer.progress, "indexing", 0, 0);
+
+	int result = contents_sort(&contents, error);
 
 	if (result == 0)
-		result = contents_write_squashfs(&packing->contents, &packing->output, error);
+		result = contents_write_squashfs(&contents, &packing->output, &squashfs, error);
 	if (result == 0)
-		result = contents_write_index(&packing->contents, &packing->output, error);
+		result = contents_write_index(&contents, &squashfs, &packing->output, error);
+	free(contents.disk_order);
 	if (result == 0)
 		result = interrupt_check(options->interrupted, options->image, error);
 	if (result == 0)
-		result = sink_commit(packing->output.sink, superblock, sizeof(*superblock), error);
+		result = sink_commit(packing->output.sink, &squashfs.superblock,
+		                     sizeof(squashfs.superblock), error);
 	return result;
 }
 
@@ -298,31 +235,33 @@ static void release(struct packing *packing)
 	sink_close(packing->output.sink);
 	warnings_finish(&packer->warnings);
 	progress_stop(packer->progress);
-	for (size_t i = 0; i < packer->found_archives.count; i++)
-		free(packer->found_archives.items[i].path);
-	free(packer->found_archives.items);
 	excludes_release(&packer->excludes);
 	sources_release(&packer->sources);
 	tree_release(&packer->tree);
 	catalog_release(&packing->catalog);
 	layout_release(&packing->layout);
-	free(packing->contents.disk_order);
 	free(packing->order.inodes.items);
-	free(packing->archives.items);
 	free(packing->image_folder);
 }
 
 int pack_image(const struct pack_options *options, struct pack_summary *summary,
                struct error *error)
 {
-	static int (*const stages[])(struct packing *, struct error *) = {
-		prepare, scan, start_image, unpack_archives, lay_out, store_files, finish_image,
-	};
 	struct packing packing = {.packer.options = options};
-	int result = 0;
+	int result = prepare(&packing, error);
 
-	for (size_t i = 0; i < ARRAY_SIZE(stages) && result == 0; i++)
-		result = stages[i](&packing, error);
+	if (result == 0)
+		result = scan_folders(&packing.packer, error);
+	if (result == 0)
+		result = start_image(&packing, error);
+	if (result == 0)
+		result = unpack_archives(&packing.packer, error);
+	if (result == 0)
+		result = lay_out(&packing, error);
+	if (result == 0)
+		result = store_files(&packing, error);
+	if (result == 0)
+		result = finish_image(&packing, error);
 	if (result == 0)
 		summarize(&packing, summary);
 	release(&packing);

@@ -1,15 +1,9 @@
-/* The state that the stages of one pack share. */
+/* What the stages of one pack share. pack.c sets the fields; each part has a module of its own. */
 #pragma once
 
 #include "pack/excludes.h"
 #include "pack/pack.h"
 #include "pack/sources.h"
-
-/* An archive that was found in a source folder, to be unpacked in @parent. */
-struct found_archive {
-	char *path;
-	uint32_t parent;
-};
 
 struct packer {
 	const struct pack_options *options;
@@ -19,6 +13,5 @@ struct packer {
 	struct excludes excludes;
 	struct tree tree;
 	struct sources sources;
-	ARRAY(struct found_archive) found_archives;
 	struct data *data;
 };

@@ -4,20 +4,13 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "base/text.h"
-
 #define BYTE_ORDER_MARK "\xef\xbb\xbf"
 #define BLANKS " \t"
 
-/* What a path may begin with to name a source folder, as typed or in full, and that folder. */
-struct prefix {
-	char *text;
-	uint32_t entry;
-};
-
 struct list_reader {
 	struct packer *packer;
-	ARRAY(struct prefix) prefixes;
+	char *working_folder;
+	char **real_paths; /* of the sources */
 	uint64_t line_number;
 	uint64_t found_count;
 	void (*visit)(void *context, uint32_t entry);
@@ -26,60 +19,39 @@ struct list_reader {
 
 static const char *without_dots(const char *path)
 {
-	while (strncmp(path, "./", 2) == 0)
+	while (path[0] == '.' && (path[1] == '/' || !path[1]))
 		path += 1 + strspn(path + 1, "/");
 	return path;
 }
 
-/* Takes @text over. */
-static int add_prefix(struct list_reader *reader, char *text, uint32_t entry)
+/* What follows @folder in @path, or NULL if it does not begin with it. */
+static const char *below(const char *folder, const char *path)
 {
-	if (!text)
-		return -ENOMEM;
-	for (size_t end = strlen(text); end > 0 && text[end - 1] == '/';)
-		text[--end] = '\0';
-	if (array_push(&reader->prefixes, (struct prefix){text, entry}) == 0)
-		return 0;
-	free(text);
-	return -ENOMEM;
+	size_t bytes = folder ? strlen(folder) : 0;
+
+	while (bytes > 0 && folder[bytes - 1] == '/')
+		bytes--;
+	if (!folder || strncmp(path, folder, bytes) != 0 ||
+	    (bytes && path[bytes] && path[bytes] != '/'))
+		return NULL;
+	return *folder ? path + bytes + strspn(path + bytes, "/") : path;
 }
 
-static int add_prefixes(struct list_reader *reader)
-{
-	const struct sources *sources = &reader->packer->sources;
-	AUTO_FREE char *here = get_current_dir_name();
-	int result = 0;
-
-	for (size_t i = 0; i < sources->folders.count && result == 0; i++) {
-		const char *typed = without_dots(sources->folders.items[i]);
-		uint32_t entry = sources->folder_is_root ? ROOT_ENTRY : i + 1;
-		char *full = realpath(sources->folders.items[i], NULL);
-
-		if (full)
-			result = add_prefix(reader, full, entry);
-		if (result == 0 && *typed)
-			result = add_prefix(reader, strdup(typed), entry);
-		if (result == 0 && here && *typed != '/')
-			result = add_prefix(
-				reader, text_format("%s/%s", here, strcmp(typed, ".") ? typed : ""),
-				entry);
-	}
-	return result;
-}
-
+/* A path starts at the image's root, or with a source as it was typed or in full. */
 static uint32_t find_exactly(struct list_reader *reader, const char *path)
 {
-	const struct tree *tree = &reader->packer->tree;
-	uint32_t entry = tree_resolve(tree, ROOT_ENTRY, path);
+	const struct sources *sources = &reader->packer->sources;
+	const char *relative = below(reader->working_folder, path) ?: without_dots(path);
+	uint32_t entry = tree_resolve(sources->tree, ROOT_ENTRY, path);
 
-	path = without_dots(path);
-	for (size_t i = 0; i < reader->prefixes.count && entry == NO_ENTRY; i++) {
-		const struct prefix *prefix = &reader->prefixes.items[i];
-		size_t bytes = strlen(prefix->text);
+	for (size_t i = 0; i < sources->paths.count && entry == NO_ENTRY; i++) {
+		const char *typed = without_dots(sources->paths.items[i]);
+		const char *rest = below(reader->real_paths[i], path)
+		                           ?: below(typed, *typed == '/' ? path : relative);
 
-		if (strncmp(path, prefix->text, bytes) == 0 && (path[bytes] == '/' || !path[bytes]))
-			entry = tree_resolve(tree, prefix->entry,
-			                     path + bytes + strspn(path + bytes, "/"));
+		if (rest)
+			entry = tree_resolve(sources->tree,
+			                     sources->folder_is_root ? ROOT_ENTRY : i + 1, rest);
 	}
 	return entry;
 }
@@ -160,18 +132,22 @@ static int read_lines(struct list_reader *reader, FILE *file, struct error *erro
 int path_list_read(struct packer *packer, void (*visit)(void *context, uint32_t entry),
                    void *context, struct error *error)
 {
-	struct list_reader reader = {.packer = packer, .visit = visit, .context = context};
-	FILE *file = fopen(packer->options->order_file, "re");
+	size_t count = packer->sources.paths.count;
+	AUTO_FREE char *working_folder = get_current_dir_name();
+	AUTO_FREE char **real_paths = calloc(count + 1, sizeof(*real_paths));
+	struct list_reader reader = {packer, working_folder, real_paths, .visit = visit,
+	                             .context = context};
+	FILE *file = real_paths ? fopen(packer->options->order_file, "re") : NULL;
 
 	if (!file)
 		return error_set(error, -errno, "cannot read %s", packer->options->order_file);
+	for (size_t i = 0; i < count; i++)
+		real_paths[i] = realpath(packer->sources.paths.items[i], NULL);
 
-	int result = add_prefixes(&reader) < 0 ? error_no_memory(error)
-	                                       : read_lines(&reader, file, error);
+	int result = read_lines(&reader, file, error);
 
-	for (size_t i = 0; i < reader.prefixes.count; i++)
-		free(reader.prefixes.items[i].text);
-	free(reader.prefixes.items);
+	for (size_t i = 0; i < count; i++)
+		free(real_paths[i]);
 	fclose(file);
 	return result;
 }

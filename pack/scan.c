@@ -6,83 +6,41 @@
 #include <string.h>
 
 #include "image/format.h"
+#include "pack/copies.h"
 #include "pack/links.h"
 #include "pack/members.h"
-
-/* A file that has more than one name. */
-struct shared_file {
-	uint64_t identity[2]; /* device and inode number */
-	uint32_t inode;
-};
 
 struct scan {
 	struct packer *packer;
 	struct error *error;
 	bool image_exists;
 	struct stat image;
-	ARRAY(struct shared_file) shared_files;
-	struct lookup shared_by_identity;
-	ARRAY(uint32_t) folders; /* still to be listed, the last first */
-	ARRAY(uint32_t) links;   /* still to be checked */
+	struct copies hard_links; /* files that have more than one name, by device and number */
+	ARRAY(uint32_t) linked_inodes; /* of each of those */
+	ARRAY(uint32_t) folders;
+	size_t listed_count;   /* of the folders */
+	ARRAY(uint32_t) links; /* still to be checked */
 };
-
-struct listed_name {
-	uint64_t inode_number;
-	size_t offset;
-};
-
-struct listing {
-	ARRAY(struct listed_name) entries;
-	ARRAY(char) names;
-};
-
-struct wanted_file {
-	const struct scan *scan;
-	struct shared_file file;
-};
-
-static uint64_t hash_of_identity(const struct shared_file *file)
-{
-	return XXH3_64bits(file->identity, sizeof(file->identity));
-}
-
-static uint64_t hash_of_shared_file(const void *context, uint32_t item)
-{
-	return hash_of_identity(&((const struct scan *)context)->shared_files.items[item]);
-}
-
-static bool is_wanted_file(const void *context, uint32_t item)
-{
-	const struct wanted_file *wanted = context;
-
-	return memcmp(wanted->scan->shared_files.items[item].identity, wanted->file.identity,
-	              sizeof(wanted->file.identity)) == 0;
-}
 
 /* Gives the inode for @status: a new one, or that of an earlier hard link. */
 static int make_inode(struct scan *scan, const struct stat *status, const char *target,
                       uint32_t *inode)
 {
-	struct wanted_file wanted = {scan, {{status->st_dev, status->st_ino}, 0}};
-	bool shared = S_ISREG(status->st_mode) && status->st_nlink > 1;
-	uint32_t item;
+	uint64_t identity[] = {status->st_dev, status->st_ino};
+	uint32_t first;
 
-	if (shared && lookup_find(&scan->shared_by_identity, hash_of_identity(&wanted.file),
-	                          is_wanted_file, &wanted, &item)) {
-		*inode = scan->shared_files.items[item].inode;
-		return 0;
+	if (S_ISREG(status->st_mode) && status->st_nlink > 1) {
+		XXH128_hash_t digest = copies_digest(&scan->hard_links, identity, sizeof(identity));
+
+		if (copies_find(&scan->hard_links, digest, &first)) {
+			*inode = scan->linked_inodes.items[first];
+			return 0;
+		}
+		if (copies_add(&scan->hard_links, digest, &first) < 0 ||
+		    array_push(&scan->linked_inodes, scan->packer->tree.inodes.count) < 0)
+			return error_no_memory(scan->error);
 	}
-
-	int result = tree_add_inode(&scan->packer->tree, status, target, inode, scan->error);
-
-	if (result < 0 || !shared)
-		return result;
-	wanted.file.inode = *inode;
-	item = scan->shared_files.count;
-	if (array_push(&scan->shared_files, wanted.file) < 0 ||
-	    lookup_add(&scan->shared_by_identity, item, hash_of_shared_file, scan) < 0)
-		return error_no_memory(scan->error);
-	return 0;
+	return tree_add_inode(&scan->packer->tree, status, target, inode, scan->error);
 }
 
 /* Notes what is left to do for an entry that has just got its inode. */
@@ -120,17 +78,6 @@ static bool is_the_image(const struct scan *scan, const struct stat *status)
 	       status->st_ino == scan->image.st_ino;
 }
 
-static int note_archive(struct scan *scan, uint32_t parent, const char *path)
-{
-	AUTO_FREE char *copy = strdup(path);
-
-	if (!copy ||
-	    array_push(&scan->packer->found_archives, (struct found_archive){copy, parent}) < 0)
-		return error_no_memory(scan->error);
-	copy = NULL;
-	return 0;
-}
-
 /* @path ends with @name, which is in @parent, which is open as @fd. */
 static int visit(struct scan *scan, uint32_t parent, int fd, const char *name, const char *path)
 {
@@ -154,7 +101,7 @@ static int visit(struct scan *scan, uint32_t parent, int fd, const char *name, c
 	if (is_the_image(scan, &followed))
 		return 0;
 	if (packer->options->nested && S_ISREG(followed.st_mode) && members_stem_bytes(name))
-		return note_archive(scan, parent, path);
+		return sources_add_archive(&packer->sources, path, &followed, parent, scan->error);
 	if (!S_ISREG(status.st_mode) && !S_ISDIR(status.st_mode) && !S_ISLNK(status.st_mode)) {
 		warnings_add(&packer->warnings, WARNING_SPECIAL_FILE,
 		             "leaving out %s: it is a device, FIFO or socket", path);
@@ -166,82 +113,39 @@ static int visit(struct scan *scan, uint32_t parent, int fd, const char *name, c
 	return result;
 }
 
-static int read_listing(DIR *folder, struct listing *listing)
+static int is_child(const struct dirent *found)
 {
-	for (;;) {
-		errno = 0;
-
-		const struct dirent *found = readdir(folder);
-
-		if (!found)
-			return -errno;
-		if (strcmp(found->d_name, ".") == 0 || strcmp(found->d_name, "..") == 0)
-			continue;
-
-		size_t offset = listing->names.count, bytes = strlen(found->d_name) + 1;
-
-		if (array_reserve(&listing->names, offset + bytes) < 0 ||
-		    array_push(&listing->entries, (struct listed_name){found->d_ino, offset}) < 0)
-			return -ENOMEM;
-		memcpy(listing->names.items + offset, found->d_name, bytes);
-		listing->names.count += bytes;
-	}
+	return strcmp(found->d_name, ".") != 0 && strcmp(found->d_name, "..") != 0;
 }
 
-static int compare_inode_numbers(const void *left, const void *right)
+static int compare_inode_numbers(const struct dirent **a, const struct dirent **b)
 {
-	const struct listed_name *a = left, *b = right;
-
-	return (a->inode_number > b->inode_number) - (a->inode_number < b->inode_number);
-}
-
-/* Turns round the folders from @first on, so that they are taken off the end in the order met. */
-static void reverse_folders(struct scan *scan, size_t first)
-{
-	uint32_t *folders = scan->folders.items;
-
-	for (size_t low = first, high = scan->folders.count; low + 1 < high; low++, high--) {
-		uint32_t kept = folders[low];
-
-		folders[low] = folders[high - 1];
-		folders[high - 1] = kept;
-	}
+	return ((*a)->d_ino > (*b)->d_ino) - ((*a)->d_ino < (*b)->d_ino);
 }
 
 /* Names come in the order of their hashes. In the order of their inodes, a disk need not seek. */
 static int list_folder(struct scan *scan, uint32_t entry)
 {
 	char path[SOURCE_PATH_BYTES + NAME_MAX + 2];
-	DIR *folder = opendir(sources_path(&scan->packer->sources, entry, path));
-	struct listing listing = {0};
-	size_t earlier_folders = scan->folders.count;
-
-	if (!folder)
-		return error_set(scan->error, -errno, "cannot read %s", path);
-
-	int result = read_listing(folder, &listing);
-
-	if (result < 0)
-		result = error_set(scan->error, result, "cannot read %s", path);
-	else if (listing.entries.count > 1)
-		qsort(listing.entries.items, listing.entries.count, sizeof(*listing.entries.items),
-		      compare_inode_numbers);
-
+	AUTO_CLOSE int fd = open(sources_path(&scan->packer->sources, entry, path),
+	                         O_PATH | O_DIRECTORY | O_CLOEXEC);
+	AUTO_FREE struct dirent **children = NULL;
+	int count = fd < 0 ? -1 : scandir(path, &children, is_child, compare_inode_numbers);
+	int result = count < 0 ? error_set(scan->error, -errno, "cannot read %s", path) : 0;
 	char *name = strchr(path, '\0');
 
 	if (name[-1] != '/')
 		*name++ = '/';
-	for (size_t i = 0; i < listing.entries.count && result == 0; i++) {
-		snprintf(name, NAME_MAX + 2, "%s",
-		         listing.names.items + listing.entries.items[i].offset);
-		result = interrupt_check(scan->packer->options->interrupted, path, scan->error);
+	for (int i = 0; i < count; i++) {
+		AUTO_FREE struct dirent *child = children[i];
+
+		snprintf(name, NAME_MAX + 2, "%s", child->d_name);
 		if (result == 0)
-			result = visit(scan, entry, dirfd(folder), name, path);
+			result = interrupt_check(scan->packer->options->interrupted, path,
+			                         scan->error);
+		if (result == 0)
+			result = visit(scan, entry, fd, name, path);
 	}
-	reverse_folders(scan, earlier_folders);
-	free(listing.entries.items);
-	free(listing.names.items);
-	closedir(folder);
 	return result;
 }
 
@@ -258,7 +162,7 @@ static int resolve_link(struct scan *scan, uint32_t entry)
 	result = make_inode(scan, &status, NULL, &inode);
 	if (result < 0)
 		return result;
-	packer->tree.entries.items[entry].inode = inode;
+	tree_set_inode(&packer->tree, entry, inode);
 	return follow_up(scan, entry, &status);
 }
 
@@ -277,7 +181,7 @@ static int resolve_links(struct scan *scan)
 			scan->links.items[waiting++] = entry;
 	}
 	scan->links.count = waiting;
-	while (scan->links.count > 0 && scan->folders.count == 0 && result == 0)
+	while (scan->links.count > 0 && scan->listed_count == scan->folders.count && result == 0)
 		result = resolve_link(scan, scan->links.items[--scan->links.count]);
 	return result;
 }
@@ -327,17 +231,21 @@ static int add_source(struct scan *scan, const char *path)
 int scan_folders(struct packer *packer, struct error *error)
 {
 	struct scan scan = {.packer = packer, .error = error};
+	size_t operand_archives = packer->sources.archives.count;
 	int result = 0;
 
+	progress_phase(packer->progress, "scanning", 0, 0);
+	copies_init(&scan.hard_links);
 	scan.image_exists = stat(packer->options->image, &scan.image) == 0;
-	for (size_t i = 0; i < packer->sources.folders.count && result == 0; i++)
-		result = add_source(&scan, packer->sources.folders.items[i]);
-	while (result == 0 && scan.folders.count + scan.links.count > 0)
-		result = scan.folders.count
-		                 ? list_folder(&scan, scan.folders.items[--scan.folders.count])
+	for (size_t i = 0; i < packer->sources.paths.count && result == 0; i++)
+		result = add_source(&scan, packer->sources.paths.items[i]);
+	while (result == 0 && (scan.listed_count < scan.folders.count || scan.links.count > 0))
+		result = scan.listed_count < scan.folders.count
+		                 ? list_folder(&scan, scan.folders.items[scan.listed_count++])
 		                 : resolve_links(&scan);
-	free(scan.shared_files.items);
-	lookup_clear(&scan.shared_by_identity);
+	sources_sort_archives(&packer->sources, operand_archives);
+	copies_release(&scan.hard_links);
+	free(scan.linked_inodes.items);
 	free(scan.folders.items);
 	free(scan.links.items);
 	return result;

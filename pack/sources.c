@@ -10,12 +10,46 @@
 #define PLACE_SPOOL ROOT_ENTRY
 #define PLACE_FIRST_TAR (UINT32_C(1) << 31)
 
+int sources_add_path(struct sources *sources, const char *path, const struct stat *status,
+                     struct error *error)
+{
+	sources->folder_is_root = sources->is_single && S_ISDIR(status->st_mode);
+	return array_push(&sources->paths, path) < 0 ? error_no_memory(error) : 0;
+}
+
+int sources_add_archive(struct sources *sources, const char *path, const struct stat *status,
+                        uint32_t parent, struct error *error)
+{
+	char *copy = strdup(path);
+
+	sources->archive_bytes += status->st_size;
+	sources->has_stream |= !S_ISREG(status->st_mode);
+	if (copy && array_push(&sources->archives, (struct source_archive){copy, parent}) == 0)
+		return 0;
+	free(copy);
+	return error_no_memory(error);
+}
+
+static int compare_archives(const void *left, const void *right)
+{
+	const struct source_archive *a = left, *b = right;
+
+	return strcmp(a->path, b->path);
+}
+
+void sources_sort_archives(struct sources *sources, size_t first)
+{
+	if (sources->archives.count > first)
+		qsort(sources->archives.items + first, sources->archives.count - first,
+		      sizeof(*sources->archives.items), compare_archives);
+}
+
 void sources_release(struct sources *sources)
 {
-	for (size_t i = 0; i < sources->tars.count; i++)
-		free(sources->tars.items[i]);
-	free(sources->tars.items);
-	free(sources->folders.items);
+	for (size_t i = 0; i < sources->archives.count; i++)
+		free(sources->archives.items[i].path);
+	free(sources->archives.items);
+	free(sources->paths.items);
 	free(sources->by_inode.items);
 	spool_release(&sources->spool);
 	*sources = (struct sources){0};
@@ -29,7 +63,7 @@ char *sources_path(const struct sources *sources, uint32_t entry, char path[SOUR
 	while (entries[top].parent != ROOT_ENTRY)
 		top = entries[top].parent;
 
-	char *end = stpcpy(path, sources->folders.items[top ? top - 1 : 0]);
+	char *end = stpcpy(path, sources->paths.items[top ? top - 1 : 0]);
 
 	if (entry != top && end[-1] != '/')
 		*end++ = '/';
@@ -60,22 +94,11 @@ int sources_note_file(struct sources *sources, uint32_t entry, const struct stat
 	            (struct location){status->st_ino, entry, stamp_of(status)}, error);
 }
 
-int sources_note_in_tar(struct sources *sources, uint32_t inode, const char *tar,
+int sources_note_in_tar(struct sources *sources, uint32_t inode, uint32_t archive,
                         const struct stat *status, uint64_t offset, struct error *error)
 {
-	size_t count = sources->tars.count;
-
-	if (count == 0 || strcmp(sources->tars.items[count - 1], tar) != 0) {
-		AUTO_FREE char *copy = strdup(tar);
-
-		if (!copy || array_push(&sources->tars, copy) < 0)
-			return error_no_memory(error);
-		copy = NULL;
-	}
-
-	uint32_t place = PLACE_FIRST_TAR + sources->tars.count - 1;
-
-	return note(sources, inode, (struct location){offset, place, stamp_of(status)}, error);
+	return note(sources, inode,
+	            (struct location){offset, PLACE_FIRST_TAR + archive, stamp_of(status)}, error);
 }
 
 int sources_spool(struct sources *sources, uint32_t inode, const struct data_reader *reader,
@@ -96,6 +119,11 @@ int sources_spool(struct sources *sources, uint32_t inode, const struct data_rea
 	return result;
 }
 
+int sources_flush(struct sources *sources, struct error *error)
+{
+	return spool_flush(&sources->spool, error);
+}
+
 static const struct location *location_of(const struct source_file *file)
 {
 	return &file->sources->by_inode.items[file->inode];
@@ -108,7 +136,7 @@ static const char *path_of(const struct source_file *file, char buffer[SOURCE_PA
 	if (place == PLACE_SPOOL)
 		return "a temporary file";
 	if (place >= PLACE_FIRST_TAR)
-		return file->sources->tars.items[place - PLACE_FIRST_TAR];
+		return file->sources->archives.items[place - PLACE_FIRST_TAR].path;
 	return sources_path(file->sources, place, buffer);
 }
 

@@ -16,19 +16,34 @@ struct location {
 	uint32_t stamp;    /* of the size and time that the file or its tar had when it was met */
 };
 
-/* Set the first three, and leave the rest zero. */
+struct source_archive {
+	char *path;
+	uint32_t parent; /* the folder in which it was found, or NO_ENTRY if it was an operand */
+};
+
+/* Initialize the first four, and leave the rest zero. */
 struct sources {
 	const struct tree *tree;
 	const atomic_int *interrupted;
 	struct spool spool;
+	bool is_single; /* there is one operand */
 
-	/* One folder that is the image's root, or those of entries 1, 2 and so on. */
-	ARRAY(const char *) folders;
+	/* The operands that are no archives: the image's root, or entries 1, 2 and so on. */
+	ARRAY(const char *) paths;
 	bool folder_is_root;
-	ARRAY(char *) tars;
+	ARRAY(struct source_archive) archives;
+	uint64_t archive_bytes; /* in all, unless @has_stream */
+	bool has_stream;
 	ARRAY(struct location) by_inode;
 };
 
+int sources_add_path(struct sources *sources, const char *path, const struct stat *status,
+                     struct error *error);
+int sources_add_archive(struct sources *sources, const char *path, const struct stat *status,
+                        uint32_t parent, struct error *error);
+
+/* Puts the archives from @first on in the order of their paths. */
+void sources_sort_archives(struct sources *sources, size_t first);
 void sources_release(struct sources *sources);
 
 /* The path by which an entry from a source folder is reached there. Returns @path. */
@@ -36,12 +51,13 @@ char *sources_path(const struct sources *sources, uint32_t entry, char path[SOUR
 
 int sources_note_file(struct sources *sources, uint32_t entry, const struct stat *status,
                       struct error *error);
-int sources_note_in_tar(struct sources *sources, uint32_t inode, const char *tar,
+int sources_note_in_tar(struct sources *sources, uint32_t inode, uint32_t archive,
                         const struct stat *status, uint64_t offset, struct error *error);
 
-/* Copies the bytes aside now. Flush @spool before the first read. */
+/* Copies the bytes aside now. Call sources_flush() before the first read. */
 int sources_spool(struct sources *sources, uint32_t inode, const struct data_reader *reader,
                   struct error *error);
+int sources_flush(struct sources *sources, struct error *error);
 
 /* A file whose bytes start at @offset of @fd. */
 struct source_file {

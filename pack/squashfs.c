@@ -8,6 +8,8 @@
 /* Tables hardly shrink at higher levels, and are written on one thread. */
 #define TABLE_LEVEL 1
 
+DEFINE_AUTO(XXH3_state_s, XXH3_freeState);
+
 struct writer {
 	const struct contents *contents;
 	const struct layout *layout;
@@ -372,6 +374,7 @@ static int describe_tree(struct writer *writer)
 static int append_tables(struct writer *writer, struct output *output,
                          struct squash_superblock *superblock)
 {
+	static const uint8_t zeros[SQUASH_PADDING_BYTES];
 	uint64_t inode_table = output->bytes, fragment_list = 0, id_list = 0;
 	struct error *error = writer->error;
 	int result = table_finish(&writer->inodes, output, error);
@@ -406,30 +409,13 @@ static int append_tables(struct writer *writer, struct output *output,
 		.fragment_list = le64_of(fragment_list),
 		.export_list = le64_of(SQUASH_NO_TABLE),
 	};
-	return 0;
+	return output_append(output, zeros, -output->bytes % sizeof(zeros), error);
 }
 
-static int append_checked_tables(struct writer *writer, struct output *output,
-                                 struct contents *contents)
+int contents_write_squashfs(const struct contents *contents, struct output *output,
+                            struct squashfs_summary *squashfs, struct error *error)
 {
-	static const uint8_t zeros[SQUASH_PADDING_BYTES];
-
-	output->checksum = XXH3_createState();
-	if (!output->checksum)
-		return error_no_memory(writer->error);
-	XXH3_64bits_reset(output->checksum);
-
-	int result = append_tables(writer, output, &contents->superblock);
-
-	contents->tables_checksum = XXH3_64bits_digest(output->checksum);
-	XXH3_freeState(TAKE(output->checksum));
-	if (result < 0)
-		return result;
-	return output_append(output, zeros, -output->bytes % sizeof(zeros), writer->error);
-}
-
-int contents_write_squashfs(struct contents *contents, struct output *output, struct error *error)
-{
+	AUTO(XXH3_state_s) checksum = XXH3_createState();
 	size_t inode_count = contents->layout->tree->inodes.count;
 	AUTO(compressor)
 	compressor = compressor_new((struct compression){COMPRESS_ZSTD, TABLE_LEVEL});
@@ -444,17 +430,18 @@ int contents_write_squashfs(struct contents *contents, struct output *output, st
 	};
 	struct table *tables[] = {&writer.inodes, &writer.listings, &writer.fragments, &writer.ids};
 
-	if (!compressor || !numbers || !references)
+	if (!checksum || !compressor || !numbers || !references)
 		return error_no_memory(error);
-	for (size_t i = 0; i < ARRAY_SIZE(tables); i++) {
-		tables[i]->compressor = compressor;
-		tables[i]->stored.folder = contents->temp_dir;
-	}
+	for (size_t i = 0; i < ARRAY_SIZE(tables); i++)
+		*tables[i] =
+			(struct table){compressor, checksum, .stored.folder = contents->temp_dir};
+	XXH3_64bits_reset(checksum);
 
 	int result = describe_tree(&writer);
 
 	if (result == 0)
-		result = append_checked_tables(&writer, output, contents);
+		result = append_tables(&writer, output, &squashfs->superblock);
+	squashfs->tables_checksum = XXH3_64bits_digest(checksum);
 	for (size_t i = 0; i < ARRAY_SIZE(tables); i++)
 		table_release(tables[i]);
 	free(writer.fragment_offsets.items);

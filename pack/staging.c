@@ -6,7 +6,6 @@
 
 #include "base/io.h"
 #include "base/memory.h"
-#include "pack/lookahead.h"
 #include "pack/positions.h"
 
 #define BIN_BYTES (32 * MIB)
@@ -14,6 +13,8 @@
 #define PASS_FILES (2 * MIB)
 /* About the share of free memory that the kernel would leave dirty for a file on a disk. */
 #define MEMORY_DIVISOR 8
+#define READAHEAD_FILES 128
+#define READAHEAD_BYTES (16 * MIB)
 
 struct bin {
 	uint64_t start;
@@ -25,7 +26,9 @@ struct staging {
 	const uint32_t *inodes;
 	uint64_t memory_bytes; /* bins of up to this size in all stay off the disk */
 	struct positions positions;
-	struct lookahead lookahead;
+	size_t read_count; /* these two count positions */
+	size_t requested_count;
+	uint64_t requested_bytes; /* and not yet read */
 
 	/* Without a temporary file the disk's order is the image's, and files are read in place. */
 	int fd;
@@ -80,25 +83,47 @@ static int plan_bins(struct staging *staging, size_t count, uint64_t *total_byte
 	return 0;
 }
 
+/* Call before reading each file: it has the kernel fetch the next ones, so the disk never idles. */
+static void read_files_ahead(struct staging *staging)
+{
+	const struct file_position *files = staging->positions.files;
+	size_t end = MIN(staging->positions.count, staging->read_count + READAHEAD_FILES);
+
+	while (staging->requested_count < end && staging->requested_bytes < READAHEAD_BYTES) {
+		struct source_file file;
+
+		if (source_open(&staging->packer->sources, files[staging->requested_count++].inode,
+		                &file, NULL) == 0)
+			io_read_ahead(file.fd, file.size, file.offset);
+		staging->requested_bytes += file.size;
+		source_close(&file);
+	}
+	staging->requested_bytes -= small_size(staging->packer, files[staging->read_count++].inode);
+}
+
 static int copy_to_bin(struct staging *staging, uint32_t rank, void *buffer, struct error *error)
 {
 	struct bin *bin = &staging->bins.items[staging->offsets[rank]];
-	struct source_file *file;
-	int result = lookahead_next(&staging->lookahead, &file, error);
+	struct source_file file;
+
+	read_files_ahead(staging);
+
+	int result = source_open(&staging->packer->sources, staging->inodes[rank], &file, error);
 
 	if (result == 0)
-		result = source_read(file, 0, buffer, file->size, error);
-	if (result < 0)
-		return result;
+		result = source_read(&file, 0, buffer, file.size, error);
 
 	/* The bins have more use for that memory: what stays in it need not be read back. */
-	posix_fadvise(file->fd, file->offset, file->size, POSIX_FADV_DONTNEED);
-	result = io_write_at(staging->fd, buffer, file->size, bin->end);
+	posix_fadvise(file.fd, file.offset, file.size, POSIX_FADV_DONTNEED);
+	source_close(&file);
+	if (result < 0)
+		return result;
+	result = io_write_at(staging->fd, buffer, file.size, bin->end);
 	if (result < 0)
 		return spool_failed(staging->packer->temp_dir, result, error);
 	staging->offsets[rank] = bin->end;
-	bin->end += file->size;
-	progress_add(staging->packer->progress, 1, file->size);
+	bin->end += file.size;
+	progress_add(staging->packer->progress, 1, file.size);
 	return 0;
 }
 
@@ -163,7 +188,6 @@ int staging_open(struct packer *packer, const uint32_t *inodes, size_t *count, s
 
 	if (result < 0)
 		return result;
-	staging->lookahead.positions = &staging->positions;
 	if (wish == DISK_ORDER_ALWAYS || positions_are_scattered(&staging->positions)) {
 		positions_sort(&staging->positions);
 		result = fill_bins(staging, *count, error);
@@ -210,29 +234,24 @@ static int read_taken(void *context, uint64_t offset, void *buffer, size_t lengt
 	return interrupt_check(options->interrupted, options->image, error);
 }
 
-int staging_take(struct staging *staging, size_t rank, struct data_reader *reader,
-                 struct error *error)
+bool staging_take(struct staging *staging, size_t rank, struct data_reader *reader)
 {
 	if (staging->fd < 0) {
-		struct source_file *file = NULL;
-		int result = lookahead_next(&staging->lookahead, &file, error);
-
-		*reader = (struct data_reader){source_read, file, true};
-		return result;
+		read_files_ahead(staging);
+		return false;
 	}
 	staging->taken_offset = staging->offsets[rank];
 	if (staging->entered_bins == 0 ||
 	    staging->taken_offset >= staging->bins.items[staging->entered_bins - 1].end)
 		enter_next_bin(staging);
 	*reader = (struct data_reader){read_taken, staging, true};
-	return 0;
+	return true;
 }
 
 void staging_close(struct staging *staging)
 {
 	if (!staging)
 		return;
-	lookahead_release(&staging->lookahead);
 	cleanup_descriptor(&staging->fd);
 	free(staging->positions.files);
 	free(staging->bins.items);

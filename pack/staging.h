@@ -18,9 +18,11 @@ struct staging;
 int staging_open(struct packer *packer, const uint32_t *inodes, size_t *count, struct staging **out,
                  struct error *error);
 
-/* Gives a reader for the small file at @rank of the inodes. Take each once, in order. */
-int staging_take(struct staging *staging, size_t rank, struct data_reader *reader,
-                 struct error *error);
+/*
+ * Call for each small file, in order of @rank among the inodes. Gives a reader, or returns false
+ * if the file lies in order already and is to be read from its source.
+ */
+bool staging_take(struct staging *staging, size_t rank, struct data_reader *reader);
 
 void staging_close(struct staging *staging);
 DEFINE_AUTO(staging, staging_close);

@@ -60,8 +60,10 @@ int table_finish(struct table *table, struct output *output, struct error *error
 		size_t bytes = MIN(total - offset, sizeof(buffer));
 
 		result = spool_read(&table->stored, offset, buffer, bytes, error);
-		if (result == 0)
-			result = output_append(output, buffer, bytes, error);
+		if (result < 0)
+			break;
+		XXH3_64bits_update(table->checksum, buffer, bytes);
+		result = output_append(output, buffer, bytes, error);
 	}
 	return result;
 }
@@ -76,6 +78,7 @@ int table_finish_with_list(struct table *table, struct output *output, uint64_t 
 	for (size_t i = 0; i < table->piece_offsets.count && result == 0; i++) {
 		le64 pointer = le64_of(start + table->piece_offsets.items[i]);
 
+		XXH3_64bits_update(table->checksum, &pointer, sizeof(pointer));
 		result = output_append(output, &pointer, sizeof(pointer), error);
 	}
 	return result;

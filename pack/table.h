@@ -1,17 +1,20 @@
 /* Writes one SquashFS table: a stream of bytes, compressed in pieces. */
 #pragma once
 
+#include <xxhash.h>
+
 #include "image/squashfs.h"
 #include "pack/compressor.h"
 #include "pack/output.h"
 #include "pack/spool.h"
 
 /*
- * Set the compressor and the spool's folder, and leave the rest zero. The first failure is kept
+ * Initialize the first three, and leave the rest zero. The first failure is kept
  * for table_finish(), so that those who write records need not check each.
  */
 struct table {
 	struct compressor *compressor;
+	XXH3_state_t *checksum; /* takes in what is appended to the image */
 	struct spool stored;
 	ARRAY(uint64_t) piece_offsets;
 	size_t piece_bytes;

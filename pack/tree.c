@@ -66,8 +66,26 @@ static uint32_t time_of(const struct tree *tree, const struct stat *status)
 
 void tree_describe_folder(struct tree *tree, uint32_t entry, const struct stat *status)
 {
-	tree_inode(tree, entry)->mode = S_IFDIR | (status->st_mode & ALLPERMS);
-	tree_inode(tree, entry)->mtime = time_of(tree, status);
+	struct inode *folder = &tree->inodes.items[tree->entries.items[entry].inode];
+
+	folder->mode = S_IFDIR | (status->st_mode & ALLPERMS);
+	folder->mtime = time_of(tree, status);
+}
+
+void tree_set_inode(struct tree *tree, uint32_t entry, uint32_t inode)
+{
+	tree->entries.items[entry].inode = inode;
+}
+
+void tree_set_data(struct tree *tree, uint32_t inode, uint32_t data)
+{
+	tree->inodes.items[inode].data = data;
+}
+
+void tree_set_children(struct tree *tree, uint32_t folder, uint32_t first_node, uint32_t count)
+{
+	tree->inodes.items[tree->entries.items[folder].inode].first = first_node;
+	tree->inodes.items[tree->entries.items[folder].inode].size = count;
 }
 
 static int too_many_entries(struct error *error)

@@ -29,7 +29,7 @@ struct entry {
 };
 
 struct inode {
-	uint64_t size : 48; /* of a file, or of a link's target */
+	uint64_t size : 48; /* of a file, of a link's target, or a folder's count of entries */
 	uint64_t mode : 16;
 	uint32_t mtime;
 	union {
@@ -52,7 +52,7 @@ struct tree {
 int tree_init(struct tree *tree, uint32_t latest_time, struct error *error);
 void tree_release(struct tree *tree);
 
-static inline struct inode *tree_inode(const struct tree *tree, uint32_t entry)
+static inline const struct inode *tree_inode(const struct tree *tree, uint32_t entry)
 {
 	return &tree->inodes.items[tree->entries.items[entry].inode];
 }
@@ -74,6 +74,11 @@ int tree_add_inode(struct tree *tree, const struct stat *status, const char *tar
 
 /* Gives a folder the mode and time of @status. */
 void tree_describe_folder(struct tree *tree, uint32_t entry, const struct stat *status);
+
+/* Makes @entry a name of another inode. */
+void tree_set_inode(struct tree *tree, uint32_t entry, uint32_t inode);
+void tree_set_data(struct tree *tree, uint32_t inode, uint32_t data);
+void tree_set_children(struct tree *tree, uint32_t folder, uint32_t first_node, uint32_t count);
 
 /* The name must be absent from @parent. An error leaves it to the caller to say which path. */
 int tree_add_entry(struct tree *tree, uint32_t parent, const char *name, size_t name_bytes,

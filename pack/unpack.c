@@ -5,16 +5,14 @@
 
 #include "pack/members.h"
 
-/* The source file that an archive is, or lies in. */
-struct container {
-	const char *path;
-	int fd;
-	struct stat status;
-};
+#define MAX_NESTING 8
 
 struct unpacker {
 	struct packer *packer;
-	const struct container *container;
+	uint32_t source; /* the file that the archive is, or lies in: its number, descriptor and
+	                    status */
+	int fd;
+	struct stat status;
 	const char *label; /* for warnings */
 	uint32_t root;
 	unsigned nesting;
@@ -149,7 +147,7 @@ static int give_name(struct unpacker *unpacker, const struct place *place, uint3
 		warnings_add(&unpacker->packer->warnings, WARNING_REPLACED,
 		             "%s: %s replaces an earlier file of that name", unpacker->label,
 		             tree_path(tree, ROOT_ENTRY, entry, path));
-	tree->entries.items[entry].inode = inode;
+	tree_set_inode(tree, entry, inode);
 	return 0;
 }
 
@@ -179,15 +177,19 @@ static int add_hard_link(struct unpacker *unpacker, const struct place *place, c
 static int take_data(struct unpacker *unpacker, const struct member *member, uint32_t inode)
 {
 	struct packer *packer = unpacker->packer;
-	const struct container *container = unpacker->container;
 	struct data_reader reader = {members_read, unpacker->members, false};
+	uint32_t data = NO_DATA;
 
-	if (packer->options->order == ORDER_CHEAPEST)
-		return data_add(packer->data, member->status.st_size, &reader,
-		                &packer->tree.inodes.items[inode].data, unpacker->error);
+	if (packer->options->order == ORDER_CHEAPEST) {
+		int result = data_add(packer->data, member->status.st_size, &reader, &data,
+		                      unpacker->error);
+
+		tree_set_data(&packer->tree, inode, data);
+		return result;
+	}
 	if (member->is_range)
-		return sources_note_in_tar(&packer->sources, inode, container->path,
-		                           &container->status, member->offset, unpacker->error);
+		return sources_note_in_tar(&packer->sources, inode, unpacker->source,
+		                           &unpacker->status, member->offset, unpacker->error);
 	return sources_spool(&packer->sources, inode, &reader, unpacker->error);
 }
 
@@ -206,15 +208,20 @@ static int add_file_or_link(struct unpacker *unpacker, const struct place *place
 	return take_data(unpacker, member, inode);
 }
 
-/* Makes the folder that stands for an archive, and makes it @inner's root. */
-static int make_root(struct unpacker *inner, const struct place *place, time_t mtime)
+/* Makes the folder that stands for an archive, unless it is excluded, and unpacks into it. */
+static int unpack_in_folder(struct unpacker *inner, struct input_spec *input,
+                            const struct place *place, time_t mtime)
 {
-	struct stat status = {.st_mode = 0755, .st_mtime = mtime};
+	if (is_excluded(inner, place, true))
+		return 0;
+
 	int result = make_folder(inner, place, &inner->root);
 
-	if (result == 0)
-		tree_describe_folder(&inner->packer->tree, inner->root, &status);
-	return result;
+	if (result < 0)
+		return result;
+	tree_describe_folder(&inner->packer->tree, inner->root,
+	                     &(struct stat){.st_mode = 0755, .st_mtime = mtime});
+	return unpack(inner, input);
 }
 
 static int add_archive(struct unpacker *outer, const struct place *place,
@@ -223,7 +230,7 @@ static int add_archive(struct unpacker *outer, const struct place *place,
 	struct unpacker inner = *outer;
 	struct input_spec input = {
 		.kind = member->is_range ? INPUT_RANGE : INPUT_MEMBER,
-		.fd = outer->container->fd,
+		.fd = outer->fd,
 		.offset = member->offset,
 		.length = member->status.st_size,
 		.member = {members_read, outer->members, false},
@@ -232,13 +239,8 @@ static int add_archive(struct unpacker *outer, const struct place *place,
 	if (++inner.nesting > MAX_NESTING)
 		return error_say(outer->error, -ELOOP, "archives may be nested at most %d deep",
 		                 MAX_NESTING);
-	if (is_excluded(outer, place, true))
-		return 0;
 	inner.label = member->name;
-
-	int result = make_root(&inner, place, member->status.st_mtime);
-
-	return result < 0 ? result : unpack(&inner, &input);
+	return unpack_in_folder(&inner, &input, place, member->status.st_mtime);
 }
 
 static void warn_of_name(struct unpacker *unpacker, const struct member *member)
@@ -318,7 +320,6 @@ static int unpack(struct unpacker *unpacker, struct input_spec *input)
 	const struct packer *packer = unpacker->packer;
 	AUTO(members) members = NULL;
 
-	input->progress = unpacker->nesting == 0 ? packer->progress : NULL;
 	input->temp_dir = packer->temp_dir;
 	input->interrupted = packer->options->interrupted;
 
@@ -330,59 +331,45 @@ static int unpack(struct unpacker *unpacker, struct input_spec *input)
 	return add_members(unpacker);
 }
 
-/* With a @place, the archive gets a folder there. */
-static int unpack_file(struct packer *packer, const char *path, const struct place *place,
-                       struct error *error)
+static int unpack_file(struct packer *packer, uint32_t number, struct error *error)
 {
-	bool is_standard_input = !place && strcmp(path, "-") == 0;
+	const struct source_archive *source = &packer->sources.archives.items[number];
+	bool is_standard_input = strcmp(source->path, "-") == 0;
 	AUTO_CLOSE int fd =
-		is_standard_input ? dup(STDIN_FILENO) : open(path, O_RDONLY | O_CLOEXEC);
-	struct container container = {.path = path, .fd = fd};
+		is_standard_input ? dup(STDIN_FILENO) : open(source->path, O_RDONLY | O_CLOEXEC);
 	struct unpacker unpacker = {
 		.packer = packer,
-		.container = &container,
-		.label = is_standard_input ? "standard input" : path,
+		.source = number,
+		.fd = fd,
+		.label = is_standard_input ? "standard input" : source->path,
 		.root = ROOT_ENTRY,
 		.error = error,
 	};
 
-	if (fd < 0 || fstat(fd, &container.status) < 0)
+	if (fd < 0 || fstat(fd, &unpacker.status) < 0)
 		return error_set(error, -errno, "cannot read %s", unpacker.label);
 
-	bool is_file = !is_standard_input && S_ISREG(container.status.st_mode);
+	bool is_file = !is_standard_input && S_ISREG(unpacker.status.st_mode);
 	struct input_spec input = {
 		.kind = is_file ? INPUT_RANGE : INPUT_STREAM,
 		.fd = fd,
-		.length = container.status.st_size,
+		.length = unpacker.status.st_size,
+		.progress = packer->progress,
 	};
-	int result = place ? make_root(&unpacker, place, container.status.st_mtime) : 0;
+	const char *name = basename(source->path);
+	struct place place = {source->parent, name, members_stem_bytes(name), false};
+	int result = source->parent == NO_ENTRY ? unpack(&unpacker, &input)
+	                                        : unpack_in_folder(&unpacker, &input, &place,
+	                                                           unpacker.status.st_mtime);
 
-	if (result == 0)
-		result = unpack(&unpacker, &input);
 	if (result < 0)
 		error_prefix(error, "%s", unpacker.label);
-	if (is_file && source_check_unchanged(fd, &container.status, path, error) < 0)
+	if (is_file && source_check_unchanged(fd, &unpacker.status, source->path, error) < 0)
 		return -ESTALE;
 	return result;
 }
 
-int unpack_source(struct packer *packer, const char *path, struct error *error)
-{
-	return unpack_file(packer, path, NULL, error);
-}
-
-int unpack_found(struct packer *packer, const struct found_archive *found, struct error *error)
-{
-	const char *name = strrchr(found->path, '/') + 1;
-	struct place place = {found->parent, name, members_stem_bytes(name), false};
-
-	if (excludes_match(&packer->excludes, &packer->tree, place.folder, name, place.name_bytes,
-	                   true))
-		return 0;
-	return unpack_file(packer, found->path, &place, error);
-}
-
-void unpack_warn_of_links(struct packer *packer, uint32_t first)
+static void warn_of_links(struct packer *packer, uint32_t first)
 {
 	const struct tree *tree = &packer->tree;
 	char path[PATH_MAX];
@@ -397,4 +384,20 @@ void unpack_warn_of_links(struct packer *packer, uint32_t first)
 			             tree_path(tree, ROOT_ENTRY, entry, path),
 			             tree_target(tree, inode));
 	}
+}
+
+int unpack_archives(struct packer *packer, struct error *error)
+{
+	const struct sources *sources = &packer->sources;
+	uint32_t first_entry = packer->tree.entries.count;
+	int result = 0;
+
+	progress_phase(packer->progress,
+	               packer->options->order == ORDER_CHEAPEST ? "packing" : "reading", 0,
+	               sources->has_stream ? 0 : sources->archive_bytes);
+	for (size_t i = 0; i < sources->archives.count && result == 0; i++)
+		result = unpack_file(packer, i, error);
+	if (result == 0)
+		warn_of_links(packer, first_entry);
+	return result;
 }

@@ -4,6 +4,7 @@ import io
 import os
 import pty
 import random
+import re
 import resource
 import signal
 import subprocess
@@ -287,7 +288,8 @@ def test_a_signal_leaves_nothing_behind(source, image, tmp_path, number):
     with pack_paused_after_scan(write_files(source, {"a": b"1"}), image) as process:
         process.send_signal(number)
         assert process.wait(timeout=30) == -number
-        assert number == signal.SIGKILL or b"standard input: interrupted" in process.stderr.read()
+        said = process.stderr.read()
+    assert number == signal.SIGKILL or re.search(rb"standard input: .*interrupted", said)
     assert os.listdir(tmp_path) == ["source"]
 
 
