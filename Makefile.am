@@ -14,11 +14,13 @@ EXTRA_DIST = README.md setup.cfg
 include base/Makemodule.am
 include image/Makemodule.am
 include store/Makemodule.am
+include store/disk_cache/Makemodule.am
 include store/http/Makemodule.am
 include store/s3/Makemodule.am
 include pack/Makemodule.am
 include cache/Makemodule.am
 include cache/predict/Makemodule.am
+include cache/schedule/Makemodule.am
 include fs/Makemodule.am
 include cli/Makemodule.am
 include install/Makemodule.am

@@ -1,6 +1,6 @@
 #include "cache/budget.h"
 
-#include "cache/demand.h"
+#include "cache/schedule/demand.h"
 
 /* Code, stacks, FUSE's buffers and unpacked blocks, measured on a busy mount. */
 #define DAEMON_BYTES (12 * MIB)

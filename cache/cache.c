@@ -5,8 +5,8 @@
 #include "base/log.h"
 #include "base/size.h"
 #include "base/thread.h"
+#include "cache/predict/trace.h"
 #include "cache/private.h"
-#include "cache/trace.h"
 
 static int set_first_budget(struct cache *cache, struct error *error)
 {

@@ -4,7 +4,7 @@
 #include <sys/uio.h>
 
 #include "cache/budget.h"
-#include "cache/demand.h"
+#include "cache/schedule/demand.h"
 #include "cache/stats.h"
 #include "cache/warm.h"
 #include "image/image.h"

@@ -2,8 +2,8 @@
 #include <signal.h>
 
 #include "base/clock.h"
+#include "cache/predict/trace.h"
 #include "cache/private.h"
-#include "cache/trace.h"
 
 #define REVIEW_NS (100 * NS_PER_MS)
 #define ACCESS_BATCH 128

@@ -5,9 +5,9 @@
 
 #include "cache/buffers.h"
 #include "cache/cache.h"
-#include "cache/planner.h"
-#include "cache/search_gate.h"
-#include "cache/searcher.h"
+#include "cache/predict/planner.h"
+#include "cache/predict/search_gate.h"
+#include "cache/predict/searcher.h"
 #include "cache/unpacker.h"
 
 typedef ARRAY(struct access) access_array;

@@ -7,8 +7,8 @@
 #include "base/clock.h"
 #include "base/size.h"
 #include "cache/budget.h"
+#include "cache/predict/trace.h"
 #include "cache/replay/synthetic.h"
-#include "cache/trace.h"
 #include "cli/command.h"
 #include "image/image.h"
 

@@ -4,7 +4,7 @@
 #include <stdbool.h>
 #include <sys/types.h>
 
-#include "cache/forecast.h"
+#include "cache/schedule/plan_set.h"
 
 struct process_table;
 

@@ -7,7 +7,7 @@
 
 #include "base/cleanup.h"
 #include "base/error.h"
-#include "store/workers.h"
+#include "base/workers.h"
 
 struct store;
 

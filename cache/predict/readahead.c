@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "cache/predict/offers.h"
+#include "cache/predict/order_queue.h"
 
 #define RUNS 64
 /* From the start of a file little evidence is enough. Elsewhere it must be more than one row. */

@@ -6,8 +6,8 @@
 
 #include <stdlib.h>
 
-#include "cache/predict/offers.h"
-#include "cache/predict/seats.h"
+#include "cache/predict/order_queue.h"
+#include "cache/predict/process_slots.h"
 
 #define CONVINCING_STEPS 16
 /* Opens that the other predictors get to claim a loader first. */

@@ -8,9 +8,9 @@
 #include <stdlib.h>
 
 #include "base/list.h"
-#include "cache/predict/offers.h"
+#include "cache/predict/order_queue.h"
+#include "cache/predict/process_slots.h"
 #include "cache/predict/runs.h"
-#include "cache/predict/seats.h"
 
 #define CONVINCING_STEPS 3
 #define LONGEST_GAP 4096

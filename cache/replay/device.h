@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/array.h"
-#include "cache/fetch.h"
+#include "cache/schedule/fetch.h"
 
 enum device_kind {
 	DEVICE_HARD_DISK,    /* one arm, 8 ms a seek, 180 MB/s, a one-way elevator */

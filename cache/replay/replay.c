@@ -1,7 +1,7 @@
 #include "cache/replay/replay.h"
 
 #include "base/clock.h"
-#include "cache/planner.h"
+#include "cache/predict/planner.h"
 
 #define SEATS 64
 #define SEARCH_STEP_NS (10 * NS_PER_MS)

@@ -1,5 +1,5 @@
 /* An input is a trace. A first line of "=" stands for the right header. */
-#include "cache/trace.h"
+#include "cache/predict/trace.h"
 #include "tests/fuzz/fuzz.h"
 #include "tests/fuzz/tree.h"
 

@@ -1,5 +1,5 @@
 /* When a search may take processor time from the loader. */
-#include "cache/search_gate.h"
+#include "cache/predict/search_gate.h"
 
 #include "base/clock.h"
 #include "tests/unit/check.h"

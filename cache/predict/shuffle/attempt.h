@@ -5,9 +5,9 @@
 #pragma once
 
 #include "cache/predict/shuffle/candidate.h"
+#include "cache/predict/shuffle/context.h"
 #include "cache/predict/shuffle/guesser.h"
 #include "cache/predict/shuffle/task.h"
-#include "cache/predict/shuffle/workshop.h"
 
 struct attempt;
 

@@ -1,9 +1,9 @@
 /* A DataLoader whose order is known. It keeps track of its readers, and offers the orders. */
 #pragma once
 
+#include "cache/predict/shuffle/context.h"
 #include "cache/predict/shuffle/guesser.h"
 #include "cache/predict/shuffle/reader.h"
-#include "cache/predict/shuffle/workshop.h"
 
 #define MAX_COMPANIONS (MAX_SPANS - 1)
 

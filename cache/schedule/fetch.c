@@ -1,0 +1,22 @@
+#include "cache/schedule/fetch.h"
+
+bool fetch_can_take(const struct fetch *fetch, const struct entry *entry)
+{
+	uint64_t offset = entry_start(entry);
+
+	return fetch->entries.count == 0 ||
+	       (offset >= fetch->offset &&
+	        offset <= fetch->offset + fetch->length + fetch->max_gap &&
+	        entry_end(entry) <= fetch->offset + fetch->max_length);
+}
+
+bool fetch_take(struct fetch *fetch, struct shelf *shelf, struct entry *entry)
+{
+	if (array_push(&fetch->entries, entry) < 0)
+		return false;
+	if (fetch->entries.count == 1)
+		fetch->offset = entry_start(entry);
+	fetch->length = MAX(fetch->length, entry_end(entry) - fetch->offset);
+	shelf_begin_load(shelf, entry);
+	return true;
+}

@@ -1,0 +1,28 @@
+#include "cache/schedule/piece.h"
+
+int piece_look_up(struct piece *piece, struct index *index, const struct node *file,
+                  uint64_t number)
+{
+	piece->inode = file->inode;
+	piece->slice = 0;
+	piece->offset = number * node_block_bytes(file);
+	piece->record = file->first + number;
+	return index_block(index, file, number, &piece->block);
+}
+
+bool piece_can_be_sliced(const struct piece *piece)
+{
+	return piece->block.codec == CODEC_RAW && piece->block.bytes == BLOCK_BYTES &&
+	       piece->block.stored_bytes == BLOCK_BYTES;
+}
+
+struct piece piece_slice(const struct piece *whole, uint64_t offset)
+{
+	uint64_t before = (offset - whole->offset) / SLICE_BYTES;
+	struct piece slice = *whole;
+
+	slice.slice = before + 1;
+	slice.offset += before * SLICE_BYTES;
+	slice.block.bytes = SLICE_BYTES;
+	return slice;
+}

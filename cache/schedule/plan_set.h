@@ -1,0 +1,75 @@
+/*
+ * All the plans of a mount: how they share the cache, and how far each may look ahead.
+ *
+ * A plan that follows the disk, and any plan on storage that does not mind distance, keeps a
+ * window ahead of its readers. A scattered plan on seek-bound storage is served in laps: the arm
+ * circles the image, and the horizon advances with it.
+ */
+#pragma once
+
+#include "cache/requester.h"
+#include "cache/schedule/plan.h"
+#include "cache/schedule/storage_profile.h"
+
+#define MAX_PLANS 64
+
+/* A loader that ended its last epoch early, as `limit_train_batches` does. */
+struct short_epoch {
+	uint32_t owner;
+	uint64_t end;
+};
+
+struct forecast {
+	struct shelf *shelf;
+	const struct storage_profile *storage;
+	struct list plans;
+	uint64_t reads;   /* of pieces */
+	uint64_t samples; /* begun; any read that no plan expected counts as one */
+	uint64_t balanced_at;
+	struct elevator windows;
+	struct elevator laps;
+	unsigned lapping_plans;
+	unsigned lasting_plans; /* the active ones of those that are hard to find again */
+	struct short_epoch short_epochs[MAX_PLANS]; /* by owner, modulo their number */
+};
+
+#define FOR_EACH_PLAN(variable, forecast)                                                        \
+	for (struct plan * (variable) = CONTAINER_OF((forecast)->plans.next, struct plan, link); \
+	     &(variable)->link != &(forecast)->plans;                                            \
+	     (variable) = CONTAINER_OF((variable)->link.next, struct plan, link))
+
+void forecast_init(struct forecast *forecast, struct shelf *shelf,
+                   const struct storage_profile *storage);
+void forecast_destroy(struct forecast *forecast);
+
+/* The caller keeps the plan, and removes it when it has an outcome or earlier. */
+void forecast_add(struct forecast *forecast, struct plan *plan);
+void forecast_remove(struct forecast *forecast, struct plan *plan);
+
+bool forecast_is_lapping(const struct forecast *forecast, const struct plan *plan);
+
+/* Its loader is reading or waiting, and so has not paused. */
+void forecast_note_activity(const struct forecast *forecast, struct plan *plan);
+
+/* Shares out the cache anew, and takes back what no longer fits. */
+void forecast_balance(struct forecast *forecast);
+
+/* How many more claims the plan should be given now. With @urgent, only if it is running short. */
+uint64_t forecast_claims_wanted(const struct forecast *forecast, const struct plan *plan,
+                                bool urgent);
+/* Whether any plan is running short of claims, or has an outcome. */
+bool forecast_needs_tending(const struct forecast *forecast);
+
+bool forecast_expects(const struct entry *entry, struct requester reader);
+
+/*
+ * Notes a read of a held entry, which @resumes if it may belong to the same sample as the last.
+ * Returns the plan that expected it, or NULL.
+ */
+struct plan *forecast_redeem(struct forecast *forecast, struct entry *entry,
+                             struct requester reader, bool resumes);
+
+void forecast_slide_windows(struct forecast *forecast);
+
+/* Whether @bytes more can be fetched ahead, if need be at the cost of paused or greedy plans. */
+bool forecast_find_room(struct forecast *forecast, uint64_t bytes);

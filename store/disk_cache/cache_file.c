@@ -1,0 +1,270 @@
+#include "store/disk_cache/cache_file.h"
+
+#include <fcntl.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <xxhash.h>
+
+#include "base/cleanup.h"
+#include "base/clock.h"
+#include "base/io.h"
+#include "base/log.h"
+
+/* Checksums are read and written in batches of this many, which stand for 8 MiB. */
+#define BATCH_PAGES 2048
+#define FULL_FOR_NS (5 * NS_PER_S)
+
+struct cache_file {
+	struct cache_folder *folder;
+	uint64_t seed, image_bytes, pages_offset;
+	int fd;
+	int direct_fd; /* for the pages, which memory is not to hold a second time; or -1 */
+	_Atomic uint64_t full_until_ns;
+	atomic_bool has_warned;
+};
+
+int cache_file_open(struct cache_folder *folder, const uint64_t identity[2], uint64_t image_bytes,
+                    struct cache_file **out)
+{
+	AUTO_FREE struct cache_file *file = calloc(1, sizeof(*file));
+	char name[64];
+
+	if (!file)
+		return -ENOMEM;
+	snprintf(name, sizeof(name), CACHE_NAME_FORMAT, identity[1], identity[0], image_bytes);
+	file->fd = cache_folder_use(folder, name);
+	if (file->fd < 0)
+		return file->fd;
+	posix_fadvise(file->fd, 0, 0, POSIX_FADV_RANDOM);
+	file->direct_fd = io_reopen(file->fd, O_RDWR | O_DIRECT);
+	file->folder = folder;
+	file->seed = identity[0];
+	file->image_bytes = image_bytes;
+	file->pages_offset = cache_pages_offset(image_bytes);
+	*out = TAKE(file);
+	return 0;
+}
+
+void cache_file_close(struct cache_file *file)
+{
+	if (!file)
+		return;
+	futimens(file->fd, NULL);
+	cleanup_descriptor(&file->direct_fd);
+	close(file->fd);
+	free(file);
+}
+
+static struct page_span first_batch(struct page_span span)
+{
+	return (struct page_span){span.first, MIN(span.end, span.first + BATCH_PAGES)};
+}
+
+/* What cannot be read is not held. */
+static void read_checksums(const struct cache_file *file, struct page_span batch, le64 *checksums)
+{
+	size_t length = (batch.end - batch.first) * sizeof(*checksums);
+	ssize_t count = pread(file->fd, checksums, length, batch.first * sizeof(*checksums));
+
+	count = MAX(count, 0);
+	memset((char *)checksums + count, 0, length - count);
+}
+
+static int write_checksums(const struct cache_file *file, struct page_span batch,
+                           const le64 *checksums)
+{
+	return io_write_at(file->fd, checksums, (batch.end - batch.first) * sizeof(*checksums),
+	                   batch.first * sizeof(*checksums));
+}
+
+static uint64_t checksum_page(const struct cache_file *file, uint64_t number, const uint8_t *page)
+{
+	return XXH3_64bits_withSeed(page, CACHE_PAGE_BYTES, file->seed + number) | 1;
+}
+
+static struct page_span find_gaps(struct cache_file *file, struct page_span span, bool only_first)
+{
+	struct page_span gaps = {span.end, span.end};
+	le64 checksums[BATCH_PAGES];
+
+	for (uint64_t page = span.first; page < span.end; page++) {
+		size_t slot = (page - span.first) % BATCH_PAGES;
+
+		if (slot == 0)
+			read_checksums(file, first_batch((struct page_span){page, span.end}),
+			               checksums);
+		if (le64_get(checksums[slot]) == 0)
+			gaps = (struct page_span){MIN(gaps.first, page), page + 1};
+		else if (only_first && gaps.first < page)
+			break;
+	}
+	return gaps;
+}
+
+struct page_span cache_file_first_gap(struct cache_file *file, struct page_span span)
+{
+	return find_gaps(file, span, true);
+}
+
+struct page_span cache_file_all_gaps(struct cache_file *file, struct page_span span)
+{
+	return find_gaps(file, span, false);
+}
+
+static uint64_t offset_of(const struct cache_file *file, uint64_t page)
+{
+	return file->pages_offset + page * CACHE_PAGE_BYTES;
+}
+
+static int read_pages(struct cache_file *file, struct page_span span, uint8_t *pages)
+{
+	uint64_t offset = offset_of(file, span.first), length = page_span_bytes(span);
+	int status = io_read_at(file->direct_fd, pages, length, offset);
+
+	if (status != -EBADF && status != -EINVAL)
+		return status;
+	status = io_read_at(file->fd, pages, length, offset);
+	posix_fadvise(file->fd, offset, length, POSIX_FADV_DONTNEED);
+	return status;
+}
+
+static int write_pages(struct cache_file *file, struct page_span span, const uint8_t *pages)
+{
+	uint64_t offset = offset_of(file, span.first), length = page_span_bytes(span);
+	int status = io_write_at(file->direct_fd, pages, length, offset);
+
+	if (status != -EBADF && status != -EINVAL)
+		return status;
+	status = io_write_at(file->fd, pages, length, offset);
+	sync_file_range(file->fd, offset, length,
+	                SYNC_FILE_RANGE_WRITE | SYNC_FILE_RANGE_WAIT_AFTER);
+	posix_fadvise(file->fd, offset, length, POSIX_FADV_DONTNEED);
+	return status;
+}
+
+bool cache_file_read(struct cache_file *file, struct page_span span, uint8_t *pages)
+{
+	le64 checksums[BATCH_PAGES];
+
+	for (struct page_span batch; span.first < span.end; span.first = batch.end) {
+		batch = first_batch(span);
+		read_checksums(file, batch, checksums);
+		if (read_pages(file, batch, pages) < 0)
+			return false;
+		for (uint64_t page = batch.first; page < batch.end; page++) {
+			if (le64_get(checksums[page - batch.first]) !=
+			    checksum_page(file, page, pages))
+				return false;
+			pages += CACHE_PAGE_BYTES;
+		}
+	}
+	return true;
+}
+
+static bool was_deleted(const struct cache_file *file)
+{
+	struct stat status;
+
+	return fstat(file->fd, &status) == 0 && status.st_nlink == 0;
+}
+
+/* Allocates as much of the batch as the bound allows, and cuts it to that. */
+static int reserve(struct cache_file *file, struct page_span *batch)
+{
+	/* The folder's accounts do not see such a file, so nothing would bound it. */
+	if (was_deleted(file))
+		return -ENOENT;
+
+	/* Its checksums may begin and end in blocks of their own. */
+	uint64_t checksum_bytes = (batch->end - batch->first) * CACHE_CHECKSUM_BYTES;
+	int64_t extra_bytes = checksum_bytes + 2 * CACHE_PAGE_BYTES;
+	int64_t room = cache_folder_lock_room(file->folder, page_span_bytes(*batch) + extra_bytes);
+	int status = 0;
+
+	if (room < 0)
+		return room;
+	batch->end = batch->first + MAX(room - extra_bytes, 0) / CACHE_PAGE_BYTES;
+	if (batch->end > batch->first &&
+	    (fallocate(file->fd, 0, offset_of(file, batch->first), page_span_bytes(*batch)) < 0 ||
+	     fallocate(file->fd, 0, batch->first * CACHE_CHECKSUM_BYTES, checksum_bytes) < 0))
+		status = errno == EOPNOTSUPP ? 0 : -errno;
+	cache_folder_unlock(file->folder);
+	return status;
+}
+
+/* Whether a write has lately found no room, or failed. */
+static bool is_full(struct cache_file *file)
+{
+	return clock_now_ns() < file->full_until_ns;
+}
+
+/* Returns 1 if there was no room for all. */
+static int write_batch(struct cache_file *file, struct page_span batch, const uint8_t *pages)
+{
+	/* Pages that are held, but were found bad, have their room already. */
+	struct page_span gaps = cache_file_all_gaps(file, batch), granted = gaps;
+	le64 checksums[BATCH_PAGES];
+	int status = 0;
+
+	if (gaps.first < gaps.end && is_full(file))
+		granted.end = granted.first;
+	else if (gaps.first < gaps.end)
+		status = reserve(file, &granted);
+	if (granted.end < gaps.end)
+		batch.end = granted.end;
+	if (status == 0 && batch.first < batch.end)
+		status = write_pages(file, batch, pages);
+	if (status < 0)
+		return status;
+
+	for (uint64_t i = 0; i < batch.end - batch.first; i++)
+		checksums[i] =
+			le64_of(checksum_page(file, batch.first + i, pages + i * CACHE_PAGE_BYTES));
+	status = write_checksums(file, batch, checksums);
+	return status < 0 ? status : granted.end < gaps.end;
+}
+
+int cache_file_write(struct cache_file *file, struct page_span span, uint8_t *pages)
+{
+	uint64_t image_left = file->image_bytes - span.first * CACHE_PAGE_BYTES;
+	int status = 0;
+
+	if (image_left < page_span_bytes(span))
+		memset(pages + image_left, 0, page_span_bytes(span) - image_left);
+	for (struct page_span batch; status == 0 && span.first < span.end; span.first = batch.end) {
+		batch = first_batch(span);
+		status = write_batch(file, batch, pages);
+		pages += page_span_bytes(batch);
+	}
+	if (status != 0 && !is_full(file))
+		file->full_until_ns = clock_now_ns() + FULL_FOR_NS;
+	if (status < 0 && !atomic_exchange(&file->has_warned, true))
+		log_warning("cannot add to the disk cache: %s", strerror(-status));
+	return status > 0 || status == -EDQUOT || status == -EFBIG ? -ENOSPC : status;
+}
+
+uint64_t cache_file_held_bytes(struct cache_file *file)
+{
+	struct stat status;
+
+	return fstat(file->fd, &status) < 0
+	               ? 0
+	               : MIN((uint64_t)status.st_blocks * 512, file->image_bytes);
+}
+
+static int lock_first_byte(const struct cache_file *file, short type)
+{
+	return fcntl(file->fd, F_OFD_SETLK, &(struct flock){.l_type = type, .l_len = 1});
+}
+
+bool cache_file_claim_filling(struct cache_file *file)
+{
+	return lock_first_byte(file, F_WRLCK) == 0 || errno != EAGAIN;
+}
+
+void cache_file_yield_filling(struct cache_file *file)
+{
+	lock_first_byte(file, F_UNLCK);
+}
