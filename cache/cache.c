@@ -13,7 +13,7 @@ static int set_first_budget(struct cache *cache, struct error *error)
 	const struct index_summary *summary = index_summary(cache->image->index);
 	uint64_t setting_bytes = cache->memory_setting_bytes;
 	uint64_t total_bytes =
-		budget_total(setting_bytes, memory_measure(), upkeep_resident_bytes());
+		budget_total(setting_bytes, memory_measure(), memory_resident_bytes());
 
 	if (total_bytes < setting_bytes)
 		log_warning("memory is set to %s, but only %s is free: using that for now",
@@ -25,7 +25,7 @@ static int set_first_budget(struct cache *cache, struct error *error)
 	if (kernel_holds_data && handoff_init(&cache->handoff, summary->block_count) < 0)
 		return error_no_memory(error);
 	cache->budget = budget_divide(summary, total_bytes, kernel_holds_data, 0);
-	upkeep_review_memory(cache);
+	memory_review_memory(cache);
 	return 0;
 }
 
@@ -36,7 +36,7 @@ int cache_open(struct image *image, const struct cache_options *options, struct 
 
 	if (!cache)
 		return error_no_memory(error);
-	upkeep_prepare_allocator();
+	memory_prepare_allocator();
 	*cache = (struct cache){
 		.image = image,
 		.unpacker = unpacker_new(),

@@ -26,10 +26,10 @@ static struct activity find_activity(const struct cache *cache, uint64_t now_ns)
 		                         cache->handoff.kernel_bytes
 		                                 ? "the kernel's page cache answers any reads"
 		                                 : "nothing is being read"};
-	if (scheduler->forecast.lapping_plans)
+	if (scheduler->plans.lapping_plans)
 		return (struct activity){
 			"sweeping", "the order is known, and what is due is read in disk order"};
-	FOR_EACH_PLAN(plan, &scheduler->forecast)
+	FOR_EACH_PLAN(plan, &scheduler->plans)
 		if (plan->active)
 			return (struct activity){
 				"prefetching",
@@ -46,7 +46,7 @@ static struct activity find_activity(const struct cache *cache, uint64_t now_ns)
 
 static void describe_loaders(const struct scheduler *scheduler, struct cache_stats *stats)
 {
-	FOR_EACH_PLAN(plan, &scheduler->forecast)
+	FOR_EACH_PLAN(plan, &scheduler->plans)
 		if (stats->loader_count < MAX_REPORTED_LOADERS)
 			stats->loaders[stats->loader_count++] = plan_describe(plan);
 	for (int i = 0; i < ENDED_LOADERS && scheduler->ended[i].followed; i++)
@@ -60,7 +60,7 @@ void cache_describe(struct cache *cache, struct cache_stats *stats)
 	const struct scheduler *scheduler = &cache->scheduler;
 
 	*stats = (struct cache_stats){
-		.daemon_bytes = upkeep_resident_bytes(),
+		.daemon_bytes = memory_resident_bytes(),
 		.data_bytes = summary->data_end,
 		.footprint_bytes = budget_footprint(summary),
 	};
@@ -77,8 +77,8 @@ void cache_describe(struct cache *cache, struct cache_stats *stats)
 	stats->request_ns = scheduler->storage.request_ns;
 	stats->bytes_per_s = scheduler->storage.bytes_per_s;
 	stats->budget_bytes = cache->budget.total_bytes;
-	stats->capacity_bytes = scheduler->shelf.capacity_bytes;
-	stats->held_bytes = scheduler->shelf.data_bytes;
+	stats->capacity_bytes = scheduler->blocks.capacity_bytes;
+	stats->held_bytes = scheduler->blocks.data_bytes;
 	stats->kernel_bytes = cache->handoff.kernel_bytes;
 	stats->data_fit = cache->budget.data_fit;
 	stats->kernel_holds_data = cache->budget.kernel_holds_data;

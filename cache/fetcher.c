@@ -16,10 +16,10 @@ struct transfer {
 /* A slice cannot be checked later, once the rest of its block has gone. */
 static void check_slices(const struct index *index, const struct fetch *fetch, const uint8_t *data)
 {
-	const struct entry *last = NULL;
+	const struct block_entry *last = NULL;
 
 	for (size_t i = 0; i < fetch->entries.count; i++) {
-		struct entry *entry = fetch->entries.items[i];
+		struct block_entry *entry = fetch->entries.items[i];
 		struct block block = {.checksum = entry->checksum,
 		                      .stored_bytes = BLOCK_BYTES,
 		                      .codec = CODEC_RAW};
@@ -41,7 +41,7 @@ static int copy_pieces(const struct index *index, const struct fetch *fetch,
 {
 	check_slices(index, fetch, request->data);
 	for (size_t i = 0; i < fetch->entries.count; i++) {
-		struct entry *entry = fetch->entries.items[i];
+		struct block_entry *entry = fetch->entries.items[i];
 		size_t within = entry->slice ? (entry->slice - 1) * (size_t)SLICE_BYTES : 0;
 
 		entry->data = malloc(entry->bytes);

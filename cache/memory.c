@@ -14,7 +14,7 @@
  * Blocks are allocated by one thread and freed by another, so arenas of their own would each keep
  * their holes. A fixed threshold keeps large buffers, libfuse's too, out from among the blocks.
  */
-void upkeep_prepare_allocator(void)
+void memory_prepare_allocator(void)
 {
 	mallopt(M_ARENA_MAX, 1);
 	mallopt(M_MXFAST, 0); /* millions of small frees, merged all at once, would stall readers */
@@ -23,7 +23,7 @@ void upkeep_prepare_allocator(void)
 	mallopt(M_TOP_PAD, MIB);
 }
 
-uint64_t upkeep_resident_bytes(void)
+uint64_t memory_resident_bytes(void)
 {
 	FILE *stream = fopen("/proc/self/statm", "re");
 	uint64_t pages = 0;
@@ -88,7 +88,7 @@ static void trim_heap(struct cache *cache, const struct budget *budget, uint64_t
 	malloc_trim(0);
 	cache->next_trim_ns = start_ns + MAX(TRIM_INTERVAL_NS, 20 * (clock_now_ns() - start_ns));
 
-	uint64_t resident_bytes = upkeep_resident_bytes();
+	uint64_t resident_bytes = memory_resident_bytes();
 
 	if (!budget->kernel_holds_data && budget->total_bytes != cache->memory_setting_bytes)
 		cache->unfreed_bytes = MIN(cache->unfreed_bytes + resident_bytes -
@@ -96,9 +96,9 @@ static void trim_heap(struct cache *cache, const struct budget *budget, uint64_t
 		                           budget->total_bytes);
 }
 
-void upkeep_review_memory(struct cache *cache)
+void memory_review_memory(struct cache *cache)
 {
-	uint64_t resident_bytes = upkeep_resident_bytes();
+	uint64_t resident_bytes = memory_resident_bytes();
 	struct budget budget = next_budget(cache, resident_bytes);
 	uint64_t now_ns = clock_now_ns();
 
@@ -118,7 +118,7 @@ void upkeep_review_memory(struct cache *cache)
 	if (now_ns - cache->scheduler.last_read_ns > NS_PER_S && !cache->scheduler.flights)
 		buffers_trim(&cache->buffers, 0);
 
-	uint64_t used_bytes = cache->scheduler.shelf.used_bytes + cache->buffers.mapped_bytes;
+	uint64_t used_bytes = cache->scheduler.blocks.used_bytes + cache->buffers.mapped_bytes;
 	/* A stream that passes through to the kernel would fault each freed page in again. */
 	uint64_t streaming_bytes =
 		cache->scheduler.fill_flights

@@ -108,7 +108,7 @@ static void review(struct cache *cache, uint64_t now_ns)
 {
 	const char *advice = planner_explain(cache->planner);
 
-	upkeep_review_memory(cache);
+	memory_review_memory(cache);
 	planner_retire(cache->planner, process_has_ended);
 	if (cache->trace)
 		fflush(cache->trace);
@@ -132,7 +132,7 @@ static bool wait_for_work(struct cache *cache)
 	for (uint64_t now_ns = clock_now_ns(); !cache->planning_is_due && !cache->closing;) {
 		/* An idle mount has no need to look at the memory so often. */
 		bool idle = now_ns - cache->scheduler.last_read_ns > 10 * NS_PER_S &&
-		            cache->scheduler.shelf.data_bytes < MIN_BUDGET_BYTES;
+		            cache->scheduler.blocks.data_bytes < MIN_BUDGET_BYTES;
 		uint64_t deadline_ns = MIN(cache->reviewed_ns + (idle ? 10 : 1) * REVIEW_NS,
 		                           scheduler_deadline_ns(&cache->scheduler, now_ns));
 

@@ -71,10 +71,10 @@ void planning_note(struct cache *cache, const struct access *access);
 void planning_catch_up(struct cache *cache);
 
 /* Adapts the budget to the memory that is free. */
-void upkeep_review_memory(struct cache *cache);
+void memory_review_memory(struct cache *cache);
 
 /* These need no lock. */
 
 void *planning_run(void *argument);
-void upkeep_prepare_allocator(void);
-uint64_t upkeep_resident_bytes(void);
+void memory_prepare_allocator(void);
+uint64_t memory_resident_bytes(void);

@@ -25,7 +25,7 @@ static struct range range_of(const struct piece *piece, const struct cache_read 
 }
 
 /* Raw bytes are lent where they lie. Others are unpacked into @spare. */
-static int lend(struct cache *cache, const struct block *block, const struct entry *entry,
+static int lend(struct cache *cache, const struct block *block, const struct block_entry *entry,
                 struct range range, uint8_t *spare, struct iovec *part)
 {
 	part->iov_len = range.to - range.from;
@@ -49,7 +49,7 @@ static int deliver(struct cache *cache, const struct cache_read *read, const str
 	bool all_intact = true;
 
 	for (unsigned i = 0; i < demand->needed; i++) {
-		const struct entry *entry = demand->entries[i];
+		const struct block_entry *entry = demand->entries[i];
 
 		intact[i] =
 			intact[i] || !entry ||
@@ -117,7 +117,7 @@ static void note_delivery(struct cache *cache, const struct cache_read *read,
                           const struct demand *demand, const bool *intact, int status)
 {
 	for (unsigned i = 0; i < demand->needed; i++) {
-		struct entry *entry = demand->entries[i];
+		struct block_entry *entry = demand->entries[i];
 		struct range range = range_of(&demand->pieces[i], read);
 
 		if (!entry)
@@ -130,10 +130,11 @@ static void note_delivery(struct cache *cache, const struct cache_read *read,
 	}
 }
 
-static bool meets_damaged_copy(struct shelf *shelf, const struct demand *demand)
+static bool meets_damaged_copy(struct block_table *blocks, const struct demand *demand)
 {
 	for (unsigned i = 0; i < demand->needed; i++) {
-		const struct entry *entry = shelf_find(shelf, piece_key(&demand->pieces[i]));
+		const struct block_entry *entry =
+			block_table_find(blocks, piece_key(&demand->pieces[i]));
 
 		if (entry && entry->damaged)
 			return true;
@@ -146,7 +147,7 @@ static void outwait_damaged_copy(struct cache *cache, const struct demand *deman
 {
 	uint64_t until_ns = clock_now_ns() + ABANDON_CHECK_NS;
 
-	while (meets_damaged_copy(&cache->scheduler.shelf, demand) && clock_now_ns() < until_ns)
+	while (meets_damaged_copy(&cache->scheduler.blocks, demand) && clock_now_ns() < until_ns)
 		clock_wait_until(&cache->fetch_ended, &cache->lock, clock_now_ns() + NS_PER_MS);
 }
 
@@ -239,8 +240,8 @@ void cache_offer(struct cache *cache,
 
 	pthread_mutex_lock(&cache->lock);
 	while (!cache->offering_stopped && cache->handoff.records) {
-		struct entry *entry =
-			handoff_take_offer(&cache->handoff, &cache->scheduler.shelf, &piece);
+		struct block_entry *entry =
+			handoff_take_offer(&cache->handoff, &cache->scheduler.blocks, &piece);
 
 		if (!entry) {
 			pthread_cond_wait(&cache->fetch_ended, &cache->lock);
@@ -260,7 +261,7 @@ void cache_offer(struct cache *cache,
 		if (taken)
 			handoff_note(&cache->handoff, &piece, entry, whole.from, whole.to);
 		entry->holds--;
-		shelf_settle(&cache->scheduler.shelf, entry);
+		block_table_settle(&cache->scheduler.blocks, entry);
 	}
 	pthread_mutex_unlock(&cache->lock);
 }

@@ -14,7 +14,7 @@
 #include "store/ring.h"
 
 #define SECTOR_BYTES STORE_ALIGNMENT
-#define USHERED_BYTES MIB
+#define SEQUENCED_BYTES MIB
 /* Faster than any device, so that the head start holds none back. */
 #define QUEUED_BYTES_PER_US 16000
 
@@ -48,7 +48,8 @@ struct file_store {
 	atomic_bool direct_works;
 	struct page_cache *page_cache;
 	struct ring *ring;
-	struct workers *usher; /* without a ring: one thread, which starts direct reads in turn */
+	struct workers
+		*sequencer; /* without a ring: one thread, which starts direct reads in turn */
 	sem_t started;
 	struct seam seam;
 };
@@ -227,13 +228,13 @@ static void announce_and_read(struct job *job)
  * A large pread() reaches the device in pieces, as its buffer's pages are faulted in, and the
  * pieces of two would mingle. So each gets its pages first, and then a head start.
  */
-static void usher_read(struct job *job)
+static void sequence_read(struct job *job)
 {
 	const struct file_read *read = CONTAINER_OF(job, struct file_read, job);
 	struct file_store *file = file_of(read->request->store);
 	size_t length = read->range.length;
 
-	if (length < USHERED_BYTES) {
+	if (length < SEQUENCED_BYTES) {
 		workers_post(file->store.workers, job, read_in_worker);
 		return;
 	}
@@ -288,7 +289,7 @@ static void file_submit(struct store *store, struct store_request *request)
 	else if (file->ring)
 		ring_submit(file->ring, &read->range);
 	else
-		workers_post(file->usher, &read->job, usher_read);
+		workers_post(file->sequencer, &read->job, sequence_read);
 	pthread_mutex_unlock(&file->seam.lock);
 }
 
@@ -296,7 +297,7 @@ static void file_close(struct store *store)
 {
 	struct file_store *file = file_of(store);
 
-	workers_destroy(file->usher);
+	workers_destroy(file->sequencer);
 	ring_destroy(file->ring);
 	page_cache_destroy(file->page_cache);
 	cleanup_descriptor(&file->direct_fd);
@@ -351,7 +352,7 @@ int file_store_open(const char *path, const struct store_options *options, struc
 	if (file->direct_works && !options->no_io_uring)
 		file->ring = ring_create();
 	sem_init(&file->started, 0, 0);
-	if (!file->ring && (status = workers_create(1, &file->usher)) < 0)
+	if (!file->ring && (status = workers_create(1, &file->sequencer)) < 0)
 		return error_set(error, status, "cannot start a thread");
 	store->engine = file->ring ? "io_uring" : "pread";
 	*out = TAKE(store);

@@ -3,35 +3,35 @@
 
 #include "cache/predict/predictor.h"
 
-struct offers {
+struct order_queue {
 	struct order *orders[64];
 	unsigned count;
 };
 
-static inline void offers_add(struct offers *offers, struct order *order)
+static inline void order_queue_add(struct order_queue *queue, struct order *order)
 {
-	if (offers->count < ARRAY_SIZE(offers->orders))
-		offers->orders[offers->count++] = order;
+	if (queue->count < ARRAY_SIZE(queue->orders))
+		queue->orders[queue->count++] = order;
 	else
 		order->free(order, false);
 }
 
 /* Oldest first, since a later order may replace an earlier one. */
-static inline struct order *offers_take(struct offers *offers)
+static inline struct order *order_queue_take(struct order_queue *queue)
 {
-	if (offers->count == 0)
+	if (queue->count == 0)
 		return NULL;
 
-	struct order *order = offers->orders[0];
+	struct order *order = queue->orders[0];
 
-	offers->count--;
-	for (unsigned i = 0; i < offers->count; i++)
-		offers->orders[i] = offers->orders[i + 1];
+	queue->count--;
+	for (unsigned i = 0; i < queue->count; i++)
+		queue->orders[i] = queue->orders[i + 1];
 	return order;
 }
 
-static inline void offers_discard(struct offers *offers)
+static inline void order_queue_discard(struct order_queue *queue)
 {
-	for (struct order *order; (order = offers_take(offers));)
+	for (struct order *order; (order = order_queue_take(queue));)
 		order->free(order, false);
 }

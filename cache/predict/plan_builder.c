@@ -5,34 +5,34 @@
 
 #define MAX_SPREAD (1 << 24)
 
-struct follower *follower_new(struct order *order)
+struct plan_builder *plan_builder_new(struct order *order)
 {
-	struct follower *follower = calloc(1, sizeof(*follower));
+	struct plan_builder *builder = calloc(1, sizeof(*builder));
 
-	if (!follower) {
+	if (!builder) {
 		order->free(order, false);
 		return NULL;
 	}
-	follower->order = order;
-	follower->position = order->start;
-	plan_init(&follower->plan, order->start);
-	follower->plan.predictor = order->predictor;
-	follower->plan.sequential = order->sequential;
-	follower->plan.is_certain = order->is_certain;
-	return follower;
+	builder->order = order;
+	builder->position = order->start;
+	plan_init(&builder->plan, order->start);
+	builder->plan.predictor = order->predictor;
+	builder->plan.sequential = order->sequential;
+	builder->plan.is_certain = order->is_certain;
+	return builder;
 }
 
-void follower_free(struct follower *follower)
+void plan_builder_free(struct plan_builder *builder)
 {
-	if (!follower)
+	if (!builder)
 		return;
-	follower->order->free(follower->order, follower->plan.outcome == PLAN_WRONG);
-	free(follower->found.items);
-	free(follower);
+	builder->order->free(builder->order, builder->plan.outcome == PLAN_WRONG);
+	free(builder->found.items);
+	free(builder);
 }
 
 /* Takes up to @limit blocks off the front of the span, and returns how many that was. */
-static uint64_t look_up_span(struct follower *follower, struct index *index, struct span *span,
+static uint64_t look_up_span(struct plan_builder *builder, struct index *index, struct span *span,
                              uint64_t limit)
 {
 	struct node file;
@@ -49,11 +49,10 @@ static uint64_t look_up_span(struct follower *follower, struct index *index, str
 
 		if (piece_look_up(&piece, index, &file, span->offset / block_bytes) == 0 &&
 		    piece.block.codec != CODEC_HOLE) {
-			array_push(&follower->found,
-			           (struct looked_up){follower->position, piece, span->offset,
-			                              span->offset + taken,
-			                              follower->opens_sample});
-			follower->opens_sample = false;
+			array_push(&builder->found,
+			           (struct looked_up){builder->position, piece, span->offset,
+			                              span->offset + taken, builder->opens_sample});
+			builder->opens_sample = false;
 		}
 		span->offset += taken;
 		span->length -= taken;
@@ -61,62 +60,63 @@ static uint64_t look_up_span(struct follower *follower, struct index *index, str
 	return count;
 }
 
-void follower_look_up(struct follower *follower, struct index *index)
+void plan_builder_look_up(struct plan_builder *builder, struct index *index)
 {
-	for (uint64_t done = 0; done < follower->wanted; done++) {
-		if (follower->span == follower->span_count) {
-			follower->status = follower->order->sample(
-				follower->order, follower->position, follower->spans);
-			if (follower->status < 0)
+	for (uint64_t done = 0; done < builder->wanted; done++) {
+		if (builder->span == builder->span_count) {
+			builder->status = builder->order->sample(builder->order, builder->position,
+			                                         builder->spans);
+			if (builder->status < 0)
 				break;
-			follower->span_count = MIN(follower->status, MAX_SPANS);
-			follower->span = 0;
-			follower->opens_sample = true;
+			builder->span_count = MIN(builder->status, MAX_SPANS);
+			builder->span = 0;
+			builder->opens_sample = true;
 		}
-		if (follower->span < follower->span_count) {
-			struct span *span = &follower->spans[follower->span];
+		if (builder->span < builder->span_count) {
+			struct span *span = &builder->spans[builder->span];
 
-			done += look_up_span(follower, index, span, follower->wanted - done);
-			follower->span += span->length == 0;
+			done += look_up_span(builder, index, span, builder->wanted - done);
+			builder->span += span->length == 0;
 		}
-		follower->position += follower->span == follower->span_count;
+		builder->position += builder->span == builder->span_count;
 	}
-	follower->wanted = 0;
+	builder->wanted = 0;
 }
 
-static int claim_slices(struct plan *plan, struct shelf *shelf, const struct looked_up *found)
+static int claim_slices(struct plan *plan, struct block_table *blocks,
+                        const struct looked_up *found)
 {
 	int status = 0;
 
 	for (uint64_t at = found->from; status == 0 && at < found->to;) {
 		struct piece slice = piece_slice(&found->piece, at);
 
-		status = plan_add_claim(plan, shelf, found->position, &slice,
+		status = plan_add_claim(plan, blocks, found->position, &slice,
 		                        found->opens_sample && at == found->from);
 		at = piece_end(&slice);
 	}
 	return status;
 }
 
-void follower_claim(struct follower *follower, struct shelf *shelf, bool in_slices)
+void plan_builder_claim(struct plan_builder *builder, struct block_table *blocks, bool in_slices)
 {
-	struct plan *plan = &follower->plan;
+	struct plan *plan = &builder->plan;
 
-	for (size_t i = 0; i < follower->found.count && plan->outcome == PLAN_RUNNING; i++) {
-		const struct looked_up *found = &follower->found.items[i];
+	for (size_t i = 0; i < builder->found.count && plan->outcome == PLAN_RUNNING; i++) {
+		const struct looked_up *found = &builder->found.items[i];
 		bool is_part = found->to - found->from <= BLOCK_BYTES - SLICE_BYTES;
 		int status = in_slices && is_part && piece_can_be_sliced(&found->piece)
-		                     ? claim_slices(plan, shelf, found)
-		                     : plan_add_claim(plan, shelf, found->position, &found->piece,
+		                     ? claim_slices(plan, blocks, found)
+		                     : plan_add_claim(plan, blocks, found->position, &found->piece,
 		                                      found->opens_sample);
 
 		if (status < 0)
-			plan_end(plan, shelf, PLAN_OVER);
+			plan_end(plan, blocks, PLAN_OVER);
 	}
-	follower->found.count = 0;
-	plan->owner = follower->order->owner;
-	plan->spread = MIN(follower->order->spread, MAX_SPREAD);
-	plan->next_position = follower->position;
-	plan->starved = follower->status == -EAGAIN;
-	plan->complete = follower->status < 0 && !plan->starved;
+	builder->found.count = 0;
+	plan->owner = builder->order->owner;
+	plan->spread = MIN(builder->order->spread, MAX_SPREAD);
+	plan->next_position = builder->position;
+	plan->starved = builder->status == -EAGAIN;
+	plan->complete = builder->status < 0 && !plan->starved;
 }

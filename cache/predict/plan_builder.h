@@ -12,7 +12,7 @@ struct looked_up {
 	bool opens_sample;
 };
 
-struct follower {
+struct plan_builder {
 	struct order *order;
 	struct plan plan; /* the scheduler's, between its add_plan() and remove_plan() */
 	bool scheduled;
@@ -30,11 +30,11 @@ struct follower {
 };
 
 /* Takes over the order, also on failure. */
-struct follower *follower_new(struct order *order);
-void follower_free(struct follower *follower);
+struct plan_builder *plan_builder_new(struct order *order);
+void plan_builder_free(struct plan_builder *builder);
 
 /* Looks up `wanted` blocks. May block on the index. */
-void follower_look_up(struct follower *follower, struct index *index);
+void plan_builder_look_up(struct plan_builder *builder, struct index *index);
 
 /* Adds them to the plan. With @in_slices, a block that is read in part is claimed in part. */
-void follower_claim(struct follower *follower, struct shelf *shelf, bool in_slices);
+void plan_builder_claim(struct plan_builder *builder, struct block_table *blocks, bool in_slices);

@@ -21,8 +21,8 @@ struct planner {
 	bool in_epoch;
 
 	/* Oldest first. Replaced ones stay until the next exchange, hence the room to spare. */
-	struct follower *followers[2 * MAX_PLANS];
-	size_t follower_count;
+	struct plan_builder *builders[2 * MAX_PLANS];
+	size_t builder_count;
 	bool has_news; /* so an order that had no more samples may have some now */
 	bool follows_shuffle;
 	bool has_room_to_fill;
@@ -59,24 +59,24 @@ void planner_free(struct planner *planner)
 {
 	if (!planner)
 		return;
-	for (size_t i = 0; i < planner->follower_count; i++)
-		follower_free(planner->followers[i]);
+	for (size_t i = 0; i < planner->builder_count; i++)
+		plan_builder_free(planner->builders[i]);
 	predictors_destroy(&planner->predictors);
 	free(planner);
 }
 
-static void unschedule(struct follower *follower, struct scheduler *scheduler)
+static void unschedule(struct plan_builder *builder, struct scheduler *scheduler)
 {
-	if (follower->scheduled)
-		scheduler_remove_plan(scheduler, &follower->plan);
-	follower->scheduled = false;
-	follower->retired = true;
+	if (builder->scheduled)
+		scheduler_remove_plan(scheduler, &builder->plan);
+	builder->scheduled = false;
+	builder->retired = true;
 }
 
 void planner_withdraw(struct planner *planner, struct scheduler *scheduler)
 {
-	for (size_t i = 0; i < planner->follower_count; i++)
-		unschedule(planner->followers[i], scheduler);
+	for (size_t i = 0; i < planner->builder_count; i++)
+		unschedule(planner->builders[i], scheduler);
 }
 
 void planner_set_budget(struct planner *planner, const struct budget *budget)
@@ -96,41 +96,41 @@ static void begin_epoch(struct planner *planner)
 		store_keep(planner->store, 0, store_size(planner->store));
 }
 
-static void free_retired_followers(struct planner *planner)
+static void free_retired_builders(struct planner *planner)
 {
 	size_t kept = 0;
 
-	for (size_t i = 0; i < planner->follower_count; i++) {
-		struct follower *follower = planner->followers[i];
+	for (size_t i = 0; i < planner->builder_count; i++) {
+		struct plan_builder *builder = planner->builders[i];
 
-		if (follower->retired && !follower->scheduled)
-			follower_free(follower);
+		if (builder->retired && !builder->scheduled)
+			plan_builder_free(builder);
 		else
-			planner->followers[kept++] = follower;
+			planner->builders[kept++] = builder;
 	}
-	planner->follower_count = kept;
+	planner->builder_count = kept;
 }
 
 static void adopt(struct planner *planner, struct order *order)
 {
-	for (size_t i = 0; i < planner->follower_count; i++) {
-		const struct order *earlier = planner->followers[i]->order;
+	for (size_t i = 0; i < planner->builder_count; i++) {
+		const struct order *earlier = planner->builders[i]->order;
 
 		if (earlier->identity == order->identity &&
 		    strcmp(earlier->predictor, order->predictor) == 0)
-			planner->followers[i]->retired = true;
+			planner->builders[i]->retired = true;
 	}
-	if (planner->follower_count == ARRAY_SIZE(planner->followers)) {
+	if (planner->builder_count == ARRAY_SIZE(planner->builders)) {
 		order->free(order, false);
 		return;
 	}
 	if (!order->sequential || order->is_certain)
 		begin_epoch(planner);
 
-	struct follower *follower = follower_new(order);
+	struct plan_builder *builder = plan_builder_new(order);
 
-	if (follower)
-		planner->followers[planner->follower_count++] = follower;
+	if (builder)
+		planner->builders[planner->builder_count++] = builder;
 }
 
 static void take_orders(struct planner *planner)
@@ -220,25 +220,25 @@ struct warm_progress planner_warm_progress(const struct planner *planner)
 
 void planner_retire(struct planner *planner, bool (*has_ended)(uint32_t process))
 {
-	for (size_t i = 0; i < planner->follower_count; i++) {
-		struct follower *follower = planner->followers[i];
+	for (size_t i = 0; i < planner->builder_count; i++) {
+		struct plan_builder *builder = planner->builders[i];
 
-		follower->retired |= follower->order->owner && has_ended(follower->order->owner);
+		builder->retired |= builder->order->owner && has_ended(builder->order->owner);
 	}
 }
 
 static void retire_if_crowded(struct planner *planner, struct scheduler *scheduler)
 {
-	struct follower *idlest = NULL;
+	struct plan_builder *idlest = NULL;
 	size_t scheduled = 0;
 
-	for (size_t i = 0; i < planner->follower_count; i++) {
-		struct follower *follower = planner->followers[i];
+	for (size_t i = 0; i < planner->builder_count; i++) {
+		struct plan_builder *builder = planner->builders[i];
 
-		scheduled += follower->scheduled;
-		if (follower->scheduled &&
-		    (!idlest || follower->plan.last_read < idlest->plan.last_read))
-			idlest = follower;
+		scheduled += builder->scheduled;
+		if (builder->scheduled &&
+		    (!idlest || builder->plan.last_read < idlest->plan.last_read))
+			idlest = builder;
 	}
 	if (scheduled >= MAX_PLANS)
 		unschedule(idlest, scheduler);
@@ -249,47 +249,47 @@ static bool exchange_claims(struct planner *planner, struct scheduler *scheduler
 	bool more = false;
 
 	planner->follows_shuffle = false;
-	for (size_t i = 0; i < planner->follower_count; i++) {
-		struct follower *follower = planner->followers[i];
-		struct plan *plan = &follower->plan;
+	for (size_t i = 0; i < planner->builder_count; i++) {
+		struct plan_builder *builder = planner->builders[i];
+		struct plan *plan = &builder->plan;
 
-		if (follower->retired || plan->outcome != PLAN_RUNNING) {
-			unschedule(follower, scheduler);
+		if (builder->retired || plan->outcome != PLAN_RUNNING) {
+			unschedule(builder, scheduler);
 			more = true;
 			continue;
 		}
-		follower_claim(follower, &scheduler->shelf,
-		               !planner->budget.data_fit &&
-		                       forecast_is_lapping(&scheduler->forecast, plan));
-		if (!follower->scheduled) {
+		plan_builder_claim(builder, &scheduler->blocks,
+		                   !planner->budget.data_fit &&
+		                           plan_set_is_lapping(&scheduler->plans, plan));
+		if (!builder->scheduled) {
 			retire_if_crowded(planner, scheduler);
 			scheduler_add_plan(scheduler, plan);
-			follower->scheduled = true;
+			builder->scheduled = true;
 		}
 		if (!plan->starved || planner->has_news)
-			follower->wanted =
-				forecast_claims_wanted(&scheduler->forecast, plan, false);
-		planner->follows_shuffle |= plan->active && plan_is_lasting(plan);
-		more |= follower->wanted > 0;
+			builder->wanted = plan_set_claims_wanted(&scheduler->plans, plan, false);
+		planner->follows_shuffle |= plan->active && plan_spans_epoch(plan);
+		more |= builder->wanted > 0;
 	}
 	planner->has_news = false;
 	return more;
 }
 
-static void queue_piece(const struct piece *piece, struct shelf *shelf, struct handoff *handoff)
+static void queue_piece(const struct piece *piece, struct block_table *blocks,
+                        struct handoff *handoff)
 {
 	if (piece->block.codec == CODEC_HOLE || handoff_is_done(handoff, piece))
 		return;
 
-	struct entry *entry = shelf_get(shelf, piece);
+	struct block_entry *entry = block_table_get(blocks, piece);
 
 	if (!entry)
 		return;
 	handoff_expect(handoff, piece, entry);
 	if (entry->state == ENTRY_READY)
-		shelf_refresh(shelf, entry);
+		block_table_refresh(blocks, entry);
 	else
-		shelf_queue(shelf, entry);
+		block_table_queue(blocks, entry);
 }
 
 static void end_fill(struct planner *planner, const struct scheduler *scheduler)
@@ -331,15 +331,16 @@ static bool exchange_fill(struct planner *planner, struct scheduler *scheduler,
 		planner->fill_to_start = FILL_OFF;
 	}
 	for (size_t i = 0; i < planner->piece_count && scheduler->fill_has_more; i++) {
-		queue_piece(&planner->pieces[i], &scheduler->shelf, handoff);
+		queue_piece(&planner->pieces[i], &scheduler->blocks, handoff);
 		if (planner->fill == FILL_ON_REQUEST)
 			planner->warm.done_bytes += planner->pieces[i].block.bytes;
 	}
 	planner->piece_count = 0;
 	scheduler->fill_has_more &= planner->walk_status == 0;
-	if (!scheduler->fill_has_more && !scheduler->shelf.queued_bytes && !scheduler->fill_flights)
+	if (!scheduler->fill_has_more && !scheduler->blocks.queued_bytes &&
+	    !scheduler->fill_flights)
 		end_fill(planner, scheduler);
-	planner->has_room_to_fill = shelf_has_unused_room(&scheduler->shelf);
+	planner->has_room_to_fill = block_table_has_unused_room(&scheduler->blocks);
 	return planner->fill_is_wanted = scheduler_fill_wants(scheduler, false);
 }
 
@@ -352,9 +353,9 @@ bool planner_exchange(struct planner *planner, struct scheduler *scheduler, stru
 
 void planner_prepare(struct planner *planner)
 {
-	free_retired_followers(planner);
-	for (size_t i = 0; i < planner->follower_count; i++)
-		follower_look_up(planner->followers[i], planner->index);
+	free_retired_builders(planner);
+	for (size_t i = 0; i < planner->builder_count; i++)
+		plan_builder_look_up(planner->builders[i], planner->index);
 
 	while (planner->fill_is_wanted && planner->walk_status == 0 &&
 	       planner->piece_count < FILL_BATCH) {

@@ -1,18 +1,18 @@
 #include "cache/predict/process_slots.h"
 
-#define SEATS_TRIED 16
+#define SLOTS_TRIED 16
 
-size_t seats_take(struct seats *seats, uint32_t process)
+size_t process_slots_take(struct process_slots *slots, uint32_t process)
 {
-	size_t best = process % SEATS;
+	size_t best = process % PROCESS_SLOTS;
 
-	for (size_t i = 1; i < SEATS_TRIED && seats->processes[best] != process; i++) {
-		size_t at = (process + i) % SEATS;
+	for (size_t i = 1; i < SLOTS_TRIED && slots->processes[best] != process; i++) {
+		size_t at = (process + i) % PROCESS_SLOTS;
 
-		if (seats->processes[at] == process || seats->used_at[at] < seats->used_at[best])
+		if (slots->processes[at] == process || slots->used_at[at] < slots->used_at[best])
 			best = at;
 	}
-	seats->processes[best] = process;
-	seats->used_at[best] = ++seats->uses;
+	slots->processes[best] = process;
+	slots->used_at[best] = ++slots->uses;
 	return best;
 }

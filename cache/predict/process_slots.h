@@ -4,14 +4,14 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#define SEATS 256
+#define PROCESS_SLOTS 256
 
 /* All zeros is ready for use. */
-struct seats {
-	uint32_t processes[SEATS];
-	uint64_t used_at[SEATS];
+struct process_slots {
+	uint32_t processes[PROCESS_SLOTS];
+	uint64_t used_at[PROCESS_SLOTS];
 	uint64_t uses;
 };
 
 /* The place of @process, which may have been another's until now. */
-size_t seats_take(struct seats *seats, uint32_t process);
+size_t process_slots_take(struct process_slots *slots, uint32_t process);

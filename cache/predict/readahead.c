@@ -23,7 +23,7 @@ struct readahead {
 	struct index *index;
 	struct run runs[RUNS];
 	uint64_t reads;
-	struct offers offers;
+	struct order_queue orders;
 };
 
 struct rest_of_file {
@@ -68,7 +68,7 @@ static void offer_rest(struct readahead *readahead, const struct run *run, uint3
 	};
 	rest->node = run->node;
 	rest->block_count = DIVIDE_UP(file.size, BLOCK_BYTES);
-	offers_add(&readahead->offers, &rest->order);
+	order_queue_add(&readahead->orders, &rest->order);
 }
 
 static struct run *find_run(struct readahead *readahead, const struct access *access)
@@ -107,14 +107,14 @@ static void readahead_observe(struct predictor *predictor, const struct access *
 
 static struct order *readahead_take_order(struct predictor *predictor)
 {
-	return offers_take(&CONTAINER_OF(predictor, struct readahead, predictor)->offers);
+	return order_queue_take(&CONTAINER_OF(predictor, struct readahead, predictor)->orders);
 }
 
 static void readahead_free(struct predictor *predictor)
 {
 	struct readahead *readahead = CONTAINER_OF(predictor, struct readahead, predictor);
 
-	offers_discard(&readahead->offers);
+	order_queue_discard(&readahead->orders);
 	free(readahead);
 }
 

@@ -27,9 +27,9 @@ struct repeat {
 	struct predictor predictor;
 	uint32_t node_count;
 	uint32_t *successors; /* ROOT_NODE for none */
-	struct seats seats;
-	struct trail trails[SEATS];
-	struct offers offers;
+	struct process_slots slots;
+	struct trail trails[PROCESS_SLOTS];
+	struct order_queue orders;
 };
 
 struct chain {
@@ -75,7 +75,7 @@ static void offer_chain(struct repeat *repeat, const struct access *access)
 		.sample = chain_sample,
 		.free = chain_free,
 	};
-	offers_add(&repeat->offers, &chain->order);
+	order_queue_add(&repeat->orders, &chain->order);
 }
 
 /* A file opened twice over, or a label file opened for every sample, is no step. */
@@ -101,7 +101,7 @@ static void repeat_observe(struct predictor *predictor, const struct access *acc
 	if (access->kind != ACCESS_OPEN)
 		return;
 
-	struct trail *trail = &repeat->trails[seats_take(&repeat->seats, access->process)];
+	struct trail *trail = &repeat->trails[process_slots_take(&repeat->slots, access->process)];
 
 	if (trail->process != access->process)
 		*trail = (struct trail){.process = access->process};
@@ -124,7 +124,7 @@ static void repeat_observe(struct predictor *predictor, const struct access *acc
 
 static struct order *repeat_take_order(struct predictor *predictor)
 {
-	return offers_take(&CONTAINER_OF(predictor, struct repeat, predictor)->offers);
+	return order_queue_take(&CONTAINER_OF(predictor, struct repeat, predictor)->orders);
 }
 
 static uint64_t repeat_memory_bytes(struct predictor *predictor)
@@ -136,7 +136,7 @@ static void repeat_free(struct predictor *predictor)
 {
 	struct repeat *repeat = CONTAINER_OF(predictor, struct repeat, predictor);
 
-	offers_discard(&repeat->offers);
+	order_queue_discard(&repeat->orders);
 	free(repeat->successors);
 	free(repeat);
 }

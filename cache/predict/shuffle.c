@@ -13,7 +13,7 @@
 
 struct shuffle_predictor {
 	struct predictor predictor;
-	struct workshop workshop;
+	struct shuffle_context context;
 	struct map families_by_parent;
 	struct list families; /* in the order of their turns to search */
 	struct task task;
@@ -52,7 +52,7 @@ static struct family *get_family(struct shuffle_predictor *shuffle, uint32_t par
 	}
 	if (least && shuffle->families_by_parent.count == MAX_FAMILIES)
 		drop_family(shuffle, least);
-	family = family_new(&shuffle->workshop, parent);
+	family = family_new(&shuffle->context, parent);
 	if (!family)
 		return NULL;
 	if (map_insert(&shuffle->families_by_parent, &family->parent) < 0) {
@@ -70,11 +70,11 @@ static void observe(struct predictor *predictor, const struct access *access)
 
 	if (access->kind != ACCESS_OPEN)
 		return;
-	shuffle->workshop.now++;
+	shuffle->context.now++;
 	family = get_family(shuffle, access->parent);
 	if (family)
 		family_observe(family, access);
-	if (shuffle->workshop.now % OPENS_PER_TIDY != 0)
+	if (shuffle->context.now % OPENS_PER_TIDY != 0)
 		return;
 	LIST_FOR_EACH(link, &shuffle->families) {
 		if (FAMILY(link) != shuffle->searcher)
@@ -138,7 +138,7 @@ static const char *explain_family(struct shuffle_predictor *shuffle, const struc
 	char root[PATH_MAX];
 
 	if (!dataset ||
-	    index_path(shuffle->workshop.index, file_list_rule(dataset->files)->root, root) < 0)
+	    index_path(shuffle->context.index, file_list_rule(dataset->files)->root, root) < 0)
 		snprintf(
 			shuffle->explanation, sizeof(shuffle->explanation), "%s; %s",
 			family_has_given_up(family)
@@ -176,8 +176,8 @@ static const char *explain(struct predictor *predictor)
 static uint64_t memory_bytes(struct predictor *predictor)
 {
 	struct shuffle_predictor *shuffle = shuffle_of(predictor);
-	uint64_t bytes = sizeof(*shuffle) + file_list_pool_bytes(&shuffle->workshop.file_lists) +
-	                 permutation_pool_bytes(&shuffle->workshop.permutations);
+	uint64_t bytes = sizeof(*shuffle) + file_list_pool_bytes(&shuffle->context.file_lists) +
+	                 permutation_pool_bytes(&shuffle->context.permutations);
 
 	LIST_FOR_EACH(link, &shuffle->families)
 		bytes += family_bytes(FAMILY(link));
@@ -208,9 +208,9 @@ struct predictor *shuffle_predictor_new(struct index *index)
 		.explain = explain,
 		.memory_bytes = memory_bytes,
 	};
-	shuffle->workshop.index = index;
-	list_init(&shuffle->workshop.file_lists);
-	list_init(&shuffle->workshop.permutations);
+	shuffle->context.index = index;
+	list_init(&shuffle->context.file_lists);
+	list_init(&shuffle->context.permutations);
 	list_init(&shuffle->families);
 	return &shuffle->predictor;
 }

@@ -20,7 +20,7 @@
 /* Opens by anyone, after which a process is not new and a stream is not being read. */
 #define LATELY 1024
 
-struct reader {
+struct stream_reader {
 	uint32_t process, parent;
 	uint64_t born_at;
 	uint32_t spread;
@@ -43,10 +43,10 @@ struct stream {
 struct streams {
 	struct predictor predictor;
 	struct index *index;
-	struct seats seats;
-	struct reader readers[SEATS];
+	struct process_slots slots;
+	struct stream_reader readers[PROCESS_SLOTS];
 	struct list live;
-	struct offers offers;
+	struct order_queue orders;
 	uint64_t opens;
 };
 
@@ -65,9 +65,10 @@ static int stream_sample(struct order *order, uint64_t position, struct span spa
 static void stream_free(struct order *order, bool was_wrong)
 {
 	struct stream *stream = CONTAINER_OF(order, struct stream, order);
-	struct reader *readers = stream->streams->readers;
+	struct stream_reader *readers = stream->streams->readers;
 
-	for (struct reader *reader = readers; was_wrong && reader < readers + SEATS; reader++) {
+	for (struct stream_reader *reader = readers; was_wrong && reader < readers + PROCESS_SLOTS;
+	     reader++) {
 		if (reader->parent == stream->parent) {
 			reader->spread = LEAST_SPREAD;
 			reader->skips_others = stream->stride == 1;
@@ -78,7 +79,7 @@ static void stream_free(struct order *order, bool was_wrong)
 }
 
 /* The nearest of the family's streams. features/ and labels/ may be neighbours, yet are two. */
-static struct stream *find_stream(struct streams *streams, const struct reader *reader,
+static struct stream *find_stream(struct streams *streams, const struct stream_reader *reader,
                                   const struct run *run)
 {
 	bool is_paired = runs_alternate(&reader->runs, run, true);
@@ -102,7 +103,7 @@ static struct stream *find_stream(struct streams *streams, const struct reader *
 	return nearest;
 }
 
-static bool is_first_run(const struct streams *streams, const struct reader *reader,
+static bool is_first_run(const struct streams *streams, const struct stream_reader *reader,
                          const struct run *run)
 {
 	return run->began_at && run->began_at <= RUNS_PER_PROCESS &&
@@ -110,12 +111,14 @@ static bool is_first_run(const struct streams *streams, const struct reader *rea
 }
 
 /* Workers run the same code, so their first runs lie in one slot, in the order of their pids. */
-static void measure_family(struct streams *streams, struct reader *reader, const struct run *run)
+static void measure_family(struct streams *streams, struct stream_reader *reader,
+                           const struct run *run)
 {
 	enum sequence_kind kind = run_kind(run);
 	uint64_t low = UINT64_MAX, high = 0, workers = 0;
 
-	for (struct reader *other = streams->readers; other < streams->readers + SEATS; other++) {
+	for (struct stream_reader *other = streams->readers;
+	     other < streams->readers + PROCESS_SLOTS; other++) {
 		const struct run *like = &other->runs.slots[run - reader->runs.slots];
 
 		if (other->parent == reader->parent && is_first_run(streams, other, like) &&
@@ -134,7 +137,8 @@ static void measure_family(struct streams *streams, struct reader *reader, const
 	/* Each worker may be two batches ahead of the training loop. */
 	uint32_t spread = LEAST_SPREAD + 3 * (high - low) / (workers - 1) * workers;
 
-	for (struct reader *other = streams->readers; other < streams->readers + SEATS; other++)
+	for (struct stream_reader *other = streams->readers;
+	     other < streams->readers + PROCESS_SLOTS; other++)
 		if (other->parent == reader->parent)
 			other->spread = spread;
 	LIST_FOR_EACH(link, &streams->live) {
@@ -149,7 +153,7 @@ static void measure_family(struct streams *streams, struct reader *reader, const
 }
 
 /* A process that takes up a new run has left its old one, unless it alternates between them. */
-static uint64_t identify(const struct reader *reader, const struct run *run)
+static uint64_t identify(const struct stream_reader *reader, const struct run *run)
 {
 	uint64_t slot =
 		runs_alternate(&reader->runs, run, false) ? 1 + run - reader->runs.slots : 0;
@@ -157,7 +161,7 @@ static uint64_t identify(const struct reader *reader, const struct run *run)
 	return (uint64_t)reader->process << 32 | slot;
 }
 
-static void offer_stream(struct streams *streams, const struct reader *reader,
+static void offer_stream(struct streams *streams, const struct stream_reader *reader,
                          const struct run *run, struct stream *replaced)
 {
 	struct stream *stream = malloc(sizeof(*stream));
@@ -189,10 +193,11 @@ static void offer_stream(struct streams *streams, const struct reader *reader,
 	if (replaced)
 		list_remove(&replaced->link);
 	list_append(&streams->live, &stream->link);
-	offers_add(&streams->offers, &stream->order);
+	order_queue_add(&streams->orders, &stream->order);
 }
 
-static void follow_run(struct streams *streams, const struct reader *reader, const struct run *run)
+static void follow_run(struct streams *streams, const struct stream_reader *reader,
+                       const struct run *run)
 {
 	struct stream *near = find_stream(streams, reader, run);
 
@@ -216,10 +221,11 @@ static void streams_observe(struct predictor *predictor, const struct access *ac
 	    named_file_read(&file, streams->index, access->node) < 0)
 		return;
 
-	struct reader *reader = &streams->readers[seats_take(&streams->seats, access->process)];
+	struct stream_reader *reader =
+		&streams->readers[process_slots_take(&streams->slots, access->process)];
 
 	if (reader->process != access->process || !reader->born_at)
-		*reader = (struct reader){
+		*reader = (struct stream_reader){
 			.process = access->process,
 			.parent = access->parent,
 			.born_at = streams->opens,
@@ -250,14 +256,14 @@ static void streams_observe(struct predictor *predictor, const struct access *ac
 
 static struct order *streams_take_order(struct predictor *predictor)
 {
-	return offers_take(&CONTAINER_OF(predictor, struct streams, predictor)->offers);
+	return order_queue_take(&CONTAINER_OF(predictor, struct streams, predictor)->orders);
 }
 
 static void streams_free(struct predictor *predictor)
 {
 	struct streams *streams = CONTAINER_OF(predictor, struct streams, predictor);
 
-	offers_discard(&streams->offers);
+	order_queue_discard(&streams->orders);
 	free(streams);
 }
 

@@ -29,7 +29,7 @@ struct replay {
 	struct access accesses[ACCESS_BATCH];
 	size_t access_count;
 	bool planning_is_due;
-	struct seat seats[SEATS];
+	struct seat slots[SEATS];
 };
 
 static void divide_budget(struct replay *replay)
@@ -100,7 +100,7 @@ static void start_fetches(struct replay *replay)
 				scheduler_end_fetch(scheduler, &fetch, -ENOMEM, replay->now_ns);
 		replay->planning_is_due = scheduler_needs_planner(scheduler);
 	} while (replay->planning_is_due);
-	replay->peak_bytes = MAX(replay->peak_bytes, scheduler->shelf.used_bytes);
+	replay->peak_bytes = MAX(replay->peak_bytes, scheduler->blocks.used_bytes);
 }
 
 static void finish_read(struct replay *replay, struct seat *seat)
@@ -126,7 +126,7 @@ static void advance(struct replay *replay, uint64_t limit_ns)
 		struct fetch fetch = device_take_ended(&replay->device);
 
 		scheduler_end_fetch(&replay->scheduler, &fetch, 0, replay->now_ns);
-		for (struct seat *seat = replay->seats; seat < replay->seats + SEATS; seat++)
+		for (struct seat *seat = replay->slots; seat < replay->slots + SEATS; seat++)
 			finish_read(replay, seat);
 	} else if (replay->search && replay->now_ns == step_ns) {
 		replay->next_step_ns += SEARCH_STEP_NS;
@@ -158,7 +158,7 @@ static int begin_read(struct replay *replay, struct seat *seat, const struct nod
 
 int replay_access(struct replay *replay, const struct access *access)
 {
-	struct seat *seat = &replay->seats[access->process % SEATS];
+	struct seat *seat = &replay->slots[access->process % SEATS];
 	uint64_t pause_ns = access->kind == ACCESS_OPEN ? replay->options.sample_ns : 0;
 	struct access seen = *access;
 	struct node file;
@@ -214,7 +214,7 @@ struct replay_result replay_settle(struct replay *replay)
 		.requests = replay->device.requests,
 		.seeks = replay->device.seeks,
 		.bytes = replay->device.bytes,
-		.capacity_bytes = replay->scheduler.shelf.capacity_bytes,
+		.capacity_bytes = replay->scheduler.blocks.capacity_bytes,
 		.peak_bytes = replay->peak_bytes,
 		.seek_bound = replay->scheduler.storage.seek_bound,
 	};

@@ -25,7 +25,7 @@ enum rack {
 	RACK_NONE = RACK_COUNT,
 };
 
-struct entry {
+struct block_entry {
 	struct map_entry place; /* by piece_key() */
 	struct list link;       /* ready: in its rack; absent: in the queue, if at all */
 	struct list claims;
@@ -50,7 +50,7 @@ struct entry {
 	bool damaged : 1;  /* it failed its checksum, and goes once nobody holds it */
 };
 
-struct shelf {
+struct block_table {
 	uint64_t capacity_bytes;
 	uint64_t recent_limit_bytes;
 	uint64_t used_bytes; /* data, also when in flight, and all bookkeeping */
@@ -69,62 +69,62 @@ struct shelf {
 };
 
 /* An entry with its share of the table, and what malloc() adds to an allocation. */
-#define ENTRY_OVERHEAD_BYTES (sizeof(struct entry) + 32)
+#define ENTRY_OVERHEAD_BYTES (sizeof(struct block_entry) + 32)
 #define ALLOCATION_OVERHEAD_BYTES 16
 
-void shelf_init(struct shelf *shelf, uint64_t image_bytes);
-void shelf_destroy(struct shelf *shelf);
+void block_table_init(struct block_table *blocks, uint64_t image_bytes);
+void block_table_destroy(struct block_table *blocks);
 
-struct entry *shelf_find(struct shelf *shelf, uint64_t key);
+struct block_entry *block_table_find(struct block_table *blocks, uint64_t key);
 
 /* Finds or adds an entry, to be claimed, held or queued at once. NULL if out of memory. */
-struct entry *shelf_get(struct shelf *shelf, const struct piece *piece);
+struct block_entry *block_table_get(struct block_table *blocks, const struct piece *piece);
 
 /* Moves an entry to where it belongs after a change, which may free it. */
-void shelf_settle(struct shelf *shelf, struct entry *entry);
+void block_table_settle(struct block_table *blocks, struct block_entry *entry);
 
 /* Queueing has no effect on an entry that is queued, loading or ready. */
-void shelf_queue(struct shelf *shelf, struct entry *entry);
-void shelf_unqueue(struct shelf *shelf, struct entry *entry);
+void block_table_queue(struct block_table *blocks, struct block_entry *entry);
+void block_table_unqueue(struct block_table *blocks, struct block_entry *entry);
 
-void shelf_begin_load(struct shelf *shelf, struct entry *entry);
+void block_table_begin_load(struct block_table *blocks, struct block_entry *entry);
 
 /* Makes a loading or ready entry absent. The caller settles it. */
-void shelf_drop_data(struct shelf *shelf, struct entry *entry);
+void block_table_drop_data(struct block_table *blocks, struct block_entry *entry);
 
 /* Makes a resting entry the newest of its rack. */
-void shelf_refresh(struct shelf *shelf, struct entry *entry);
+void block_table_refresh(struct block_table *blocks, struct block_entry *entry);
 
 /* How much can be fetched ahead of need, by giving up resting blocks other than the recent. */
-uint64_t shelf_room_ahead(const struct shelf *shelf);
+uint64_t block_table_room_ahead(const struct block_table *blocks);
 
 /* Whether a good part of the capacity is empty, or some of it stale. */
-bool shelf_has_unused_room(struct shelf *shelf);
+bool block_table_has_unused_room(struct block_table *blocks);
 
 /* Gives up stale blocks until @bytes more fit beside a full rack of recent ones. */
-bool shelf_make_room_from_stale(struct shelf *shelf, uint64_t bytes);
+bool block_table_make_room_from_stale(struct block_table *blocks, uint64_t bytes);
 
 /* Gives up any resting blocks until @bytes more fit. */
-bool shelf_make_room(struct shelf *shelf, uint64_t bytes);
+bool block_table_make_room(struct block_table *blocks, uint64_t bytes);
 
-static inline bool shelf_is_queued(const struct entry *entry)
+static inline bool block_table_is_queued(const struct block_entry *entry)
 {
 	return entry->state == ENTRY_ABSENT && !list_is_empty(&entry->link);
 }
 
 /* Only in a damaged index can an entry have the key of a piece and hold something else. */
-static inline bool entry_holds(const struct entry *entry, const struct piece *piece)
+static inline bool entry_holds(const struct block_entry *entry, const struct piece *piece)
 {
 	return entry->bytes == piece_held_bytes(piece) && entry->slice == piece->slice;
 }
 
 /* The part of the image that a fetch of it has to cover. */
-static inline uint64_t entry_start(const struct entry *entry)
+static inline uint64_t entry_start(const struct block_entry *entry)
 {
 	return entry->place.key - entry->slice;
 }
 
-static inline uint64_t entry_end(const struct entry *entry)
+static inline uint64_t entry_end(const struct block_entry *entry)
 {
 	return entry_start(entry) + (entry->slice ? BLOCK_BYTES : entry->bytes);
 }

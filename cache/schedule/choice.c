@@ -10,21 +10,22 @@
 
 static void fetch_fill(struct scheduler *scheduler, struct fetch *fetch)
 {
-	struct shelf *shelf = &scheduler->shelf;
+	struct block_table *blocks = &scheduler->blocks;
 
-	while (!list_is_empty(&shelf->queue)) {
-		struct entry *entry = CONTAINER_OF(shelf->queue.next, struct entry, link);
+	while (!list_is_empty(&blocks->queue)) {
+		struct block_entry *entry =
+			CONTAINER_OF(blocks->queue.next, struct block_entry, link);
 
 		if (!fetch_can_take(fetch, entry))
 			return;
-		if (!shelf_make_room_from_stale(shelf, entry->bytes) ||
-		    !fetch_take(fetch, shelf, entry)) {
+		if (!block_table_make_room_from_stale(blocks, entry->bytes) ||
+		    !fetch_take(fetch, blocks, entry)) {
 			scheduler_stop_fill(scheduler, -ENOSPC);
 			return;
 		}
 		/* Laps begin here, so that they come last to what the fill has brought. */
-		if (!scheduler->forecast.laps.heap.count)
-			scheduler->forecast.laps.arm = fetch->offset + fetch->length;
+		if (!scheduler->plans.laps.heap.count)
+			scheduler->plans.laps.arm = fetch->offset + fetch->length;
 	}
 }
 
@@ -45,9 +46,9 @@ static void fetch_ahead(struct scheduler *scheduler, struct fetch *fetch, uint64
 
 		fetch->purpose = source == 2 ? FETCH_FILL : FETCH_PLANNED;
 		if (source == 0)
-			prefetch_windows(&scheduler->forecast, fetch);
+			prefetch_windows(&scheduler->plans, fetch);
 		else if (source == 1)
-			prefetch_laps(&scheduler->forecast, fetch);
+			prefetch_laps(&scheduler->plans, fetch);
 		else if (scheduler_is_filling(scheduler, now_ns))
 			fetch_fill(scheduler, fetch);
 
@@ -70,15 +71,15 @@ static void fetch_demand(struct scheduler *scheduler, struct demand *demand, str
 	                            : WHOLE_FILE_BYTES;
 	fetch->fresh = demand->fresh;
 	for (unsigned i = 0; i < count; i++) {
-		struct entry *entry = demand->entries[i];
+		struct block_entry *entry = demand->entries[i];
 
 		if (!entry || entry->state != ENTRY_ABSENT)
 			continue;
 		if (!fetch_can_take(fetch, entry))
 			break;
-		if (!shelf_make_room(&scheduler->shelf, entry->bytes) && i >= demand->needed)
+		if (!block_table_make_room(&scheduler->blocks, entry->bytes) && i >= demand->needed)
 			break;
-		if (!fetch_take(fetch, &scheduler->shelf, entry))
+		if (!fetch_take(fetch, &scheduler->blocks, entry))
 			break;
 	}
 	scheduler->bytes_since_reader = 0;
@@ -93,7 +94,7 @@ static bool is_patient(const struct scheduler *scheduler, const struct demand *d
 	if (demand->plan && demand->plan->sequential)
 		return true;
 	if (storage_profile_is_measuring(&scheduler->storage) ||
-	    leaders_include(&scheduler->leaders, demand->reader))
+	    first_batch_includes(&scheduler->first_batch, demand->reader))
 		return false;
 	return demand->plan ||
 	       (scheduler->fill == FILL_FOR_EPOCH && scheduler_is_filling(scheduler, now_ns));
@@ -114,8 +115,8 @@ static struct demand *first_demand(struct scheduler *scheduler, bool or_patient,
 /* Whether the arm should stay where the readers have it. */
 static bool readers_have_the_arm(const struct scheduler *scheduler, uint64_t now_ns)
 {
-	return now_ns < scheduler->leaders.expected_until_ns ||
-	       (scheduler->reader_flights && leaders_hold_the_arm(&scheduler->leaders));
+	return now_ns < scheduler->first_batch.expected_until_ns ||
+	       (scheduler->reader_flights && first_batch_is_running(&scheduler->first_batch));
 }
 
 void choice_make(struct scheduler *scheduler, struct fetch *fetch, uint64_t now_ns)
@@ -143,7 +144,7 @@ void choice_make(struct scheduler *scheduler, struct fetch *fetch, uint64_t now_
 
 	/* With nothing to fetch ahead, now or in a moment, patience serves no purpose. */
 	if (fetch->length || scheduler->flights > scheduler->reader_flights ||
-	    scheduler_fill_wants(scheduler, true) || prefetch_awaits_claims(&scheduler->forecast))
+	    scheduler_fill_wants(scheduler, true) || prefetch_awaits_claims(&scheduler->plans))
 		return;
 	demand = first_demand(scheduler, true, now_ns);
 	if (demand)

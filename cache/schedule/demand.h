@@ -23,7 +23,7 @@ struct demand {
 	struct piece pieces[MAX_DEMAND_BLOCKS];
 
 	/* Set by the scheduler. */
-	struct entry *entries[MAX_DEMAND_BLOCKS]; /* NULL for a hole */
+	struct block_entry *entries[MAX_DEMAND_BLOCKS]; /* NULL for a hole */
 	int status;
 	bool missed;
 	bool predicted;

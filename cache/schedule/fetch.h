@@ -17,7 +17,7 @@ struct fetch {
 	uint64_t length;
 	bool fresh; /* a block of it failed its checksum before */
 	enum fetch_purpose purpose;
-	ARRAY(struct entry *) entries; /* loading: until it ends, their data are its own */
+	ARRAY(struct block_entry *) entries; /* loading: until it ends, their data are its own */
 	struct request_timing timing;
 
 	uint64_t max_length;
@@ -25,7 +25,7 @@ struct fetch {
 };
 
 /* Whether the block lies close enough behind those that the fetch has. */
-bool fetch_can_take(const struct fetch *fetch, const struct entry *entry);
+bool fetch_can_take(const struct fetch *fetch, const struct block_entry *entry);
 
 /* Starts loading an absent entry. False if out of memory. */
-bool fetch_take(struct fetch *fetch, struct shelf *shelf, struct entry *entry);
+bool fetch_take(struct fetch *fetch, struct block_table *blocks, struct block_entry *entry);

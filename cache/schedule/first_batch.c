@@ -6,19 +6,18 @@
 #define LONG_STREAM_S 60
 
 /* The batch size is unknown: allow the power of two that costs about a tenth of the stream. */
-void leaders_allow_batch(struct leaders *leaders, const struct storage_profile *storage,
-                         uint64_t stream_bytes)
+void first_batch_begin(struct first_batch *batch, const struct storage_profile *storage,
+                       uint64_t stream_bytes)
 {
 	double stream_ns = (double)stream_bytes / (double)storage->bytes_per_s * NS_PER_S;
 	double reads = stream_ns / 10 / (double)storage_profile_seek_ns(storage);
 
-	leaders->stream_is_long = leaders->image_bytes / storage->bytes_per_s >= LONG_STREAM_S;
-	if (leaders->allowance)
+	batch->stream_is_long = batch->image_bytes / storage->bytes_per_s >= LONG_STREAM_S;
+	if (batch->allowance)
 		return;
-	leaders->allowance = stream_ns < 1.5 * NS_PER_S ? 1 : 64;
-	while (leaders->allowance > 1 && leaders->allowance < 1024 &&
-	       2 * leaders->allowance <= reads)
-		leaders->allowance *= 2;
+	batch->allowance = stream_ns < 1.5 * NS_PER_S ? 1 : 64;
+	while (batch->allowance > 1 && batch->allowance < 1024 && 2 * batch->allowance <= reads)
+		batch->allowance *= 2;
 }
 
 static bool is_spent(const struct leader *leader, unsigned allowance)
@@ -45,37 +44,37 @@ static bool counts_for(struct leader *leader, struct requester reader, unsigned 
 	return true;
 }
 
-static struct leader *leader_under(struct leaders *leaders, uint32_t parent)
+static struct leader *leader_under(struct first_batch *batch, uint32_t parent)
 {
-	const size_t count = ARRAY_SIZE(leaders->by_parent);
+	const size_t count = ARRAY_SIZE(batch->by_parent);
 
-	for (size_t i = 0; i < MIN(leaders->parents_seen, count); i++)
-		if (leaders->by_parent[i].reader.parent == parent)
-			return &leaders->by_parent[i];
+	for (size_t i = 0; i < MIN(batch->parents_seen, count); i++)
+		if (batch->by_parent[i].reader.parent == parent)
+			return &batch->by_parent[i];
 
-	struct leader *oldest = &leaders->by_parent[leaders->parents_seen++ % count];
+	struct leader *oldest = &batch->by_parent[batch->parents_seen++ % count];
 
 	*oldest = (struct leader){.reader.parent = parent};
 	return oldest;
 }
 
-void leaders_note_miss(struct leaders *leaders, struct requester reader)
+void first_batch_note_miss(struct first_batch *batch, struct requester reader)
 {
-	if (counts_for(&leaders->first, reader, leaders->allowance))
-		leaders->expected_until_ns = 0;
-	counts_for(leader_under(leaders, reader.parent), reader, leaders->allowance);
+	if (counts_for(&batch->first, reader, batch->allowance))
+		batch->expected_until_ns = 0;
+	counts_for(leader_under(batch, reader.parent), reader, batch->allowance);
 }
 
-bool leaders_hold_the_arm(const struct leaders *leaders)
+bool first_batch_is_running(const struct first_batch *batch)
 {
-	return !is_spent(&leaders->first, leaders->allowance);
+	return !is_spent(&batch->first, batch->allowance);
 }
 
-void leaders_note_served(struct leaders *leaders, uint32_t process, uint64_t until_ns)
+void first_batch_note_served(struct first_batch *batch, uint32_t process, uint64_t until_ns)
 {
-	if (process == leaders->first.reader.process && leaders->first.reads < leaders->allowance &&
-	    leaders_hold_the_arm(leaders))
-		leaders->expected_until_ns = until_ns;
+	if (process == batch->first.reader.process && batch->first.reads < batch->allowance &&
+	    first_batch_is_running(batch))
+		batch->expected_until_ns = until_ns;
 }
 
 static bool leads(const struct leader *leader, struct requester reader, unsigned allowance)
@@ -83,12 +82,12 @@ static bool leads(const struct leader *leader, struct requester reader, unsigned
 	return leader->reader.process == reader.process && !is_spent(leader, allowance);
 }
 
-bool leaders_include(const struct leaders *leaders, struct requester reader)
+bool first_batch_includes(const struct first_batch *batch, struct requester reader)
 {
-	size_t count = MIN(leaders->parents_seen, ARRAY_SIZE(leaders->by_parent));
+	size_t count = MIN(batch->parents_seen, ARRAY_SIZE(batch->by_parent));
 
-	for (size_t i = 0; leaders->stream_is_long && i < count; i++)
-		if (leads(&leaders->by_parent[i], reader, leaders->allowance))
+	for (size_t i = 0; batch->stream_is_long && i < count; i++)
+		if (leads(&batch->by_parent[i], reader, batch->allowance))
 			return true;
-	return leads(&leaders->first, reader, leaders->allowance);
+	return leads(&batch->first, reader, batch->allowance);
 }

@@ -18,7 +18,7 @@ struct leader {
 };
 
 /* Set @image_bytes, and leave the rest zero. */
-struct leaders {
+struct first_batch {
 	uint64_t image_bytes;
 	unsigned allowance; /* of reads, for each */
 	struct leader first;
@@ -31,13 +31,13 @@ struct leaders {
 };
 
 /* A stream of @stream_bytes begins. Only a mount's first one sets the allowance. */
-void leaders_allow_batch(struct leaders *leaders, const struct storage_profile *storage,
-                         uint64_t stream_bytes);
+void first_batch_begin(struct first_batch *batch, const struct storage_profile *storage,
+                       uint64_t stream_bytes);
 
-void leaders_note_miss(struct leaders *leaders, struct requester reader);
-void leaders_note_served(struct leaders *leaders, uint32_t process, uint64_t until_ns);
+void first_batch_note_miss(struct first_batch *batch, struct requester reader);
+void first_batch_note_served(struct first_batch *batch, uint32_t process, uint64_t until_ns);
 
-bool leaders_include(const struct leaders *leaders, struct requester reader);
+bool first_batch_includes(const struct first_batch *batch, struct requester reader);
 
 /* Whether the first leader is still within its allowance. */
-bool leaders_hold_the_arm(const struct leaders *leaders);
+bool first_batch_is_running(const struct first_batch *batch);

@@ -37,7 +37,7 @@ bool handoff_is_done(const struct handoff *handoff, const struct piece *piece)
 	return handoff->records && (handoff->records[piece->record] & all) == all;
 }
 
-void handoff_expect(struct handoff *handoff, const struct piece *piece, struct entry *entry)
+void handoff_expect(struct handoff *handoff, const struct piece *piece, struct block_entry *entry)
 {
 	if (!handoff->records)
 		return;
@@ -62,29 +62,30 @@ static void forget_taken_offers(struct handoff *handoff)
 	handoff->next_offer = 0;
 }
 
-struct entry *handoff_take_offer(struct handoff *handoff, struct shelf *shelf, struct piece *piece)
+struct block_entry *handoff_take_offer(struct handoff *handoff, struct block_table *blocks,
+                                       struct piece *piece)
 {
 	forget_taken_offers(handoff);
 	for (; handoff->next_offer < handoff->offers.count; handoff->next_offer++) {
 		*piece = handoff->offers.items[handoff->next_offer];
 
-		struct entry *entry = shelf_find(shelf, piece_key(piece));
+		struct block_entry *entry = block_table_find(blocks, piece_key(piece));
 
 		if (!entry || handoff_is_done(handoff, piece))
 			continue;
 		if (entry->state == ENTRY_READY && entry_holds(entry, piece)) {
 			handoff->next_offer++;
 			entry->holds++;
-			shelf_settle(shelf, entry);
+			block_table_settle(blocks, entry);
 			return entry;
 		}
-		if (entry->state == ENTRY_LOADING || shelf_is_queued(entry))
+		if (entry->state == ENTRY_LOADING || block_table_is_queued(entry))
 			break;
 	}
 	return NULL;
 }
 
-void handoff_note(struct handoff *handoff, const struct piece *piece, struct entry *entry,
+void handoff_note(struct handoff *handoff, const struct piece *piece, struct block_entry *entry,
                   uint32_t from, uint32_t to)
 {
 	if (!handoff->records)

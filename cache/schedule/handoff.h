@@ -29,13 +29,14 @@ void handoff_stop(struct handoff *handoff);
 bool handoff_is_done(const struct handoff *handoff, const struct piece *piece);
 
 /* A fill has come to the piece. It will be offered to the kernel once @entry is ready. */
-void handoff_expect(struct handoff *handoff, const struct piece *piece, struct entry *entry);
+void handoff_expect(struct handoff *handoff, const struct piece *piece, struct block_entry *entry);
 
 /* Gives the next piece to offer, and holds its entry. NULL if none is ready. */
-struct entry *handoff_take_offer(struct handoff *handoff, struct shelf *shelf, struct piece *piece);
+struct block_entry *handoff_take_offer(struct handoff *handoff, struct block_table *blocks,
+                                       struct piece *piece);
 
 /* The kernel has taken these bytes of the piece, whose entry is held. */
-void handoff_note(struct handoff *handoff, const struct piece *piece, struct entry *entry,
+void handoff_note(struct handoff *handoff, const struct piece *piece, struct block_entry *entry,
                   uint32_t from, uint32_t to);
 
 /* A read of the piece found it missing. */

@@ -37,15 +37,15 @@ static void claim_set_state(struct claim *claim, enum claim_state state)
 	claim_count(claim, +1);
 }
 
-static void claim_free(struct claim *claim, struct shelf *shelf)
+static void claim_free(struct claim *claim, struct block_table *blocks)
 {
 	if (claim->plan->horizon == &claim->in_plan)
 		claim->plan->horizon = claim->in_plan.next;
 	claim_count(claim, -1);
 	list_remove(&claim->in_plan);
 	list_remove(&claim->in_entry);
-	shelf->used_bytes -= CLAIM_OVERHEAD_BYTES;
-	shelf_settle(shelf, claim->entry);
+	blocks->used_bytes -= CLAIM_OVERHEAD_BYTES;
+	block_table_settle(blocks, claim->entry);
 	free(claim);
 }
 
@@ -57,11 +57,11 @@ void plan_init(struct plan *plan, uint64_t start)
 	plan->horizon = &plan->claims;
 }
 
-int plan_add_claim(struct plan *plan, struct shelf *shelf, uint64_t position,
+int plan_add_claim(struct plan *plan, struct block_table *blocks, uint64_t position,
                    const struct piece *piece, bool opens_sample)
 {
 	struct claim *claim = malloc(sizeof(*claim));
-	struct entry *entry = claim ? shelf_get(shelf, piece) : NULL;
+	struct block_entry *entry = claim ? block_table_get(blocks, piece) : NULL;
 
 	if (!entry) {
 		free(claim);
@@ -81,7 +81,7 @@ int plan_add_claim(struct plan *plan, struct shelf *shelf, uint64_t position,
 		plan->horizon = &claim->in_plan;
 	plan->low_offset = MIN(plan->low_offset, entry_start(entry));
 	plan->high_offset = MAX(plan->high_offset, entry_end(entry));
-	shelf->used_bytes += CLAIM_OVERHEAD_BYTES;
+	blocks->used_bytes += CLAIM_OVERHEAD_BYTES;
 	return 0;
 }
 
@@ -101,16 +101,17 @@ struct loader_stats plan_describe(const struct plan *plan)
 	return loader;
 }
 
-void plan_end(struct plan *plan, struct shelf *shelf, enum plan_outcome outcome)
+void plan_end(struct plan *plan, struct block_table *blocks, enum plan_outcome outcome)
 {
 	LIST_FOR_EACH(link, &plan->claims)
-		claim_free(claim_at(plan, link), shelf);
+		claim_free(claim_at(plan, link), blocks);
 	if (plan->outcome == PLAN_RUNNING)
 		plan->outcome = outcome;
 	plan->active = false;
 }
 
-uint64_t plan_advance_horizon(struct plan *plan, struct shelf *shelf, struct elevator *elevator)
+uint64_t plan_advance_horizon(struct plan *plan, struct block_table *blocks,
+                              struct elevator *elevator)
 {
 	struct claim *claim = claim_at(plan, plan->horizon);
 
@@ -120,7 +121,7 @@ uint64_t plan_advance_horizon(struct plan *plan, struct shelf *shelf, struct ele
 	plan->horizon = claim->in_plan.next;
 	plan->horizon_bytes = claim->end_bytes;
 	elevator_add(elevator, claim->entry->place.key);
-	shelf_settle(shelf, claim->entry);
+	block_table_settle(blocks, claim->entry);
 	return claim_cost(claim);
 }
 
@@ -141,7 +142,7 @@ bool plan_horizon_cuts_run(const struct plan *plan)
 	       entry_start(next->entry) <= entry_end(last->entry);
 }
 
-bool plan_retract_horizon(struct plan *plan, struct shelf *shelf)
+bool plan_retract_horizon(struct plan *plan, struct block_table *blocks)
 {
 	struct claim *claim = claim_at(plan, plan->horizon->previous);
 
@@ -150,7 +151,7 @@ bool plan_retract_horizon(struct plan *plan, struct shelf *shelf)
 	claim_set_state(claim, CLAIM_AHEAD);
 	plan->horizon = &claim->in_plan;
 	plan->horizon_bytes = claim->end_bytes - claim_cost(claim);
-	shelf_settle(shelf, claim->entry);
+	block_table_settle(blocks, claim->entry);
 	return true;
 }
 
@@ -162,7 +163,7 @@ bool claim_is_near(const struct claim *claim)
 	return claim->position <= MAX(plan->cursor, first_position) + plan->spread;
 }
 
-static void expire_claims(struct plan *plan, struct shelf *shelf)
+static void expire_claims(struct plan *plan, struct block_table *blocks)
 {
 	LIST_FOR_EACH(link, &plan->claims) {
 		struct claim *claim = claim_at(plan, link);
@@ -171,11 +172,11 @@ static void expire_claims(struct plan *plan, struct shelf *shelf)
 			break;
 		plan->skipped += claim->opens_sample;
 		plan->doubt += claim->opens_sample;
-		claim_free(claim, shelf);
+		claim_free(claim, blocks);
 	}
 }
 
-void claim_redeem(struct claim *claim, struct shelf *shelf)
+void claim_consume(struct claim *claim, struct block_table *blocks)
 {
 	struct plan *plan = claim->plan;
 
@@ -192,19 +193,19 @@ void claim_redeem(struct claim *claim, struct shelf *shelf)
 		plan->overtakes += claim->opens_sample;
 	else if (plan->overtakes)
 		plan->overtakes -= claim->opens_sample;
-	claim_free(claim, shelf);
-	expire_claims(plan, shelf);
+	claim_free(claim, blocks);
+	expire_claims(plan, blocks);
 
 	/* Up to `spread` samples were read before the plan began, and expire without fault. */
 	bool is_skipped = plan->doubt > (int64_t)plan->spread + 16;
 	/* Its window is stuck on samples that nobody comes for. */
-	bool is_left_behind = !plan_is_lasting(plan) && plan->overtakes > 128 + plan->spread / 4;
+	bool is_left_behind = !plan_spans_epoch(plan) && plan->overtakes > 128 + plan->spread / 4;
 
 	if (is_skipped || is_left_behind)
-		plan_end(plan, shelf, PLAN_WRONG);
+		plan_end(plan, blocks, PLAN_WRONG);
 }
 
-void claims_pin(struct entry *entry, struct shelf *shelf)
+void claims_pin(struct block_entry *entry, struct block_table *blocks)
 {
 	LIST_FOR_EACH(link, &entry->claims) {
 		struct claim *claim = CONTAINER_OF(link, struct claim, in_entry);
@@ -214,5 +215,5 @@ void claims_pin(struct entry *entry, struct shelf *shelf)
 		if (claim->state == CLAIM_DUE)
 			claim_set_state(claim, CLAIM_PINNED);
 	}
-	shelf_settle(shelf, entry);
+	block_table_settle(blocks, entry);
 }

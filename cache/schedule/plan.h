@@ -20,7 +20,7 @@ struct claim {
 	struct list in_plan;
 	struct list in_entry;
 	struct plan *plan;
-	struct entry *entry;
+	struct block_entry *entry;
 	uint64_t position;
 	uint64_t end_bytes; /* the cost of the plan's claims up to and including this one */
 	enum claim_state state;
@@ -64,32 +64,33 @@ struct plan {
 	uint32_t overtakes; /* rises with each read beyond the horizon, and falls with any other */
 	uint64_t followed, skipped;
 
-	/* Set by the forecast. */
+	/* Set by the plans. */
 	bool active;
-	uint64_t last_read, last_sample; /* by the forecast's counts */
+	uint64_t last_read, last_sample; /* by the plans's counts */
 	uint64_t expected_end;           /* where its loader last broke off; 0 if it did not */
 	uint64_t window_bytes;
 	double credit_bytes;
 };
 
 /* A guessed run along the disk is soon found again. Any other plan is worth keeping. */
-static inline bool plan_is_lasting(const struct plan *plan)
+static inline bool plan_spans_epoch(const struct plan *plan)
 {
 	return !plan->sequential || plan->is_certain;
 }
 
 void plan_init(struct plan *plan, uint64_t start);
 
-int plan_add_claim(struct plan *plan, struct shelf *shelf, uint64_t position,
+int plan_add_claim(struct plan *plan, struct block_table *blocks, uint64_t position,
                    const struct piece *piece, bool opens_sample);
 
 struct loader_stats plan_describe(const struct plan *plan);
 
 /* Drops all claims. */
-void plan_end(struct plan *plan, struct shelf *shelf, enum plan_outcome outcome);
+void plan_end(struct plan *plan, struct block_table *blocks, enum plan_outcome outcome);
 
 /* Makes the first claim ahead due. Returns its cost, or 0 if there is none. */
-uint64_t plan_advance_horizon(struct plan *plan, struct shelf *shelf, struct elevator *elevator);
+uint64_t plan_advance_horizon(struct plan *plan, struct block_table *blocks,
+                              struct elevator *elevator);
 
 /* Whether the horizon has passed the expected end, and the loader has not. */
 bool plan_horizon_is_past_end(const struct plan *plan);
@@ -98,13 +99,13 @@ bool plan_horizon_is_past_end(const struct plan *plan);
 bool plan_horizon_cuts_run(const struct plan *plan);
 
 /* Takes back the claim that is due last. False if none is due. */
-bool plan_retract_horizon(struct plan *plan, struct shelf *shelf);
+bool plan_retract_horizon(struct plan *plan, struct block_table *blocks);
 
 /* Whether one of the loader's workers could be reading this now. */
 bool claim_is_near(const struct claim *claim);
 
 /* Its block is being read. This expires the claims left far behind, and may end the plan. */
-void claim_redeem(struct claim *claim, struct shelf *shelf);
+void claim_consume(struct claim *claim, struct block_table *blocks);
 
 /* The sweep passes @entry, which is loading or ready. */
-void claims_pin(struct entry *entry, struct shelf *shelf);
+void claims_pin(struct block_entry *entry, struct block_table *blocks);

@@ -5,43 +5,43 @@
 /* Duplicates can have thousands of claims on one block. The near ones come first. */
 #define CLAIMS_SEARCHED 32
 
-void forecast_init(struct forecast *forecast, struct shelf *shelf,
+void plan_set_init(struct plan_set *plans, struct block_table *blocks,
                    const struct storage_profile *storage)
 {
-	*forecast = (struct forecast){.shelf = shelf, .storage = storage};
-	list_init(&forecast->plans);
+	*plans = (struct plan_set){.blocks = blocks, .storage = storage};
+	list_init(&plans->plans);
 }
 
-void forecast_destroy(struct forecast *forecast)
+void plan_set_destroy(struct plan_set *plans)
 {
-	elevator_clear(&forecast->windows);
-	elevator_clear(&forecast->laps);
+	elevator_clear(&plans->windows);
+	elevator_clear(&plans->laps);
 }
 
-bool forecast_is_lapping(const struct forecast *forecast, const struct plan *plan)
+bool plan_set_is_lapping(const struct plan_set *plans, const struct plan *plan)
 {
-	return !plan->sequential && forecast->storage->seek_bound;
+	return !plan->sequential && plans->storage->seek_bound;
 }
 
-static struct elevator *elevator_of(struct forecast *forecast, const struct plan *plan)
+static struct elevator *elevator_of(struct plan_set *plans, const struct plan *plan)
 {
-	return forecast_is_lapping(forecast, plan) ? &forecast->laps : &forecast->windows;
+	return plan_set_is_lapping(plans, plan) ? &plans->laps : &plans->windows;
 }
 
-void forecast_note_activity(const struct forecast *forecast, struct plan *plan)
+void plan_set_note_activity(const struct plan_set *plans, struct plan *plan)
 {
-	plan->last_read = forecast->reads;
-	plan->last_sample = forecast->samples;
+	plan->last_read = plans->reads;
+	plan->last_sample = plans->samples;
 }
 
-void forecast_add(struct forecast *forecast, struct plan *plan)
+void plan_set_add(struct plan_set *plans, struct plan *plan)
 {
-	const struct short_epoch *last = &forecast->short_epochs[plan->owner % MAX_PLANS];
+	const struct short_epoch *last = &plans->short_epochs[plan->owner % MAX_PLANS];
 
 	plan->expected_end = last->owner == plan->owner ? last->end : 0;
-	forecast_note_activity(forecast, plan);
-	list_append(&forecast->plans, &plan->link);
-	forecast_balance(forecast);
+	plan_set_note_activity(plans, plan);
+	list_append(&plans->plans, &plan->link);
+	plan_set_balance(plans);
 }
 
 static bool is_at_end(const struct plan *plan)
@@ -50,45 +50,45 @@ static bool is_at_end(const struct plan *plan)
 }
 
 /* To fill the cache for an epoch that uses little of it would be slower than seeking. */
-static void note_epoch_length(struct forecast *forecast, const struct plan *plan)
+static void note_epoch_length(struct plan_set *plans, const struct plan *plan)
 {
 	bool was_short = !is_at_end(plan) && plan->read_bytes < plan->window_bytes;
 
-	if (forecast_is_lapping(forecast, plan) && plan->followed)
-		forecast->short_epochs[plan->owner % MAX_PLANS] =
+	if (plan_set_is_lapping(plans, plan) && plan->followed)
+		plans->short_epochs[plan->owner % MAX_PLANS] =
 			(struct short_epoch){plan->owner, was_short ? plan->cursor : 0};
 }
 
-void forecast_remove(struct forecast *forecast, struct plan *plan)
+void plan_set_remove(struct plan_set *plans, struct plan *plan)
 {
 	bool any_scattered = false;
 
-	note_epoch_length(forecast, plan);
-	plan_end(plan, forecast->shelf, PLAN_OVER);
+	note_epoch_length(plans, plan);
+	plan_end(plan, plans->blocks, PLAN_OVER);
 	list_remove(&plan->link);
-	FOR_EACH_PLAN(other, forecast)
+	FOR_EACH_PLAN(other, plans)
 		any_scattered |= !other->sequential;
 	if (!any_scattered)
-		elevator_clear(&forecast->laps);
-	forecast_balance(forecast);
+		elevator_clear(&plans->laps);
+	plan_set_balance(plans);
 }
 
 /*
  * A loader counts as paused once others have read a good deal and it has read nothing. Ranks take
  * turns by whole batches, however large their samples, and must not seem paused in between.
  */
-static void judge_activity(struct forecast *forecast, struct plan *plan)
+static void judge_activity(struct plan_set *plans, struct plan *plan)
 {
-	uint64_t idle_reads = plan_is_lasting(plan) ? (forecast->samples - plan->last_sample) /
-	                                                      (MAX(forecast->lasting_plans, 2) - 1)
-	                                            : forecast->reads - plan->last_read;
+	uint64_t idle_reads = plan_spans_epoch(plan) ? (plans->samples - plan->last_sample) /
+	                                                       (MAX(plans->lasting_plans, 2) - 1)
+	                                             : plans->reads - plan->last_read;
 	uint64_t pause_reads = 512 + 2 * (uint64_t)plan->spread;
 
 	plan->active = plan->outcome == PLAN_RUNNING && idle_reads < pause_reads;
 
-	if ((!plan_is_lasting(plan) && idle_reads > 16 * pause_reads) ||
+	if ((!plan_spans_epoch(plan) && idle_reads > 16 * pause_reads) ||
 	    (is_at_end(plan) && !plan->active) || (plan->complete && list_is_empty(&plan->claims)))
-		plan_end(plan, forecast->shelf, PLAN_OVER);
+		plan_end(plan, plans->blocks, PLAN_OVER);
 }
 
 /* A plan may fetch more as it proves itself, so that a short run wastes little. */
@@ -97,93 +97,91 @@ static uint64_t earned_bytes(const struct plan *plan)
 	return 2 * plan->read_bytes + FIRST_WINDOW_BYTES * (plan->sequential ? 1 : 8);
 }
 
-static uint64_t window_bytes(const struct forecast *forecast, const struct plan *plan,
+static uint64_t window_bytes(const struct plan_set *plans, const struct plan *plan,
                              unsigned windows)
 {
 	unsigned parts = !plan->sequential ? 2 : plan->is_certain ? 4 : 8;
-	uint64_t share = forecast->shelf->capacity_bytes / MAX(windows, 1) / parts;
-	uint64_t ample = forecast->storage->seek_bound && !plan->is_certain ? 64 * MIB : 256 * MIB;
+	uint64_t share = plans->blocks->capacity_bytes / MAX(windows, 1) / parts;
+	uint64_t ample = plans->storage->seek_bound && !plan->is_certain ? 64 * MIB : 256 * MIB;
 
 	return MAX(MIN(MIN(share, ample), earned_bytes(plan)), FIRST_WINDOW_BYTES);
 }
 
-static bool retract_paused_plan(struct forecast *forecast)
+static bool retract_paused_plan(struct plan_set *plans)
 {
-	FOR_EACH_PLAN(plan, forecast)
+	FOR_EACH_PLAN(plan, plans)
 		if (!plan->active && plan->pinned_bytes &&
-		    plan_retract_horizon(plan, forecast->shelf))
+		    plan_retract_horizon(plan, plans->blocks))
 			return true;
 	return false;
 }
 
 /* Ranks that began earlier have taken the share of a late one, for which all of them will wait. */
-static bool retract_greedy_plan(struct forecast *forecast)
+static bool retract_greedy_plan(struct plan_set *plans)
 {
 	struct plan *largest = NULL;
 	bool any_starves = false;
 
-	FOR_EACH_PLAN(plan, forecast) {
-		if (!plan->active || !forecast_is_lapping(forecast, plan))
+	FOR_EACH_PLAN(plan, plans) {
+		if (!plan->active || !plan_set_is_lapping(plans, plan))
 			continue;
 		any_starves |= plan->due_bytes > 2 * plan->pinned_bytes;
 		if (plan->pinned_bytes > (largest ? largest->pinned_bytes : 0))
 			largest = plan;
 	}
 	return largest && largest->pinned_bytes > largest->window_bytes * (any_starves ? 1 : 2) &&
-	       plan_retract_horizon(largest, forecast->shelf);
+	       plan_retract_horizon(largest, plans->blocks);
 }
 
-static bool retract_largest_plan(struct forecast *forecast)
+static bool retract_largest_plan(struct plan_set *plans)
 {
 	struct plan *largest = NULL;
 
-	FOR_EACH_PLAN(plan, forecast)
+	FOR_EACH_PLAN(plan, plans)
 		if (plan->pinned_bytes > (largest ? largest->pinned_bytes : 0))
 			largest = plan;
-	return largest && plan_retract_horizon(largest, forecast->shelf);
+	return largest && plan_retract_horizon(largest, plans->blocks);
 }
 
-void forecast_balance(struct forecast *forecast)
+void plan_set_balance(struct plan_set *plans)
 {
-	struct shelf *shelf = forecast->shelf;
-	uint64_t free_bytes = shelf->capacity_bytes - shelf->recent_limit_bytes;
+	struct block_table *blocks = plans->blocks;
+	uint64_t free_bytes = blocks->capacity_bytes - blocks->recent_limit_bytes;
 	unsigned windows = 0, lasting = 0;
 
-	forecast->balanced_at = forecast->reads;
-	forecast->lapping_plans = 0;
-	FOR_EACH_PLAN(plan, forecast) {
-		judge_activity(forecast, plan);
-		lasting += plan->active && plan_is_lasting(plan);
+	plans->balanced_at = plans->reads;
+	plans->lapping_plans = 0;
+	FOR_EACH_PLAN(plan, plans) {
+		judge_activity(plans, plan);
+		lasting += plan->active && plan_spans_epoch(plan);
 		if (plan->active)
-			*(forecast_is_lapping(forecast, plan) ? &forecast->lapping_plans
-			                                      : &windows) += 1;
+			*(plan_set_is_lapping(plans, plan) ? &plans->lapping_plans : &windows) += 1;
 	}
-	forecast->lasting_plans = lasting;
-	FOR_EACH_PLAN(plan, forecast) {
-		if (plan->active && !forecast_is_lapping(forecast, plan)) {
-			plan->window_bytes = window_bytes(forecast, plan, windows);
+	plans->lasting_plans = lasting;
+	FOR_EACH_PLAN(plan, plans) {
+		if (plan->active && !plan_set_is_lapping(plans, plan)) {
+			plan->window_bytes = window_bytes(plans, plan, windows);
 			free_bytes -= MIN(plan->window_bytes, free_bytes / 2);
 		}
 	}
-	FOR_EACH_PLAN(plan, forecast)
-		if (plan->active && forecast_is_lapping(forecast, plan))
-			plan->window_bytes = free_bytes / MAX(forecast->lapping_plans, 1);
+	FOR_EACH_PLAN(plan, plans)
+		if (plan->active && plan_set_is_lapping(plans, plan))
+			plan->window_bytes = free_bytes / MAX(plans->lapping_plans, 1);
 
-	while (!shelf_make_room(shelf, 0))
-		if (!retract_paused_plan(forecast) && !retract_largest_plan(forecast))
+	while (!block_table_make_room(blocks, 0))
+		if (!retract_paused_plan(plans) && !retract_largest_plan(plans))
 			break;
 }
 
-uint64_t forecast_claims_wanted(const struct forecast *forecast, const struct plan *plan,
-                                bool urgent)
+uint64_t plan_set_claims_wanted(const struct plan_set *plans, const struct plan *plan, bool urgent)
 {
 	const uint64_t batch = 1024;
-	uint64_t most_ahead = forecast->shelf->capacity_bytes / 32 /
-	                      (ENTRY_OVERHEAD_BYTES + CLAIM_OVERHEAD_BYTES);
+	uint64_t most_ahead =
+		plans->blocks->capacity_bytes / 32 / (ENTRY_OVERHEAD_BYTES + CLAIM_OVERHEAD_BYTES);
 	uint64_t eagerness = urgent ? 2 : 3;
 	uint64_t wanted_position = plan->cursor + (plan->spread + 8) * eagerness / 2;
 	uint64_t wanted_bytes =
-		forecast_is_lapping(forecast, plan)
+		plan_set_is_lapping(plans, plan)
 			? plan->horizon_bytes + plan->window_bytes * eagerness / 32
 			: plan->cursor_bytes + plan->window_bytes * (eagerness + 1) / 2;
 
@@ -192,25 +190,25 @@ uint64_t forecast_claims_wanted(const struct forecast *forecast, const struct pl
 	return plan->next_position <= wanted_position || plan->end_bytes < wanted_bytes ? batch : 0;
 }
 
-bool forecast_needs_tending(const struct forecast *forecast)
+bool plan_set_needs_tending(const struct plan_set *plans)
 {
-	FOR_EACH_PLAN(plan, forecast)
+	FOR_EACH_PLAN(plan, plans)
 		if (plan->outcome != PLAN_RUNNING ||
-		    (!plan->starved && forecast_claims_wanted(forecast, plan, true)))
+		    (!plan->starved && plan_set_claims_wanted(plans, plan, true)))
 			return true;
 	return false;
 }
 
 /* Windows move in strides, so that there are neighbours to merge and few seeks between plans. */
-static void slide_window(struct forecast *forecast, struct plan *plan)
+static void slide_window(struct plan_set *plans, struct plan *plan)
 {
 	uint64_t target = plan->cursor_bytes + plan->window_bytes;
-	uint64_t stride = plan->window_bytes / (forecast->storage->seek_bound ? 2 : 8);
+	uint64_t stride = plan->window_bytes / (plans->storage->seek_bound ? 2 : 8);
 
 	/* The window counts from the foremost worker, and the others' samples come on top. */
 	uint64_t allowed_bytes = earned_bytes(plan) * (1 + MIN(plan->spread / 512, 7));
 	uint64_t most_bytes = MIN(plan->is_certain ? UINT64_MAX : allowed_bytes,
-	                          forecast->shelf->capacity_bytes * 3 / 4);
+	                          plans->blocks->capacity_bytes * 3 / 4);
 
 	if (plan->horizon_bytes + stride > target)
 		return;
@@ -219,12 +217,12 @@ static void slide_window(struct forecast *forecast, struct plan *plan)
 	        (plan->is_certain && plan->horizon_bytes < target + stride &&
 	         plan_horizon_cuts_run(plan))) &&
 	       plan->due_bytes + plan->pinned_bytes < most_bytes)
-		if (!plan_advance_horizon(plan, forecast->shelf, &forecast->windows))
+		if (!plan_advance_horizon(plan, plans->blocks, &plans->windows))
 			break;
 }
 
 /* The reader's own plan comes first: two jobs may be reading the same files in the same order. */
-static struct claim *find_claim(const struct entry *entry, struct requester reader)
+static struct claim *find_claim(const struct block_entry *entry, struct requester reader)
 {
 	struct claim *found = NULL;
 	int searched = 0;
@@ -244,13 +242,13 @@ static struct claim *find_claim(const struct entry *entry, struct requester read
 	return found;
 }
 
-bool forecast_expects(const struct entry *entry, struct requester reader)
+bool plan_set_expects(const struct block_entry *entry, struct requester reader)
 {
 	return find_claim(entry, reader) != NULL;
 }
 
-struct plan *forecast_redeem(struct forecast *forecast, struct entry *entry,
-                             struct requester reader, bool resumes)
+struct plan *plan_set_consume(struct plan_set *plans, struct block_entry *entry,
+                              struct requester reader, bool resumes)
 {
 	struct claim *claim = find_claim(entry, reader);
 
@@ -263,33 +261,33 @@ struct plan *forecast_redeem(struct forecast *forecast, struct entry *entry,
 	struct plan *plan = claim ? claim->plan : NULL;
 	bool window_is_opening = false;
 
-	forecast->reads++;
-	forecast->samples += claim ? claim->opens_sample : !resumes;
+	plans->reads++;
+	plans->samples += claim ? claim->opens_sample : !resumes;
 	if (plan) {
 		if (entry->state == ENTRY_ABSENT && claim->state != CLAIM_DUE)
-			elevator_add(elevator_of(forecast, plan), entry->place.key);
-		forecast_note_activity(forecast, plan);
+			elevator_add(elevator_of(plans, plan), entry->place.key);
+		plan_set_note_activity(plans, plan);
 		window_is_opening = !plan->active || plan->read_bytes < 4 * MIB;
-		claim_redeem(claim, forecast->shelf);
+		claim_consume(claim, plans->blocks);
 	}
-	if (window_is_opening || forecast->reads - forecast->balanced_at >= READS_PER_BALANCE)
-		forecast_balance(forecast);
-	if (plan && plan->active && !forecast_is_lapping(forecast, plan))
-		slide_window(forecast, plan);
+	if (window_is_opening || plans->reads - plans->balanced_at >= READS_PER_BALANCE)
+		plan_set_balance(plans);
+	if (plan && plan->active && !plan_set_is_lapping(plans, plan))
+		slide_window(plans, plan);
 	return plan;
 }
 
-void forecast_slide_windows(struct forecast *forecast)
+void plan_set_slide_windows(struct plan_set *plans)
 {
-	FOR_EACH_PLAN(plan, forecast)
-		if (plan->active && !forecast_is_lapping(forecast, plan))
-			slide_window(forecast, plan);
+	FOR_EACH_PLAN(plan, plans)
+		if (plan->active && !plan_set_is_lapping(plans, plan))
+			slide_window(plans, plan);
 }
 
-bool forecast_find_room(struct forecast *forecast, uint64_t bytes)
+bool plan_set_find_room(struct plan_set *plans, uint64_t bytes)
 {
-	while (shelf_room_ahead(forecast->shelf) < bytes)
-		if (!retract_paused_plan(forecast) && !retract_greedy_plan(forecast))
+	while (block_table_room_ahead(plans->blocks) < bytes)
+		if (!retract_paused_plan(plans) && !retract_greedy_plan(plans))
 			return false;
 	return true;
 }

@@ -19,8 +19,8 @@ struct short_epoch {
 	uint64_t end;
 };
 
-struct forecast {
-	struct shelf *shelf;
+struct plan_set {
+	struct block_table *blocks;
 	const struct storage_profile *storage;
 	struct list plans;
 	uint64_t reads;   /* of pieces */
@@ -33,43 +33,42 @@ struct forecast {
 	struct short_epoch short_epochs[MAX_PLANS]; /* by owner, modulo their number */
 };
 
-#define FOR_EACH_PLAN(variable, forecast)                                                        \
-	for (struct plan * (variable) = CONTAINER_OF((forecast)->plans.next, struct plan, link); \
-	     &(variable)->link != &(forecast)->plans;                                            \
+#define FOR_EACH_PLAN(variable, set)                                                        \
+	for (struct plan * (variable) = CONTAINER_OF((set)->plans.next, struct plan, link); \
+	     &(variable)->link != &(set)->plans;                                            \
 	     (variable) = CONTAINER_OF((variable)->link.next, struct plan, link))
 
-void forecast_init(struct forecast *forecast, struct shelf *shelf,
+void plan_set_init(struct plan_set *plans, struct block_table *blocks,
                    const struct storage_profile *storage);
-void forecast_destroy(struct forecast *forecast);
+void plan_set_destroy(struct plan_set *plans);
 
 /* The caller keeps the plan, and removes it when it has an outcome or earlier. */
-void forecast_add(struct forecast *forecast, struct plan *plan);
-void forecast_remove(struct forecast *forecast, struct plan *plan);
+void plan_set_add(struct plan_set *plans, struct plan *plan);
+void plan_set_remove(struct plan_set *plans, struct plan *plan);
 
-bool forecast_is_lapping(const struct forecast *forecast, const struct plan *plan);
+bool plan_set_is_lapping(const struct plan_set *plans, const struct plan *plan);
 
 /* Its loader is reading or waiting, and so has not paused. */
-void forecast_note_activity(const struct forecast *forecast, struct plan *plan);
+void plan_set_note_activity(const struct plan_set *plans, struct plan *plan);
 
 /* Shares out the cache anew, and takes back what no longer fits. */
-void forecast_balance(struct forecast *forecast);
+void plan_set_balance(struct plan_set *plans);
 
 /* How many more claims the plan should be given now. With @urgent, only if it is running short. */
-uint64_t forecast_claims_wanted(const struct forecast *forecast, const struct plan *plan,
-                                bool urgent);
+uint64_t plan_set_claims_wanted(const struct plan_set *plans, const struct plan *plan, bool urgent);
 /* Whether any plan is running short of claims, or has an outcome. */
-bool forecast_needs_tending(const struct forecast *forecast);
+bool plan_set_needs_tending(const struct plan_set *plans);
 
-bool forecast_expects(const struct entry *entry, struct requester reader);
+bool plan_set_expects(const struct block_entry *entry, struct requester reader);
 
 /*
  * Notes a read of a held entry, which @resumes if it may belong to the same sample as the last.
  * Returns the plan that expected it, or NULL.
  */
-struct plan *forecast_redeem(struct forecast *forecast, struct entry *entry,
-                             struct requester reader, bool resumes);
+struct plan *plan_set_consume(struct plan_set *plans, struct block_entry *entry,
+                              struct requester reader, bool resumes);
 
-void forecast_slide_windows(struct forecast *forecast);
+void plan_set_slide_windows(struct plan_set *plans);
 
 /* Whether @bytes more can be fetched ahead, if need be at the cost of paused or greedy plans. */
-bool forecast_find_room(struct forecast *forecast, uint64_t bytes);
+bool plan_set_find_room(struct plan_set *plans, uint64_t bytes);

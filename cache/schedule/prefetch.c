@@ -8,23 +8,23 @@
 #define STEPS_PER_LAP 256
 
 /* Deals with the sweep's next stop. False if it has to wait, for another fetch or for room. */
-static bool visit(struct forecast *forecast, struct elevator *elevator, uint64_t offset,
+static bool visit(struct plan_set *plans, struct elevator *elevator, uint64_t offset,
                   struct fetch *fetch)
 {
-	struct shelf *shelf = forecast->shelf;
-	struct entry *entry = shelf_find(shelf, offset);
+	struct block_table *blocks = plans->blocks;
+	struct block_entry *entry = block_table_find(blocks, offset);
 
 	if (entry && entry->state == ENTRY_ABSENT && (entry->due || entry->holds)) {
 		/* Waiting for room for a whole fetch keeps a slow reader from making them tiny. */
-		uint64_t whole_bytes = MIN(fetch->max_length, shelf->capacity_bytes / 64);
+		uint64_t whole_bytes = MIN(fetch->max_length, blocks->capacity_bytes / 64);
 		uint64_t bytes = MAX(entry->bytes, fetch->length ? 0 : whole_bytes);
 
 		if (!fetch_can_take(fetch, entry))
 			return false;
 		entry->holds++;
-		bool taken = forecast_find_room(forecast, bytes) &&
-		             shelf_make_room(shelf, entry->bytes) &&
-		             fetch_take(fetch, shelf, entry);
+		bool taken = plan_set_find_room(plans, bytes) &&
+		             block_table_make_room(blocks, entry->bytes) &&
+		             fetch_take(fetch, blocks, entry);
 
 		entry->holds--;
 		if (!taken)
@@ -32,49 +32,49 @@ static bool visit(struct forecast *forecast, struct elevator *elevator, uint64_t
 	}
 	elevator_pop(elevator);
 	if (entry && entry->state != ENTRY_ABSENT)
-		claims_pin(entry, shelf);
+		claims_pin(entry, blocks);
 	return true;
 }
 
-void prefetch_windows(struct forecast *forecast, struct fetch *fetch)
+void prefetch_windows(struct plan_set *plans, struct fetch *fetch)
 {
-	struct elevator *elevator = &forecast->windows;
+	struct elevator *elevator = &plans->windows;
 	uint64_t offset;
 
-	forecast_slide_windows(forecast);
+	plan_set_slide_windows(plans);
 	while (elevator->heap.count) {
 		if (!elevator_peek(elevator, &offset))
 			elevator_wrap(elevator, 0);
-		else if (!visit(forecast, elevator, offset, fetch))
+		else if (!visit(plans, elevator, offset, fetch))
 			return;
 	}
 }
 
 /* A loader that falls behind the others must not come to hold their share. */
-static bool may_advance(const struct forecast *forecast, const struct plan *plan)
+static bool may_advance(const struct plan_set *plans, const struct plan *plan)
 {
-	return plan->active && forecast_is_lapping(forecast, plan) &&
+	return plan->active && plan_set_is_lapping(plans, plan) &&
 	       (plan->ahead_count || !(plan->complete || plan->starved)) &&
 	       !plan_horizon_is_past_end(plan) &&
 	       plan->horizon_bytes < plan->cursor_bytes + plan->window_bytes * 9 / 4 &&
 	       plan->pinned_bytes < plan->window_bytes + plan->window_bytes / 8;
 }
 
-bool prefetch_awaits_claims(const struct forecast *forecast)
+bool prefetch_awaits_claims(const struct plan_set *plans)
 {
-	FOR_EACH_PLAN(plan, forecast)
-		if (may_advance(forecast, plan) && !plan->ahead_count)
+	FOR_EACH_PLAN(plan, plans)
+		if (may_advance(plans, plan) && !plan->ahead_count)
 			return true;
 	return false;
 }
 
 /* The arm has covered @share of a lap. False if no horizon can move. */
-static bool advance_horizons(struct forecast *forecast, double share)
+static bool advance_horizons(struct plan_set *plans, double share)
 {
 	bool any = false;
 
-	FOR_EACH_PLAN(plan, forecast) {
-		if (!may_advance(forecast, plan)) {
+	FOR_EACH_PLAN(plan, plans) {
+		if (!may_advance(plans, plan)) {
 			plan->credit_bytes = 0;
 			continue;
 		}
@@ -82,18 +82,18 @@ static bool advance_horizons(struct forecast *forecast, double share)
 		plan->credit_bytes += share * CACHES_PER_LAP * (double)plan->window_bytes;
 		while (plan->credit_bytes > 0 && plan->ahead_count &&
 		       !plan_horizon_is_past_end(plan))
-			plan->credit_bytes -= (double)plan_advance_horizon(plan, forecast->shelf,
-			                                                   &forecast->laps);
+			plan->credit_bytes -=
+				(double)plan_advance_horizon(plan, plans->blocks, &plans->laps);
 	}
 	return any;
 }
 
-void prefetch_laps(struct forecast *forecast, struct fetch *fetch)
+void prefetch_laps(struct plan_set *plans, struct fetch *fetch)
 {
-	struct elevator *elevator = &forecast->laps;
+	struct elevator *elevator = &plans->laps;
 	uint64_t low = UINT64_MAX, high = 0;
 
-	FOR_EACH_PLAN(plan, forecast) {
+	FOR_EACH_PLAN(plan, plans) {
 		if (plan->active && !plan->sequential) {
 			low = MIN(low, plan->low_offset);
 			high = MAX(high, plan->high_offset);
@@ -104,12 +104,12 @@ void prefetch_laps(struct forecast *forecast, struct fetch *fetch)
 
 	uint64_t step = DIVIDE_UP(high - low, STEPS_PER_LAP);
 
-	while (!prefetch_awaits_claims(forecast)) {
+	while (!prefetch_awaits_claims(plans)) {
 		uint64_t from = CLAMP(elevator->arm, low, high), offset = 0;
 		bool has_stop = elevator_peek(elevator, &offset);
 
 		if (has_stop && (offset <= from + step || from == high)) {
-			if (!visit(forecast, elevator, offset, fetch))
+			if (!visit(plans, elevator, offset, fetch))
 				return;
 		} else if (from < high) {
 			elevator->arm = from + step;
@@ -121,7 +121,7 @@ void prefetch_laps(struct forecast *forecast, struct fetch *fetch)
 		double share =
 			(double)(CLAMP(elevator->arm, low, high) - from) / (double)(high - low);
 
-		if (!advance_horizons(forecast, share) && !elevator->heap.count)
+		if (!advance_horizons(plans, share) && !elevator->heap.count)
 			return;
 	}
 }

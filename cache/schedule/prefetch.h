@@ -5,8 +5,8 @@
 #include "cache/schedule/plan_set.h"
 
 /* Add blocks to an empty fetch, if any are due and have room. */
-void prefetch_windows(struct forecast *forecast, struct fetch *fetch);
-void prefetch_laps(struct forecast *forecast, struct fetch *fetch);
+void prefetch_windows(struct plan_set *plans, struct fetch *fetch);
+void prefetch_laps(struct plan_set *plans, struct fetch *fetch);
 
 /* Whether the next lap is held up only by claims that are being looked up. */
-bool prefetch_awaits_claims(const struct forecast *forecast);
+bool prefetch_awaits_claims(const struct plan_set *plans);

@@ -16,35 +16,35 @@
 
 void scheduler_init(struct scheduler *scheduler, uint64_t image_bytes, bool remote)
 {
-	*scheduler = (struct scheduler){.leaders.image_bytes = image_bytes};
-	shelf_init(&scheduler->shelf, image_bytes);
+	*scheduler = (struct scheduler){.first_batch.image_bytes = image_bytes};
+	block_table_init(&scheduler->blocks, image_bytes);
 	storage_profile_init(&scheduler->storage, remote);
-	forecast_init(&scheduler->forecast, &scheduler->shelf, &scheduler->storage);
+	plan_set_init(&scheduler->plans, &scheduler->blocks, &scheduler->storage);
 	list_init(&scheduler->waiting);
 }
 
 void scheduler_destroy(struct scheduler *scheduler)
 {
-	forecast_destroy(&scheduler->forecast);
-	shelf_destroy(&scheduler->shelf);
+	plan_set_destroy(&scheduler->plans);
+	block_table_destroy(&scheduler->blocks);
 }
 
 void scheduler_set_memory(struct scheduler *scheduler, uint64_t bytes)
 {
-	struct shelf *shelf = &scheduler->shelf;
+	struct block_table *blocks = &scheduler->blocks;
 	uint64_t deep_bytes = CLAMP(bytes / 16, SEEKING_FLIGHT_BYTES,
 	                            scheduler->storage.remote ? 128 * MIB : 16 * MIB);
 
 	scheduler->flight_limit_bytes =
 		scheduler->storage.seek_bound ? SEEKING_FLIGHT_BYTES : deep_bytes;
-	shelf->capacity_bytes =
+	blocks->capacity_bytes =
 		MAX(bytes, 2 * scheduler->flight_limit_bytes) - scheduler->flight_limit_bytes;
 
 	/* Room for what several workers are in the middle of reading. */
-	shelf->recent_limit_bytes =
+	blocks->recent_limit_bytes =
 		MIN(MAX(8 * scheduler->demand_bytes, CLAMP(bytes / 128, 2 * MIB, 8 * MIB)),
-	            shelf->capacity_bytes / 4);
-	forecast_balance(&scheduler->forecast);
+	            blocks->capacity_bytes / 4);
+	plan_set_balance(&scheduler->plans);
 }
 
 static void start_waiting(struct scheduler *scheduler, struct demand *demand, uint64_t now_ns)
@@ -63,8 +63,8 @@ static void stop_waiting(struct scheduler *scheduler, struct demand *demand, uin
 	if (list_is_empty(&scheduler->waiting))
 		scheduler->counters.wait_ns += now_ns - scheduler->waiting_since_ns;
 	if (!(demand->plan && demand->plan->sequential))
-		leaders_note_served(&scheduler->leaders, demand->reader.process,
-		                    now_ns + storage_profile_seek_ns(&scheduler->storage));
+		first_batch_note_served(&scheduler->first_batch, demand->reader.process,
+		                        now_ns + storage_profile_seek_ns(&scheduler->storage));
 }
 
 static bool is_served(const struct demand *demand)
@@ -75,50 +75,51 @@ static bool is_served(const struct demand *demand)
 
 void scheduler_note_open(struct scheduler *scheduler, uint64_t offset, struct access *access)
 {
-	const struct entry *entry = shelf_find(&scheduler->shelf, offset);
+	const struct block_entry *entry = block_table_find(&scheduler->blocks, offset);
 	struct requester reader = {access->process, access->parent};
 
 	scheduler->counters.opens++;
 	access->missed = offset != NO_OFFSET && (!entry || entry->state != ENTRY_READY);
-	access->predicted = entry && (forecast_expects(entry, reader) ||
+	access->predicted = entry && (plan_set_expects(entry, reader) ||
 	                              (entry->rack == RACK_RECENT && entry->expected));
 }
 
 /* A read goes where its claim is, or else where the data are. */
-static int appeal(struct shelf *shelf, const struct piece *piece, struct requester reader)
+static int appeal(struct block_table *blocks, const struct piece *piece, struct requester reader)
 {
-	const struct entry *entry = shelf_find(shelf, piece_key(piece));
+	const struct block_entry *entry = block_table_find(blocks, piece_key(piece));
 
-	return !entry ? 0 : forecast_expects(entry, reader) ? 2 : entry->state != ENTRY_ABSENT;
+	return !entry ? 0 : plan_set_expects(entry, reader) ? 2 : entry->state != ENTRY_ABSENT;
 }
 
-static bool prefers_slices(struct shelf *shelf, const struct demand *demand,
+static bool prefers_slices(struct block_table *blocks, const struct demand *demand,
                            const struct piece *whole)
 {
-	if (!shelf->slice_count || !piece_can_be_sliced(whole))
+	if (!blocks->slice_count || !piece_can_be_sliced(whole))
 		return false;
 
 	uint64_t end = MIN(piece_end(whole), demand->offset + demand->length);
-	int whole_appeal = appeal(shelf, whole, demand->reader);
+	int whole_appeal = appeal(blocks, whole, demand->reader);
 
 	for (uint64_t at = MAX(whole->offset, demand->offset); at < end;) {
 		struct piece slice = piece_slice(whole, at);
 
-		if (appeal(shelf, &slice, demand->reader) > whole_appeal)
+		if (appeal(blocks, &slice, demand->reader) > whole_appeal)
 			return true;
 		at = piece_end(&slice);
 	}
 	return false;
 }
 
-static struct entry *hold_piece(struct scheduler *scheduler, struct demand *demand, unsigned i)
+static struct block_entry *hold_piece(struct scheduler *scheduler, struct demand *demand,
+                                      unsigned i)
 {
 	const struct piece *piece = &demand->pieces[i];
 
 	if (piece->block.codec == CODEC_HOLE)
 		return NULL;
 
-	struct entry *entry = shelf_get(&scheduler->shelf, piece);
+	struct block_entry *entry = block_table_get(&scheduler->blocks, piece);
 
 	if (!entry || !entry_holds(entry, piece)) {
 		demand->status = entry ? -EIO : -ENOMEM;
@@ -128,7 +129,7 @@ static struct entry *hold_piece(struct scheduler *scheduler, struct demand *dema
 	return entry;
 }
 
-static void note_read(struct scheduler *scheduler, struct demand *demand, struct entry *entry)
+static void note_read(struct scheduler *scheduler, struct demand *demand, struct block_entry *entry)
 {
 	bool rested = entry->rack == RACK_SPARE || entry->rack == RACK_PROVEN;
 
@@ -140,9 +141,9 @@ static void note_read(struct scheduler *scheduler, struct demand *demand, struct
 	entry->reader = demand->reader.process;
 	entry->read_number = scheduler->counters.reads;
 
-	shelf_settle(&scheduler->shelf, entry);
+	block_table_settle(&scheduler->blocks, entry);
 
-	struct plan *plan = forecast_redeem(&scheduler->forecast, entry, demand->reader, resumes);
+	struct plan *plan = plan_set_consume(&scheduler->plans, entry, demand->reader, resumes);
 
 	if (plan) {
 		demand->plan = plan;
@@ -153,7 +154,7 @@ static void note_read(struct scheduler *scheduler, struct demand *demand, struct
 		entry->proven |= rested;
 	}
 	demand->predicted |= entry->expected;
-	scheduler->shelf.now += repeated ? 0 : entry->bytes;
+	scheduler->blocks.now += repeated ? 0 : entry->bytes;
 }
 
 void scheduler_begin_demand(struct scheduler *scheduler, struct demand *demand, uint64_t now_ns)
@@ -166,7 +167,7 @@ void scheduler_begin_demand(struct scheduler *scheduler, struct demand *demand, 
 	demand->plan = NULL;
 	list_init(&demand->link);
 	for (unsigned i = 0; i < demand->needed; i++) {
-		if (prefers_slices(&scheduler->shelf, demand, &demand->pieces[i]))
+		if (prefers_slices(&scheduler->blocks, demand, &demand->pieces[i]))
 			demand_slice(demand, i);
 		demand->entries[i] = hold_piece(scheduler, demand, i);
 		if (demand->entries[i])
@@ -178,7 +179,7 @@ void scheduler_begin_demand(struct scheduler *scheduler, struct demand *demand, 
 	for (unsigned i = demand->needed; i < demand->count; i++) {
 		demand->entries[i] = hold_piece(scheduler, demand, i);
 		if (demand->entries[i])
-			shelf_settle(&scheduler->shelf, demand->entries[i]);
+			block_table_settle(&scheduler->blocks, demand->entries[i]);
 		bytes += demand->pieces[i].block.stored_bytes;
 	}
 
@@ -190,7 +191,7 @@ void scheduler_begin_demand(struct scheduler *scheduler, struct demand *demand, 
 	scheduler->demand_bytes =
 		MAX(bytes, scheduler->demand_bytes - scheduler->demand_bytes / 1024);
 	if (demand->missed) {
-		leaders_note_miss(&scheduler->leaders, demand->reader);
+		first_batch_note_miss(&scheduler->first_batch, demand->reader);
 		start_waiting(scheduler, demand, now_ns);
 	}
 }
@@ -200,23 +201,23 @@ void scheduler_end_demand(struct scheduler *scheduler, struct demand *demand, ui
 	if (demand_is_waiting(demand))
 		stop_waiting(scheduler, demand, now_ns);
 	for (unsigned i = 0; i < demand->count; i++) {
-		struct entry *entry = demand->entries[i];
+		struct block_entry *entry = demand->entries[i];
 
 		if (entry) {
 			entry->holds--;
 			entry->touched = entry->state != ENTRY_ABSENT;
-			shelf_settle(&scheduler->shelf, entry);
+			block_table_settle(&scheduler->blocks, entry);
 		}
 	}
 }
 
 void scheduler_stop_fill(struct scheduler *scheduler, int status)
 {
-	LIST_FOR_EACH(link, &scheduler->shelf.queue) {
-		struct entry *entry = CONTAINER_OF(link, struct entry, link);
+	LIST_FOR_EACH(link, &scheduler->blocks.queue) {
+		struct block_entry *entry = CONTAINER_OF(link, struct block_entry, link);
 
-		shelf_unqueue(&scheduler->shelf, entry);
-		shelf_settle(&scheduler->shelf, entry);
+		block_table_unqueue(&scheduler->blocks, entry);
+		block_table_settle(&scheduler->blocks, entry);
 	}
 	scheduler->fill = FILL_OFF;
 	scheduler->fill_has_more = false;
@@ -225,13 +226,13 @@ void scheduler_stop_fill(struct scheduler *scheduler, int status)
 
 void scheduler_add_plan(struct scheduler *scheduler, struct plan *plan)
 {
-	if (plan_is_lasting(plan)) {
+	if (plan_spans_epoch(plan)) {
 		if (scheduler->fill == FILL_FOR_EPOCH)
 			scheduler_stop_fill(scheduler, 0);
-		leaders_allow_batch(&scheduler->leaders, &scheduler->storage,
-		                    scheduler->shelf.capacity_bytes);
+		first_batch_begin(&scheduler->first_batch, &scheduler->storage,
+		                  scheduler->blocks.capacity_bytes);
 	}
-	forecast_add(&scheduler->forecast, plan);
+	plan_set_add(&scheduler->plans, plan);
 }
 
 void scheduler_remove_plan(struct scheduler *scheduler, struct plan *plan)
@@ -243,7 +244,7 @@ void scheduler_remove_plan(struct scheduler *scheduler, struct plan *plan)
 			demand->plan = NULL;
 	}
 	scheduler->counters.wrong_orders += plan->outcome == PLAN_WRONG;
-	forecast_remove(&scheduler->forecast, plan);
+	plan_set_remove(&scheduler->plans, plan);
 	if (plan->followed) {
 		memmove(scheduler->ended + 1, scheduler->ended,
 		        sizeof(scheduler->ended) - sizeof(scheduler->ended[0]));
@@ -258,17 +259,17 @@ void scheduler_start_fill(struct scheduler *scheduler, enum fill_state fill,
 	scheduler->fill = fill;
 	scheduler->fill_has_more = true;
 	if (fill == FILL_ON_REQUEST)
-		scheduler->shelf.now += scheduler->shelf.stale_after;
+		scheduler->blocks.now += scheduler->blocks.stale_after;
 	else
-		leaders_allow_batch(&scheduler->leaders, &scheduler->storage,
-		                    MIN(expected_bytes, scheduler->shelf.capacity_bytes));
+		first_batch_begin(&scheduler->first_batch, &scheduler->storage,
+		                  MIN(expected_bytes, scheduler->blocks.capacity_bytes));
 }
 
 bool scheduler_fill_wants(const struct scheduler *scheduler, bool urgent)
 {
 	uint64_t enough_bytes = scheduler->flight_limit_bytes * (urgent ? 2 : 3) / 2;
 
-	return scheduler->fill_has_more && scheduler->shelf.queued_bytes < enough_bytes;
+	return scheduler->fill_has_more && scheduler->blocks.queued_bytes < enough_bytes;
 }
 
 bool scheduler_is_filling(const struct scheduler *scheduler, uint64_t now_ns)
@@ -281,8 +282,7 @@ bool scheduler_is_filling(const struct scheduler *scheduler, uint64_t now_ns)
 
 bool scheduler_needs_planner(const struct scheduler *scheduler)
 {
-	return scheduler_fill_wants(scheduler, true) ||
-	       forecast_needs_tending(&scheduler->forecast);
+	return scheduler_fill_wants(scheduler, true) || plan_set_needs_tending(&scheduler->plans);
 }
 
 static bool is_for_reader(const struct fetch *fetch)
@@ -300,7 +300,7 @@ static void fail_demands(struct scheduler *scheduler, const struct fetch *fetch,
 		struct demand *demand = CONTAINER_OF(link, struct demand, link);
 
 		for (unsigned i = 0; i < demand->needed; i++) {
-			const struct entry *entry = demand->entries[i];
+			const struct block_entry *entry = demand->entries[i];
 
 			if (!entry || entry->state != ENTRY_ABSENT ||
 			    entry_start(entry) - fetch->offset >= fetch->length)
@@ -332,13 +332,13 @@ bool scheduler_next_fetch(struct scheduler *scheduler, struct fetch *fetch, uint
 		struct plan *plan = CONTAINER_OF(link, struct demand, link)->plan;
 
 		if (plan)
-			forecast_note_activity(&scheduler->forecast, plan);
+			plan_set_note_activity(&scheduler->plans, plan);
 	}
-	if (!scheduler->fill_has_more && list_is_empty(&scheduler->shelf.queue))
+	if (!scheduler->fill_has_more && list_is_empty(&scheduler->blocks.queue))
 		scheduler->fill = FILL_OFF;
 
-	if (scheduler->shelf.used_bytes > scheduler->shelf.capacity_bytes)
-		forecast_balance(&scheduler->forecast);
+	if (scheduler->blocks.used_bytes > scheduler->blocks.capacity_bytes)
+		plan_set_balance(&scheduler->plans);
 	choice_make(scheduler, fetch, now_ns);
 	if (!fetch->length)
 		return false;
@@ -354,7 +354,7 @@ bool scheduler_next_fetch(struct scheduler *scheduler, struct fetch *fetch, uint
 
 uint64_t scheduler_deadline_ns(const struct scheduler *scheduler, uint64_t now_ns)
 {
-	uint64_t until_ns = scheduler->leaders.expected_until_ns;
+	uint64_t until_ns = scheduler->first_batch.expected_until_ns;
 
 	return scheduler->storage.seek_bound && until_ns > now_ns ? until_ns : UINT64_MAX;
 }
@@ -369,12 +369,12 @@ void scheduler_end_fetch(struct scheduler *scheduler, struct fetch *fetch, int s
 	storage_profile_finish(&scheduler->storage, &fetch->timing, now_ns);
 
 	for (size_t i = 0; i < fetch->entries.count; i++) {
-		struct entry *entry = fetch->entries.items[i];
+		struct block_entry *entry = fetch->entries.items[i];
 
 		entry->state = ENTRY_READY;
 		if (status < 0)
-			shelf_drop_data(&scheduler->shelf, entry);
-		shelf_settle(&scheduler->shelf, entry);
+			block_table_drop_data(&scheduler->blocks, entry);
+		block_table_settle(&scheduler->blocks, entry);
 	}
 	if (status < 0)
 		fail_demands(scheduler, fetch, status);

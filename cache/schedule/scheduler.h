@@ -20,8 +20,8 @@ enum fill_state {
 #define ENDED_LOADERS 8
 
 struct scheduler {
-	struct shelf shelf;
-	struct forecast forecast;
+	struct block_table blocks;
+	struct plan_set plans;
 	struct storage_profile storage;
 	struct read_counters counters;
 	struct loader_stats ended[ENDED_LOADERS]; /* the latest first */
@@ -43,7 +43,7 @@ struct scheduler {
 	bool fill_has_more; /* blocks are still to be queued */
 	int fill_status;    /* why it stopped early: -ENOSPC, or an error of the storage */
 
-	struct leaders leaders;
+	struct first_batch first_batch;
 };
 
 void scheduler_init(struct scheduler *scheduler, uint64_t image_bytes, bool remote);
@@ -62,7 +62,7 @@ void scheduler_end_demand(struct scheduler *scheduler, struct demand *demand, ui
 void scheduler_add_plan(struct scheduler *scheduler, struct plan *plan);
 void scheduler_remove_plan(struct scheduler *scheduler, struct plan *plan);
 
-/* The caller then queues about @expected_bytes on the shelf, as scheduler_fill_wants() allows. */
+/* The caller then queues about @expected_bytes on the blocks, as scheduler_fill_wants() allows. */
 void scheduler_start_fill(struct scheduler *scheduler, enum fill_state fill,
                           uint64_t expected_bytes);
 void scheduler_stop_fill(struct scheduler *scheduler, int status);

@@ -17,7 +17,7 @@
 static const size_t survey_opens_needed[] = {TELLING_OPENS, 48, 288};
 
 struct attempt {
-	struct workshop *workshop;
+	struct shuffle_context *context;
 	struct list *loaders;
 	reader_array readers;
 	uint64_t *began; /* of each reader's record */
@@ -154,11 +154,11 @@ static void survey_again(struct attempt *attempt)
 	for (size_t i = 0; i < MIN(attempt->readers.count, SURVEYED_READERS); i++) {
 		const struct reader *reader = attempt->readers.items[i];
 
-		survey_opens(&survey, attempt->workshop->index, reader->record.items,
+		survey_opens(&survey, attempt->context->index, reader->record.items,
 		             reader->record.count);
 	}
 	for (unsigned i = 0; i < survey.count; i++)
-		lists[i] = file_list_get(&attempt->workshop->file_lists, attempt->workshop->index,
+		lists[i] = file_list_get(&attempt->context->file_lists, attempt->context->index,
 		                         &survey.rules[i]);
 	for (unsigned i = 0; i < MAX_RULES; i++) {
 		attempt->has_new_lists |= lists[i] != attempt->lists[i];
@@ -209,19 +209,19 @@ static bool begin_link_search(struct attempt *attempt)
 			nodes[count++] = reader->record.items[i];
 	}
 	attempt->has_sought_links = true;
-	attempt->links = count ? link_search_new(attempt->workshop->index, nodes, count) : NULL;
+	attempt->links = count ? link_search_new(attempt->context->index, nodes, count) : NULL;
 	attempt->link_model = attempt->survey.rules[0];
 	return attempt->links;
 }
 
-struct attempt *attempt_new(struct workshop *workshop, struct list *loaders,
+struct attempt *attempt_new(struct shuffle_context *context, struct list *loaders,
                             const reader_array *readers)
 {
 	struct attempt *attempt = calloc(1, sizeof(*attempt));
 
 	if (!attempt)
 		return NULL;
-	attempt->workshop = workshop;
+	attempt->context = context;
 	attempt->loaders = loaders;
 	attempt->guesser.clues = &attempt->clues;
 	attempt->began = calloc(readers->count, sizeof(*attempt->began));
@@ -330,7 +330,7 @@ static void adopt_split(struct attempt *attempt)
 	uint32_t sizes[MAX_SPLIT_SIZES];
 	unsigned size_count = split_sizes(&attempt->split, sizes);
 
-	permutation_join(slice.split, &attempt->workshop->permutations);
+	permutation_join(slice.split, &attempt->context->permutations);
 	drop_candidates(attempt);
 	for (unsigned i = 0; i < size_count; i++) {
 		slice.count = sizes[i];

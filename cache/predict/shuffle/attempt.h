@@ -19,7 +19,7 @@ enum effort {
 };
 
 /* @loaders are those that the readers' parent has run before. It copies @readers. */
-struct attempt *attempt_new(struct workshop *workshop, struct list *loaders,
+struct attempt *attempt_new(struct shuffle_context *context, struct list *loaders,
                             const reader_array *readers);
 void attempt_free(struct attempt *attempt);
 

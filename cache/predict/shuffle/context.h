@@ -4,7 +4,7 @@
 #include "base/list.h"
 #include "image/index.h"
 
-struct workshop {
+struct shuffle_context {
 	struct index *index;
 	struct list file_lists;
 	struct list permutations;

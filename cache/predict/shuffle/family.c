@@ -37,14 +37,14 @@ static void dismiss_readers(struct family *family, const struct loader *loader)
 	}
 }
 
-struct family *family_new(struct workshop *workshop, uint32_t parent)
+struct family *family_new(struct shuffle_context *context, uint32_t parent)
 {
 	struct family *family = calloc(1, sizeof(*family));
 
 	if (!family)
 		return NULL;
 	family->parent.key = parent;
-	family->workshop = workshop;
+	family->context = context;
 	list_init(&family->link);
 	list_init(&family->readers);
 	list_init(&family->loaders);
@@ -100,7 +100,7 @@ static struct loader *get_loader(struct family *family, const struct dataset *da
 			oldest = loader;
 		count++;
 	}
-	loader = loader_new(family->workshop, family->parent.key, *dataset);
+	loader = loader_new(family->context, family->parent.key, *dataset);
 	if (loader && oldest && count == MAX_LOADERS) {
 		dismiss_readers(family, oldest);
 		loader_free(oldest);
@@ -228,11 +228,11 @@ void family_observe(struct family *family, const struct access *access)
 
 	if (!reader)
 		return;
-	family->last_seen = family->workshop->now;
+	family->last_seen = family->context->now;
 	list_remove(&reader->link);
 	list_append(&family->readers, &reader->link);
 	notice_new_epoch(family, reader, access->node);
-	if (!reader_note(reader, access, family->workshop->now))
+	if (!reader_note(reader, access, family->context->now))
 		return;
 	if (reader->loader)
 		loader_follow(reader->loader, reader, access->node);
@@ -297,7 +297,7 @@ static void sort_workers(reader_array *readers)
 
 static bool is_blind_now(const struct family *family, const struct reader *reader)
 {
-	return reader_is_blind(reader) && family->workshop->now - reader->last_seen < IDLE_OPENS;
+	return reader_is_blind(reader) && family->context->now - reader->last_seen < IDLE_OPENS;
 }
 
 /* The blind readers that were still reading when the latest of them began. */
@@ -351,8 +351,7 @@ static void update_attempt(struct family *family)
 	if (!family->attempt || !attempt_is_for(family->attempt, &blind)) {
 		/* The new one comes first, to take over the lists. */
 		struct attempt *next =
-			blind.count ? attempt_new(family->workshop, &family->loaders, &blind)
-				    : NULL;
+			blind.count ? attempt_new(family->context, &family->loaders, &blind) : NULL;
 
 		end_attempt(family);
 		family->attempt = next;
@@ -389,7 +388,7 @@ void family_collect(struct family *family, const struct task *task)
 	family->failures = family->resting_epochs = 0;
 	family->was_solved = true;
 	dataset = attempt_dataset(family->attempt, lineage->finding.dataset);
-	permutation = permutation_get(&family->workshop->permutations, &lineage->finding.generator,
+	permutation = permutation_get(&family->context->permutations, &lineage->finding.generator,
 	                              dataset->count);
 	LIST_FOR_EACH(link, &family->readers) {
 		struct reader *reader = READER(link);
@@ -411,7 +410,7 @@ void family_collect(struct family *family, const struct task *task)
 
 void family_tidy(struct family *family)
 {
-	uint64_t now = family->workshop->now;
+	uint64_t now = family->context->now;
 
 	LIST_FOR_EACH(link, &family->readers) {
 		if (now - READER(link)->last_seen > GONE_READER_OPENS)

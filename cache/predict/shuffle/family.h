@@ -9,7 +9,7 @@
 struct family {
 	struct map_entry parent;
 	struct list link;
-	struct workshop *workshop;
+	struct shuffle_context *context;
 	uint64_t last_seen;
 
 	struct map readers_by_process;
@@ -25,7 +25,7 @@ struct family {
 	bool was_solved;
 };
 
-struct family *family_new(struct workshop *workshop, uint32_t parent);
+struct family *family_new(struct shuffle_context *context, uint32_t parent);
 void family_free(struct family *family);
 
 void family_observe(struct family *family, const struct access *access);

@@ -35,15 +35,15 @@ static void renew_order(struct loader *loader)
 	loader->wants_order = true;
 }
 
-struct loader *loader_new(struct workshop *workshop, uint32_t parent, struct dataset dataset)
+struct loader *loader_new(struct shuffle_context *context, uint32_t parent, struct dataset dataset)
 {
 	struct loader *loader = calloc(1, sizeof(*loader));
 
 	if (!loader)
 		return NULL;
 	list_init(&loader->link);
-	loader->workshop = workshop;
-	loader->identity = ++workshop->loaders_made;
+	loader->context = context;
+	loader->identity = ++context->loaders_made;
 	loader->parent = parent;
 	loader->dataset = dataset_share(dataset);
 	loader->seed_step = 1;
@@ -65,7 +65,7 @@ struct permutation *loader_permutation(struct loader *loader, unsigned epochs_ah
 {
 	const struct finding *finding = &loader->lineage.finding;
 	struct permutation **permutation = &loader->permutations[epochs_ahead];
-	struct list *pool = &loader->workshop->permutations;
+	struct list *pool = &loader->context->permutations;
 	uint32_t count = loader->dataset.count;
 
 	if (!*permutation)
@@ -87,7 +87,7 @@ void loader_begin(struct loader *loader, const struct lineage *lineage, struct p
 	loader_drop_permutations(loader);
 	renew_order(loader);
 	loader->lineage = *lineage;
-	loader->recognised = loader->workshop->now;
+	loader->recognised = loader->context->now;
 	loader->ranks = is_distributed(loader) ? place.stride : 1;
 	loader->rank = place.position % loader->ranks;
 	loader->progress = 0;
@@ -107,7 +107,7 @@ void loader_repeat(struct loader *loader, uint32_t seed_step)
 		mt19937_seed(&finding->generator, ++finding->seed);
 	loader->seed_step = seed_step;
 	loader->epoch++;
-	loader->recognised = loader->workshop->now;
+	loader->recognised = loader->context->now;
 	loader->progress = 0;
 	loader->patience = FIRST_PATIENCE;
 }
@@ -381,7 +381,7 @@ struct order *loader_make_order(struct loader *loader, uint32_t owner, uint32_t 
 			},
 		.loader = loader,
 		.first_epoch = loader->epoch,
-		.made = loader->workshop->now,
+		.made = loader->context->now,
 	};
 	loader->order = order;
 	return &order->order;

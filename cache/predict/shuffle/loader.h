@@ -12,7 +12,7 @@
 
 struct loader {
 	struct list link;
-	struct workshop *workshop;
+	struct shuffle_context *context;
 	uint64_t identity;
 	uint32_t parent; /* of its readers */
 	uint64_t last_seen;
@@ -36,7 +36,7 @@ struct loader {
 	uint32_t reads_without_order, patience;
 };
 
-struct loader *loader_new(struct workshop *workshop, uint32_t parent, struct dataset dataset);
+struct loader *loader_new(struct shuffle_context *context, uint32_t parent, struct dataset dataset);
 void loader_free(struct loader *loader);
 
 /* NULL without memory. */
