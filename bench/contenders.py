@@ -5,13 +5,13 @@ import subprocess
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from .cgroup import Cgroup
 from .storage import READAHEAD_KIB, loop_device, queue_settings
-from .system import STRIDEFS, kernel_mount, need_tool, run, unmount
+from .system import kernel_mount, need_tool, run, unmount
 from .workspace import MKFS_EROFS, MKSQUASHFS_RAW, PACK, Packer
 
 
@@ -22,6 +22,7 @@ class Site:
     source: str  # a path, or in the object store BUCKET/KEY
     folder: Path
     cgroup: Cgroup
+    stridefs: Path  # the build that is being measured
     budget_bytes: int | None = None
     s3_environment: dict[str, str] = field(default_factory=dict)
 
@@ -71,8 +72,7 @@ class Squashfuse(Contender):
         with ExitStack() as stack:
             if site.s3_environment:
                 prefix, _, name = site.source.rpartition("/")
-                below = Site(prefix, Path(f"{site.folder}.s3fs"), site.cgroup, None,
-                             site.s3_environment)
+                below = replace(site, source=prefix, folder=Path(f"{site.folder}.s3fs"))
                 below.folder.mkdir()
                 image = stack.enter_context(S3FS.mount(below)) / name
             else:
@@ -127,14 +127,15 @@ class Stridefs(Contender):
     @contextmanager
     def mount(self, site: Site) -> Iterator[Path]:
         settings = [*self.settings, *([f"memory={site.budget_bytes}"] if site.budget_bytes else [])]
-        with site.daemon(STRIDEFS, "mount", self.location(site), site.folder,
+        with site.daemon(site.stridefs, "mount", self.location(site), site.folder,
                          *(f"-o{setting}" for setting in settings), XDG_CONFIG_HOME="/nonexistent"):
             yield site.folder
 
 
-def stats(folder: Path) -> dict[str, Any]:
+def stats(site: Site) -> dict[str, Any]:
     """What `stridefs stats` says, with the time of asking."""
-    return {**json.loads(run(STRIDEFS, "stats", "--json", folder)), "time": time.monotonic()}
+    return {**json.loads(run(site.stridefs, "stats", "--json", site.folder)),
+            "time": time.monotonic()}
 
 
 LOOSE = Contender("loose files on ext4")

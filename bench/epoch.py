@@ -13,10 +13,10 @@ from .contenders import LOOSE, Contender, Site, Stridefs, stats
 from .datasets import Dataset
 from .job import EpochReport, Job, Order
 from .loader_process import Loader, start_loader
-from .results import UNKNOWN, Run
+from .results import UNKNOWN, Row
 from .session import Session
 from .storage import STREAMING_BYTES_PER_SECOND
-from .system import MIB, STRIDEFS, Failure, run
+from .system import MIB, Failure, run
 
 MIN_BUDGET_BYTES = 64 * MIB
 # What a process of the loader may add to the memory limit. They are forked, and share PyTorch.
@@ -57,7 +57,7 @@ def check_data(expected: set[int], order: Order, reports: list[EpochReport], who
         raise Failure(f"an epoch gave {len(read)} of {len(expected)} samples")
 
 
-def timing(start: float, epochs: list[list[EpochReport]]) -> Run:
+def timing(start: float, epochs: list[list[EpochReport]]) -> Row:
     """A sampled run pays for its start once, and goes on at the rate that it had."""
     def span(reports: list[EpochReport]) -> tuple[float, float]:
         return min(each.started for each in reports), max(each.ended for each in reports)
@@ -65,13 +65,13 @@ def timing(start: float, epochs: list[list[EpochReport]]) -> Run:
     items = sum(report.length for report in epochs[0])
     if len(epochs) > 1:
         durations = [ended - started for started, ended in map(span, epochs)]
-        return Run("", items, statistics.median(durations[1:]),
+        return Row("", items, statistics.median(durations[1:]),
                    details={"epoch_seconds": durations})
     started, ended = span(epochs[0])
     read = sum(len(report.fingerprints) for report in epochs[0])
     if read < items:
-        return Run("", items, started - start + (ended - started) * items / read, read)
-    return Run("", items, ended - start,
+        return Row("", items, started - start + (ended - started) * items / read, read)
+    return Row("", items, ended - start,
                first_batch_seconds=max(report.first_batch for report in epochs[0]) - start)
 
 
@@ -116,18 +116,19 @@ class _Measurement:
         if not isinstance(self.contender, Stridefs) or self.contender.run_options is None:
             return self.session.loader, 0
         before = time.monotonic() - source.busy_seconds()
-        loader = stack.enter_context(start_loader(STRIDEFS, "run", *self.contender.run_options,
-                                                  Stridefs.location(site), site.folder, "--"))
+        loader = stack.enter_context(start_loader(
+            site.stridefs, "run", *self.contender.run_options, Stridefs.location(site), site.folder,
+            "--"))
         return loader, time.monotonic() - source.busy_seconds() - before
 
-    def perform(self) -> Run:
+    def perform(self) -> Row:
         session, setup, ours = self.session, self.setup, isinstance(self.contender, Stridefs)
         history: list[dict[str, Any]] = []
         with ExitStack() as stack:
             source = stack.enter_context(
                 sources.cold_source(session, setup.dataset, self.contender.packer, setup.storage))
             cgroup = stack.enter_context(memory_cgroup(self.limit_bytes()))
-            sites = [Site(source.location, session.workspace.new_folder(), cgroup,
+            sites = [Site(source.location, session.workspace.new_folder(), cgroup, session.program,
                           int(self.budget_bytes or 0), source.s3_environment)
                      for _ in range(self.mount_count)]
             self.preload(sites[0])
@@ -136,7 +137,7 @@ class _Measurement:
             start = time.monotonic()
             roots = [stack.enter_context(self.contender.mount(site)) for site in sites]
             loader, pause = self.loader(stack, sites[0], source)
-            by_rank = loader.run(self.jobs(sites[0], roots), lambda: history.append(stats(roots[0]))
+            by_rank = loader.run(self.jobs(sites[0], roots), lambda: history.append(stats(sites[0]))
                                  if ours and setup.watch else None)
 
             epochs = [list(reports) for reports in zip(*by_rank)]
@@ -146,7 +147,7 @@ class _Measurement:
             result.details |= {"charged_bytes": cgroup.charged_bytes(),
                                "data_bytes": self.data_bytes}
             if ours:
-                result.details["stats"] = [stats(root) for root in roots]
+                result.details["stats"] = [stats(site) for site in sites]
                 result.details["history"] = [
                     {name: each[name] for name in ("wait_seconds", "predicted_reads")}
                     | {"time": each["time"] - start} for each in history]
@@ -156,7 +157,7 @@ class _Measurement:
         return result
 
 
-def epoch(session: Session, setup: Setup, contender: Contender, label: str = "") -> Run:
+def epoch(session: Session, setup: Setup, contender: Contender, label: str = "") -> Row:
     """`label` tells apart the rows of one contender."""
     setup = replace(setup, dataset=session.dataset(setup.dataset))
     if contender == LOOSE and is_sampled(setup, contender) and not setup.preloaded_share:
@@ -174,6 +175,6 @@ def epoch(session: Session, setup: Setup, contender: Contender, label: str = "")
                            peer=not isinstance(contender, Stridefs))
 
 
-def stat(result: Run, name: str, mount: int = 0) -> float:
+def stat(result: Row, name: str, mount: int = 0) -> float:
     """One of our stats at the end of the run."""
     return float(result.details["stats"][mount][name]) if "stats" in result.details else UNKNOWN

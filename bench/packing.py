@@ -8,7 +8,7 @@ import time
 from pathlib import Path
 from typing import IO
 
-from .results import Run
+from .results import Row
 from .system import Failure, peak_resident_bytes
 from .workspace import Packer
 
@@ -23,9 +23,9 @@ def _watch_memory(process: "subprocess.Popen[bytes]") -> int:
     return peak
 
 
-def timed_pack(packer: Packer, source: Path | str, image: Path, files: int,
-               tar_stream: IO[bytes] | None = None) -> Run:
-    command = [str(word) for word in packer.command(source, image)]
+def timed_pack(packer: Packer, stridefs: Path, source: Path | str, image: Path, files: int,
+               tar_stream: IO[bytes] | None = None) -> Row:
+    command = [str(word) for word in packer.command(source, image, stridefs)]
     image.unlink(missing_ok=True)
     with tempfile.TemporaryFile("w+") as log:
         start = time.monotonic()
@@ -35,5 +35,5 @@ def timed_pack(packer: Packer, source: Path | str, image: Path, files: int,
         if process.returncode != 0:
             log.seek(0)
             raise Failure(f"{packer.name} failed: {log.read().strip()}")
-    return Run(packer.name, files, seconds, resident_bytes=peak,
+    return Row(packer.name, files, seconds, resident_bytes=peak,
                details={"image_bytes": image.stat().st_size})

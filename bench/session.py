@@ -1,4 +1,4 @@
-"""What the cases of one run of the benchmark share."""
+"""What the cases share while the benchmark runs."""
 
 import math
 import sys
@@ -7,29 +7,28 @@ from contextlib import ExitStack
 from dataclasses import replace
 from functools import cached_property
 
-from . import results
 from .datasets import Dataset
 from .loader_process import Loader, start_loader
 from .object_store import ObjectStore
-from .results import Outcome, Run
-from .system import MIB, PYTHON, bytes_reclaimed_unasked, is_quiet
+from .results import Row, number
+from .system import STRIDEFS, bytes_reclaimed_unasked, is_quiet
 from .workspace import Workspace
 
 QUICK_FACTOR = 10
-HARMLESS_RECLAIM_BYTES = 100 * MIB
 
 
 class Session:
     def __init__(self, workspace: Workspace, cleanup: ExitStack, *, quick: bool, run_peers: bool,
-                 prepare_only: bool, retries: int) -> None:
+                 prepare_only: bool) -> None:
         self.workspace = workspace
         self.quick = quick
         self.run_peers = run_peers
         self.prepare_only = prepare_only
-        self.retries = retries
+        self.run_number = 0
+        self.program = STRIDEFS  # the build that is being measured
         self.sample_seconds = 2.0 if quick else 8.0
         self._cleanup = cleanup
-        self._runs: dict[str, Run] = {}
+        self._rows: dict[object, Row] = {}
 
     @cached_property
     def loader(self) -> Loader:
@@ -46,28 +45,21 @@ class Session:
         return replace(dataset, count=self.scaled(dataset.count))
 
     def measure(self, label: str, key: object, prepare: Callable[[], object],
-                perform: Callable[[], Run], *, peer: bool) -> Run:
-        """Performs each `key` once in a run. A peer that is not to run gives its last figures."""
-        name, peers_file = f"{PYTHON} {key!r}", self.workspace.folder / "peers.json"
+                perform: Callable[[], Row], *, peer: bool) -> Row:
+        """Performs each `key` once in a run, and for each build unless it is a peer's."""
         if peer and not self.run_peers:
-            earlier = results.load(peers_file).get(name)
-            return (replace(earlier.runs[0], label=label, from_earlier_run=True) if earlier
-                    else Run(label))
-        if name not in self._runs:
+            return Row(label, is_peer=True)
+        name = self.run_number, None if peer else self.program, repr(key)
+        if name not in self._rows:
             prepare()
-            self._runs[name] = Run(label) if self.prepare_only else self._perform(label, perform)
-            if peer and not math.isnan(self._runs[name].seconds):
-                results.merge(peers_file, name, Outcome([self._runs[name]], []))
-        return replace(self._runs[name], label=label)
+            self._rows[name] = Row(label) if self.prepare_only else self._perform(label, perform)
+        return replace(self._rows[name], label=label, is_peer=peer)
 
-    def _perform(self, label: str, perform: Callable[[], Run]) -> Run:
-        for _ in range(1 + self.retries):
-            quiet_before, reclaimed = self.quick or is_quiet(), bytes_reclaimed_unasked()
-            run = perform()
-            run.details["reclaimed_bytes"] = bytes_reclaimed_unasked() - reclaimed
-            if run.details["reclaimed_bytes"] < HARMLESS_RECLAIM_BYTES:
-                break
-        run.machine_was_busy = not (quiet_before and (self.quick or is_quiet()))
-        print(f"  {label}", "" if math.isnan(run.rate) else f"at {results.number(run.rate)}/s",
+    def _perform(self, label: str, perform: Callable[[], Row]) -> Row:
+        quiet_before, reclaimed = self.quick or is_quiet(), bytes_reclaimed_unasked()
+        row = perform()
+        row.details["reclaimed_bytes"] = bytes_reclaimed_unasked() - reclaimed
+        row.machine_was_busy = not (quiet_before and (self.quick or is_quiet()))
+        print(f"  {label}", "" if math.isnan(row.rate) else f"at {number(row.rate)}/s",
               file=sys.stderr)
-        return run
+        return row

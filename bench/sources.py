@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Literal
 
 from .datasets import Dataset
-from .results import Run
+from .results import Row
 from .session import Session
 from .storage import Timing, slow_volume
 from .system import load_into_page_cache
@@ -22,7 +22,7 @@ Storage = Literal["hard-disk", "network", "ram", "local", "s3"]
 class Source:
     location: str
     restart_counting: Callable[[], None] = lambda: None
-    add_counts: Callable[[Run], None] = lambda run: None
+    add_counts: Callable[[Row], None] = lambda row: None
     busy_seconds: Callable[[], float] = lambda: 0
     s3_environment: dict[str, str] = field(default_factory=dict)
 
@@ -35,13 +35,13 @@ def _modelled(session: Session, dataset: Dataset, packer: Packer | None,
     with slow_volume(volume, folder, timing) as model:
         starts = [model.counters()]
 
-        def add_counts(run: Run) -> None:
+        def add_counts(row: Row) -> None:
             counted = model.counters().since(starts[-1])
             if timing != "none":
-                run.requests, run.read_bytes = counted.requests, counted.bytes
-                run.details["device_busy_seconds"] = counted.busy_ns / 1e9
+                row.requests, row.read_bytes = counted.requests, counted.bytes
+                row.details["device_busy_seconds"] = counted.busy_ns / 1e9
             if timing == "hard-disk":
-                run.seeks = counted.seeks
+                row.seeks = counted.seeks
 
         yield Source(str(folder / IMAGE_NAME if packer else folder),
                      lambda: starts.append(model.counters()), add_counts,
@@ -51,8 +51,8 @@ def _modelled(session: Session, dataset: Dataset, packer: Packer | None,
 def _in_object_store(session: Session, dataset: Dataset, packer: Packer | None) -> Source:
     store = session.object_store
 
-    def add_counts(run: Run) -> None:
-        run.requests, run.read_bytes = len(store.proxy.requests), store.proxy.body_bytes
+    def add_counts(row: Row) -> None:
+        row.requests, row.read_bytes = len(store.proxy.requests), store.proxy.body_bytes
 
     return Source(store.upload(dataset, packer), store.proxy.requests.clear, add_counts,
                   s3_environment=store.environment)

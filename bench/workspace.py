@@ -32,14 +32,14 @@ class Packer:
     def name(self) -> str:
         return " ".join([self.program, *self.options])
 
-    def command(self, source: Path | str, image: Path) -> list[object]:
+    def command(self, source: Path | str, image: Path, stridefs: Path = STRIDEFS) -> list[object]:
         if self.program == "mksquashfs":
             need_tool("mksquashfs", "Debian's squashfs-tools")
             return ["mksquashfs", source, image, *self.options, "-quiet", "-no-progress"]
         if self.program == "mkfs.erofs":
             need_tool("mkfs.erofs", "Debian's erofs-utils")
             return ["mkfs.erofs", "--quiet", *self.options, image, source]
-        return [STRIDEFS, "pack", *self.options, source, image]
+        return [stridefs, "pack", *self.options, source, image]
 
 
 PACK = Packer("stridefs pack")

@@ -1,7 +1,9 @@
 import json
 import math
+import shutil
 import subprocess
 import tarfile
+from dataclasses import replace
 
 import pytest
 
@@ -10,10 +12,10 @@ from bench.cli import GROUPS
 from bench.epoch import check_data, timing
 from bench.job import EpochReport
 from bench.manifest import fingerprint
-from bench.report import write_report
-from bench.results import Outcome, Run, at_least, at_most
+from bench.report import PUBLISHED, pages, publish
+from bench.results import Outcome, Row, at_least, at_most
 from bench.system import Failure
-from support import BUILD_DIR, SOURCE_DIR, need_root
+from support import BUILD_DIR, SOURCE_DIR, STRIDEFS, need_root
 
 
 def report(fingerprints, length=3, started=0.0, ended=1.0):
@@ -45,19 +47,49 @@ def test_targets_are_met_missed_or_unmeasured():
     assert [figure.verdict for figure in figures] == ["met", "**missed**", "**missed**", ""]
 
 
-def test_the_page_takes_each_case_s_latest_result_from_a_quiet_machine(tmp_path):
-    page, stored = tmp_path / "performance.md", tmp_path / "results.json"
-    page.write_text((SOURCE_DIR / "docs/performance.md").read_text())
-    for name, label, busy in [("warm", "stale row", False), ("listing", "other row", False),
-                              ("warm", "fresh row", False), ("network", "busy row", True)]:
-        results.merge(stored, name, Outcome([Run(label, 10, 2, machine_was_busy=busy)],
-                                            [at_least(1, "ratio", 5)]))
-    write_report(stored, GROUPS, tmp_path)
-    text = page.read_text()
-    assert "| fresh row | 5 | 2 |" in text and "other row" in text
-    assert "stale row" not in text and "busy row" not in text and "### cold" not in text
-    write_report(stored, GROUPS, tmp_path)
-    assert page.read_text() == text
+def one_run(our_seconds, peer_seconds, busy=False):
+    ours = Row("ours", 60, our_seconds, seeks=our_seconds * 10, machine_was_busy=busy)
+    peer = Row("peer", 60, peer_seconds, is_peer=True)
+    return Outcome([ours, peer], [at_least(3, "against ext4", ours.rate / peer.rate)])
+
+
+def test_the_median_is_of_ratios_within_runs_and_decides_the_verdict():
+    outcome = results.median([one_run(1, 6), one_run(3, 6), one_run(2, 5)])
+    text = results.markdown("case", outcome)
+    assert "| against ext4 | 2.5x | 2 to 6 in 3 runs | at least 3x | **missed** |" in text
+    assert "| ours | 30 | 20 to 60 in 3 runs | 2 | 20 |" in text
+
+
+def test_only_the_runs_that_gave_a_figure_count():
+    [figure] = results.median([one_run(1, math.nan), one_run(1, 4), one_run(1, 2)]).figures
+    assert (figure.value, figure.values) == (3, [4, 2])
+    assert "not measured" in results.markdown("case", results.median([one_run(1, math.nan)]))
+
+
+def test_a_baseline_is_compared_in_our_own_rows():
+    outcome = results.against_baseline(one_run(2, 6), one_run(3, 6))
+    assert [(figure.what, figure.value) for figure in outcome.figures] == [
+        ("ours, against the baseline", 1.5), ("the baseline: against ext4", 2)]
+
+
+def test_the_readme_and_the_performance_page_show_the_published_results():
+    for path, text in pages(SOURCE_DIR, GROUPS).items():
+        assert path.read_text() == text, "change these tables only by scripts/benchmark --report"
+
+
+def test_publishing_one_case_changes_it_on_both_pages_and_keeps_the_others(tmp_path):
+    shutil.copytree(SOURCE_DIR / "docs", tmp_path / "docs")
+    shutil.copy(SOURCE_DIR / "README.md", tmp_path)
+    before = results.load(tmp_path / PUBLISHED)
+    fresh = replace(results.median([one_run(8, 1, busy=True)]), conditions="another machine")
+    publish({"warm": fresh}, tmp_path, GROUPS)
+
+    readme, page = ((tmp_path / name).read_text() for name in ("README.md", "docs/performance.md"))
+    assert "| 0.125x loose files: **slower** | single run, busy machine |" in readme
+    assert "| 0.125x | single run, busy machine |" in page and "`warm`: another machine" in page
+    after = results.load(tmp_path / PUBLISHED)
+    del before["warm"], after["warm"]
+    assert results.to_json(after) == results.to_json(before)
 
 
 def test_the_tar_stream_holds_different_files_of_the_sizes_asked_for():
@@ -71,10 +103,20 @@ def test_the_tar_stream_holds_different_files_of_the_sizes_asked_for():
 
 def test_a_case_runs_from_nothing_counts_the_device_and_leaves_no_mount(tmp_path):
     need_root()
+    baseline = tmp_path / "baseline"
+    baseline.write_text(f'#!/bin/sh\necho "$1" >> "$0.log"\nexec "{STRIDEFS}" "$@"\n')
+    baseline.chmod(0o755)
     result = subprocess.run([SOURCE_DIR / "scripts/benchmark", "--quick", "--json", "--peers=none",
-                             "--work", tmp_path, "cold"], capture_output=True, text=True)
+                             "--runs=2", "--baseline", baseline, "--work", tmp_path, "cold"],
+                            capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
-    ours, loose = json.loads(result.stdout)["cold"]["runs"][:2]
+    outcomes = json.loads(result.stdout)
+    ours, loose = outcomes["cold"]["rows"][:2]
+    [theirs], [lead, *_] = (outcomes["cold, baseline"][part] for part in ("rows", "figures"))
+    assert len({*ours["rates"], *theirs["rates"]}) == 4, "a measurement was used twice"
+    assert lead["values"] == [our / their for our, their in zip(ours["rates"], theirs["rates"])]
+    assert (tmp_path / "baseline.log").read_text().split().count("mount") == 2
+    assert not (tmp_path / "results.json").exists()
     assert ours["items"] == 1000 and loose["seconds"] is None
     assert ours["read_bytes"] >= ours["details"]["data_bytes"] and ours["seeks"] > 0
     with open("/proc/mounts") as mounts:

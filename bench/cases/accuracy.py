@@ -4,9 +4,9 @@ import json
 import statistics
 
 from ..datasets import FASHION_MNIST
-from ..results import UNKNOWN, Figure, Outcome, Run, at_most
+from ..results import UNKNOWN, Figure, Outcome, Row, at_most
 from ..session import Session
-from ..system import STRIDEFS, Failure, python_command, run
+from ..system import Failure, python_command, run
 from ..workspace import PACK, PACK_SHUFFLED, Packer
 
 SEEDS, EPOCHS = 5, 3
@@ -14,21 +14,21 @@ WINDOW_SHARE = 0.05
 TOLERANCE_POINTS = 0.5
 
 
-def _train(session: Session, label: str, packer: Packer, *options: object) -> Run:
+def _train(session: Session, label: str, packer: Packer, *options: object) -> Row:
     dataset, workspace = session.dataset(FASHION_MNIST), session.workspace
 
-    def perform() -> Run:
+    def perform() -> Row:
         folder = workspace.new_folder()
         with workspace.opened(dataset, packer) as image:
-            output = run(STRIDEFS, "run", *options, image, folder, "--",
+            output = run(session.program, "run", *options, image, folder, "--",
                          *python_command("train", folder, SEEDS, EPOCHS))
-        return Run(label, details=json.loads(output))
+        return Row(label, details=json.loads(output))
 
     return session.measure(label, (dataset, packer, options),
                            lambda: workspace.volume(dataset, packer), perform, peer=False)
 
 
-def _mean(trained: Run) -> Figure:
+def _mean(trained: Row) -> Figure:
     if not (scores := trained.details.get("accuracies")):
         return Figure(trained.label, UNKNOWN)
     return Figure(f"{trained.label}: {min(scores):.2f}% to {max(scores):.2f}%, standard deviation "

@@ -41,7 +41,7 @@ def in_order(session: Session) -> Outcome:
     for workers in 2, 4, 8:
         setup = Setup(PHOTOS, order="in-order", workers=workers, memory_share=QUARTER)
         ours, loose = (epoch(session, setup, each, f"{workers} workers") for each in (OURS, LOOSE))
-        outcome.runs += ours, loose
+        outcome.rows += ours, loose
         outcome.figures.append(at_least(0.8, f"{workers} workers, against the streaming rate",
                                         ours.rate / streaming_rate(session, setup)))
     return outcome
@@ -55,7 +55,7 @@ def tensor_pairs(session: Session) -> Outcome:
     for excess, target in (1.1, 1.4), (1.5, 1.4), (4, 1):
         label = f"data {excess}x the budget"
         ours = epoch(session, replace(base, memory_share=1 / excess), OURS, label)
-        outcome.runs.append(ours)
+        outcome.rows.append(ours)
         outcome.figures.append(at_least(target, f"{label}, against the streaming rate",
                                         ours.rate / streaming_rate(session, base)))
     return outcome
@@ -86,7 +86,7 @@ def network(session: Session) -> Outcome:
             ("10 KB files, a quarter in memory",
              Setup(THUMBNAILS, "network", memory_share=QUARTER))):
         ours, loose = epoch(session, setup, OURS, label), epoch(session, setup, LOOSE, label)
-        outcome.runs += ours, loose
+        outcome.rows += ours, loose
         outcome.figures.append(Figure(f"{label}, against loose files", ours.rate / loose.rate))
     return outcome
 
@@ -98,12 +98,12 @@ def memory_share(session: Session) -> Outcome:
     outcome = Outcome([loose], [])
     for share in SHARES:
         label = f"memory {share:.0%} of the data"
-        runs = [epoch(session, Setup(THUMBNAILS, memory_share=share), contender, label)
+        rows = [epoch(session, Setup(THUMBNAILS, memory_share=share), contender, label)
                 for contender in (OURS, SQUASHFUSE_AFTER_CAT)]
-        for run in runs:
-            run.details["memory_share"] = share
-        outcome.runs += runs
-        outcome.figures.append(Figure(f"{label}, against loose files", runs[0].rate / loose.rate))
+        for row in rows:
+            row.details["memory_share"] = share
+        outcome.rows += rows
+        outcome.figures.append(Figure(f"{label}, against loose files", rows[0].rate / loose.rate))
     return outcome
 
 

@@ -7,7 +7,7 @@ from ..contenders import (KERNEL_EROFS, KERNEL_SQUASHFS, LOOSE, OURS, SQUASHFUSE
 from ..datasets import FASHION_MNIST, PHOTOS, SCATTERED_PHOTOS
 from ..epoch import Setup, epoch, streaming_rate
 from ..packing import timed_pack
-from ..results import Figure, Outcome, Run, at_least, at_most
+from ..results import Figure, Outcome, Row, at_least, at_most
 from ..session import Session
 from ..sources import cold_source
 from ..system import MIB, kernel_mount
@@ -20,10 +20,10 @@ WARM_DECODING = Setup(PHOTOS, "ram", decode=True, epochs=3)
 def cold(session: Session) -> Outcome:
     """A cold shuffled epoch of 10,000 JPEGs of 117 KB, on the hard disk model."""
     setup = Setup(PHOTOS)
-    runs = [epoch(session, setup, contender) for contender in (
+    rows = [epoch(session, setup, contender) for contender in (
         OURS, LOOSE, SQUASHFUSE_WITH_CAT, SQUASHFUSE, KERNEL_SQUASHFS, KERNEL_EROFS)]
-    ours, loose, cat = runs[:3]
-    return Outcome(runs, [
+    ours, loose, cat = rows[:3]
+    return Outcome(rows, [
         at_least(0.8, "against the streaming rate", ours.rate / streaming_rate(session, setup)),
         at_least(11, "against loose files", ours.rate / loose.rate),
         at_least(1, "against squashfuse_ll with `cat`", ours.rate / cat.rate),
@@ -62,7 +62,7 @@ def memory(session: Session) -> Outcome:
         ours = epoch(session, Setup(dataset), OURS, name)
         footprint = sum(-(-sample.size // 4096) * 4096 + KERNEL_BYTES_PER_FILE
                         for sample in session.workspace.samples(session.dataset(dataset)))
-        outcome.runs.append(ours)
+        outcome.rows.append(ours)
         outcome.figures.append(at_most((1.15 * footprint + 64 * MIB) / 1e6,
                                        f"{name}, whose footprint is {footprint / 1e6:,.0f} MB",
                                        ours.detail("charged_bytes") / 1e6, " MB"))
@@ -77,18 +77,19 @@ def resident(session: Session) -> Outcome:
 
 
 def pack_warm(session: Session) -> Outcome:
-    """Packing the 10,000 JPEGs from the page cache on to tmpfs: the best of four tries."""
+    """Packing the 10,000 JPEGs from the page cache on to tmpfs."""
     dataset, workspace = session.dataset(PHOTOS), session.workspace
 
-    def best(packer: Packer) -> Run:
+    def second_time(packer: Packer) -> Row:
         target = workspace.new_folder()
         with workspace.opened(dataset) as source, kernel_mount("tmpfs", "tmpfs", target):
-            return min((timed_pack(packer, source, target / "image", dataset.count)
-                        for _ in range(4)), key=lambda run: run.seconds)
+            for _ in range(2):  # the first fills the page cache
+                row = timed_pack(packer, session.program, source, target / "image", dataset.count)
+        return row
 
     ours, squashfs, erofs = (
         session.measure(packer.name, (dataset, packer), lambda: workspace.volume(dataset),
-                        lambda: best(packer), peer=packer != PACK)
+                        lambda: second_time(packer), peer=packer != PACK)
         for packer in (PACK, MKSQUASHFS_RAW, MKFS_EROFS))
     return Outcome([ours, squashfs, erofs], [
         at_least(1, "against the faster peer", ours.rate / max(squashfs.rate, erofs.rate))])
@@ -98,12 +99,12 @@ def pack_cold(session: Session) -> Outcome:
     """Packing 10,000 JPEGs that lie on the hard disk model in an order unrelated to their names."""
     dataset, image = session.dataset(SCATTERED_PHOTOS), session.workspace.new_folder() / "image"
 
-    def perform() -> Run:
+    def perform() -> Row:
         with cold_source(session, dataset, None, "hard-disk") as source:
-            run = timed_pack(PACK, Path(source.location), image, dataset.count)
-            source.add_counts(run)
+            row = timed_pack(PACK, session.program, Path(source.location), image, dataset.count)
+            source.add_counts(row)
         image.unlink()
-        return run
+        return row
 
     ours = session.measure(PACK.name, (dataset, PACK), lambda: session.workspace.volume(dataset),
                            perform, peer=False)

@@ -32,7 +32,7 @@ def samplers(session: Session) -> Outcome:
         # To loose files, all random orders that repeat no sample are alike.
         loose_setup = with_full_cache(setup) if order == "weighted" else base
         loose = epoch(session, loose_setup, LOOSE, label)
-        outcome.runs += ours, loose
+        outcome.rows += ours, loose
         outcome.figures.append(at_least(25, f"{label}, against loose files",
                                         ours.rate / loose.rate))
     return outcome
@@ -56,7 +56,7 @@ def dense_rows(session: Session) -> Outcome:
         setup = Setup(rows(kind), memory_share=QUARTER)
         ours = epoch(session, setup, OURS_HOOKED, label)
         plain = epoch(session, with_full_cache(setup), ON_EXT4, label)
-        outcome.runs += ours, plain
+        outcome.rows += ours, plain
         outcome.figures.append(at_least(4, f"{label}, against ext4", ours.rate / plain.rate))
     return outcome
 
@@ -72,7 +72,7 @@ def sparse_rows(session: Session) -> Outcome:
                       label)
         in_ram = epoch(session, Setup(rows(kind), "ram", preloaded_share=1), ON_EXT4,
                        f"{label}, warm in RAM")
-        outcome.runs += ours, plain, in_ram
+        outcome.rows += ours, plain, in_ram
         either = [at_least(10, f"{label}, against ext4", ours.rate / plain.rate),
                   at_least(0.8, f"{label}, against warm speed", ours.rate / in_ram.rate)]
         excused = any(figure.verdict == "met" for figure in either)

@@ -7,7 +7,7 @@ from dataclasses import replace
 from ..contenders import LOOSE, OURS, RCLONE, S3FS, SQUASHFUSE_OVER_S3FS, Stridefs
 from ..datasets import PHOTOS
 from ..epoch import Setup, epoch, stat
-from ..results import UNKNOWN, Figure, Outcome, Run, at_least, at_most
+from ..results import UNKNOWN, Figure, Outcome, Row, at_least, at_most
 from ..session import Session
 from .beyond import QUARTER
 from .fits import WARM_DECODING
@@ -17,20 +17,20 @@ DECODING = replace(IN_S3, decode=True, watch=True)
 SUPERBLOCK_PAGE_BYTES = 4096
 
 
-def waiting_percent(run: Run, has_begun: Callable[[dict[str, float]], bool]) -> float:
+def waiting_percent(row: Row, has_begun: Callable[[dict[str, float]], bool]) -> float:
     """The share of the time in which any reader waited, from the first stats that qualify."""
-    history = [each for each in run.details.get("history", []) if has_begun(each)]
-    if not history or history[0]["time"] >= run.seconds:
+    history = [each for each in row.details.get("history", []) if has_begun(each)]
+    if not history or history[0]["time"] >= row.seconds:
         return UNKNOWN
-    waited = stat(run, "wait_seconds") - history[0]["wait_seconds"]
-    return float(100 * waited / (run.seconds - history[0]["time"]))
+    waited = stat(row, "wait_seconds") - history[0]["wait_seconds"]
+    return float(100 * waited / (row.seconds - history[0]["time"]))
 
 
 def s3_cold(session: Session) -> Outcome:
     """A cold shuffled epoch of 10,000 JPEGs of 117 KB, from the object store model."""
-    runs = [epoch(session, IN_S3, each) for each in (OURS, S3FS, RCLONE, SQUASHFUSE_OVER_S3FS)]
-    ours, s3fs, rclone, squashfuse = runs
-    return Outcome(runs, [
+    rows = [epoch(session, IN_S3, each) for each in (OURS, S3FS, RCLONE, SQUASHFUSE_OVER_S3FS)]
+    ours, s3fs, rclone, squashfuse = rows
+    return Outcome(rows, [
         at_least(80, "against s3fs", ours.rate / s3fs.rate),
         at_least(2, "against squashfuse_ll over s3fs", ours.rate / squashfuse.rate),
         Figure("against rclone mount", ours.rate / rclone.rate)])

@@ -13,9 +13,9 @@ from ..contenders import OURS, SQUASHFUSE, Contender, Site
 from ..datasets import PHOTOS
 from ..epoch import Setup, epoch
 from ..packing import timed_pack
-from ..results import Figure, Outcome, Run, at_least, at_most
+from ..results import Figure, Outcome, Row, at_least, at_most
 from ..session import Session
-from ..system import BUILD_DIR, MIB, Failure, drop_from_page_cache
+from ..system import BUILD_DIR, MIB, STRIDEFS, Failure, drop_from_page_cache
 from ..workspace import MKSQUASHFS, PACK, Packer
 
 MKSQUASHFS_TAR = Packer("mksquashfs", ("-tar", "-no-duplicates"))
@@ -46,10 +46,10 @@ class Tar:
 TWO_MILLION, TWENTY_MILLION = Tar(2_000_000), Tar(20_000_000)
 
 
-def pack_tar(tar: Tar, packer: Packer, image: Path) -> Run:
+def pack_tar(tar: Tar, packer: Packer, image: Path, stridefs: Path = STRIDEFS) -> Row:
     with subprocess.Popen([BUILD_DIR / "tar-stream", *map(str, vars(tar).values())],
                           stdout=subprocess.PIPE) as source:
-        return timed_pack(packer, "-", image, tar.files, source.stdout)
+        return timed_pack(packer, stridefs, "-", image, tar.files, source.stdout)
 
 
 def fuse_inodes() -> int:
@@ -57,7 +57,7 @@ def fuse_inodes() -> int:
 
 
 def on_cold_mount(session: Session, tar: Tar, contender: Contender, label: str,
-                  action: Callable[[Path, Tar], Run]) -> Run:
+                  action: Callable[[Path, Tar], Row]) -> Row:
     """Adds to the action's figures the time to mount, the daemon's memory and the new inodes."""
     workspace, packer, tar = session.workspace, contender.packer or PACK, tar.scaled(session)
 
@@ -65,31 +65,31 @@ def on_cold_mount(session: Session, tar: Tar, contender: Contender, label: str,
         return workspace.kept(f"tar-{'-'.join(map(str, vars(tar).values()))}.{packer.name}",
                               lambda path: pack_tar(tar, packer, path), workspace.stamp(packer))
 
-    def perform() -> Run:
+    def perform() -> Row:
         drop_from_page_cache(image())
         with memory_cgroup() as cgroup:
-            site = Site(str(image()), workspace.new_folder(), cgroup)
+            site = Site(str(image()), workspace.new_folder(), cgroup, session.program)
             inodes, start = fuse_inodes(), time.monotonic()
             with contender.mount(site) as root:
                 mount_seconds = time.monotonic() - start
-                run = action(root, tar)
-                run.details |= {"mount_seconds": mount_seconds, "inodes": fuse_inodes() - inodes}
-                run.resident_bytes = cgroup.peak_resident_bytes()
-        return run
+                row = action(root, tar)
+                row.details |= {"mount_seconds": mount_seconds, "inodes": fuse_inodes() - inodes}
+                row.resident_bytes = cgroup.peak_resident_bytes()
+        return row
 
     return session.measure(f"{contender.label}, {label}", (tar, contender, action.__name__), image,
                            perform, peer=contender != OURS)
 
 
-def walk(root: Path, tar: Tar) -> Run:
+def walk(root: Path, tar: Tar) -> Row:
     start = time.monotonic()
     files = sum(len(names) for _, _, names in os.walk(root))
     if files != tar.files:
         raise Failure(f"the walk found {files} of {tar.files} files")
-    return Run("", files, time.monotonic() - start)
+    return Row("", files, time.monotonic() - start)
 
 
-def look_up(root: Path, tar: Tar) -> Run:
+def look_up(root: Path, tar: Tar) -> Row:
     """Names that the kernel has not seen, whose neighbours have brought their metadata in."""
     files = random.Random(0).sample(range(0, tar.files, 2), min(LOOKUPS, tar.files // 2))
     for file in files:
@@ -98,24 +98,24 @@ def look_up(root: Path, tar: Tar) -> Run:
     start = time.monotonic()
     for path in paths:
         os.stat(path)
-    return Run("", len(paths), time.monotonic() - start)
+    return Row("", len(paths), time.monotonic() - start)
 
 
-def read_one(root: Path, tar: Tar) -> Run:
+def read_one(root: Path, tar: Tar) -> Row:
     start = time.monotonic()
     if len((root / tar.path(tar.files * 2 // 3)).read_bytes()) < tar.min_bytes:
         raise Failure("a file came back short")
-    return Run("", 1, time.monotonic() - start)
+    return Row("", 1, time.monotonic() - start)
 
 
 def pack_many(session: Session) -> Outcome:
     """Packing a tar stream of files of about 100 bytes."""
-    def measure(tar: Tar, packer: Packer, label: str) -> Run:
-        def perform() -> Run:
+    def measure(tar: Tar, packer: Packer, label: str) -> Row:
+        def perform() -> Row:
             image = session.workspace.new_folder() / "image"
-            run = pack_tar(tar, packer, image)
+            row = pack_tar(tar, packer, image, session.program)
             image.unlink()
-            return run
+            return row
 
         tar = tar.scaled(session)
         return session.measure(f"{packer.name}, {label}", (tar, packer), lambda: None, perform,
@@ -130,8 +130,8 @@ def pack_many(session: Session) -> Outcome:
         at_most(LINEAR, "time a file, 20 million against 2", two.rate / twenty.rate),
         at_most(LINEAR, "time a file, one size against many", two.rate / alike.rate),
         *(at_most(128 * session.scaled(millions * 10**6) / MIB + 256,
-                  f"memory at {millions} million", run.resident_bytes / MIB, " MiB")
-          for millions, run in ((2, two), (20, twenty)))])
+                  f"memory at {millions} million", row.resident_bytes / MIB, " MiB")
+          for millions, row in ((2, two), (20, twenty)))])
 
 
 def first_byte(session: Session) -> Outcome:
@@ -162,7 +162,7 @@ def wide_folders(session: Session) -> Outcome:
             small, large, theirs = (
                 on_cold_mount(session, tar, contender, f"{verb} in {tar.files:,} {entries}", action)
                 for tar, contender in ((narrow, OURS), (wide, OURS), (wide, SQUASHFUSE_ON_OURS)))
-            outcome.runs += small, large, theirs
+            outcome.rows += small, large, theirs
             outcome.figures += [
                 at_most(limit, f"{verb}, time an entry among ten times the {entries}",
                         small.rate / large.rate),
