@@ -1,8 +1,9 @@
+import os
 import signal
 
 import pytest
 
-from support import python_with
+from support import is_sanitized, python_with
 
 pytest.register_assert_rewrite("trees")
 pytest_plugins = ["stores"]
@@ -34,3 +35,19 @@ def pytest_configure():
     # A run in the background or under nohup ignores these, and so would the programs under test.
     signal.signal(signal.SIGINT, signal.default_int_handler)
     signal.signal(signal.SIGHUP, signal.SIG_DFL)
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_make_collect_report():
+    forbid_skip_in_ci((yield).get_result())
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_runtest_makereport():
+    forbid_skip_in_ci((yield).get_result())
+
+
+def forbid_skip_in_ci(report):
+    """There every tool is installed. The sanitized run only repeats tests."""
+    if report.skipped and os.environ.get("CI") and not is_sanitized():
+        report.outcome, report.longrepr = "failed", f"CI skips nothing: {report.longrepr}"

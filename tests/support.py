@@ -20,9 +20,9 @@ KIB, MIB = 1 << 10, 1 << 20
 
 
 def need(condition, what):
-    """Skips a test that cannot run here. In CI that is a failure."""
+    """Skips a test that cannot run here. conftest.py makes that a failure in CI."""
     if not condition:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {what}")
+        pytest.skip(f"needs {what}")
 
 
 def need_root():

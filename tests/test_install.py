@@ -59,11 +59,16 @@ def test_the_manual_has_every_command_and_option():
             word for word in entries(section) if word.startswith("-")}, command
 
 
+def accepted_options(*sources):
+    return {f"--{name}" for source in sources
+            for name in re.findall(r'\{"([\w-]+)", \w+_argument', source.read_text())}
+
+
 def test_the_help_has_every_long_option_and_an_example():
+    anywhere = {"--help"}.union(*map(options_of, commands()))  # some commands share a table
+    assert {"--force", "--json"} < accepted_options(*SOURCE_DIR.glob("cli/*.c")) <= anywhere
     for command in commands():
-        source = (SOURCE_DIR / f"cli/{command}.c").read_text()
-        accepted = {f"--{name}" for name in re.findall(r'\{"([\w-]+)", \w+_argument', source)}
-        assert accepted <= options_of(command), command
+        assert accepted_options(SOURCE_DIR / f"cli/{command}.c") <= options_of(command), command
         assert re.search(rf"Examples?:\n  .*stridefs {command}", stridefs(command, "-h").stdout)
 
 

@@ -115,7 +115,7 @@ def test_no_wrong_byte_no_deadlock_and_no_growth(dataset, tmp_path):
 def test_killing_a_busy_daemon_frees_its_readers(dataset, tmp_path):
     image, contents = dataset
     with mounted(image, tmp_path / "mount", "memory=64M") as mount:
-        for _ in range(SECONDS // 8):
+        for _ in range(max(SECONDS // 8, 1)):
             pid = daemon_pid(mount)
             with Readers(mount, contents) as readers:
                 time.sleep(0.3)
