@@ -13,7 +13,7 @@ AC_PROG_RANLIB
 
 PKG_CHECK_MODULES([FUSE], [fuse3 >= 3.14])
 PKG_CHECK_MODULES([LIBRARIES], [libzstd libxxhash >= 0.8 liburing libarchive zlib
-	libcurl >= 7.85 jansson])
+	libcurl >= 7.76 libcrypto jansson])
 PKG_CHECK_MODULES([SQUASHFUSE], [squashfuse])
 
 AC_ARG_ENABLE([werror],

@@ -32,6 +32,7 @@ class Fault(enum.Enum):
     CUT_BODY = enum.auto()  # half the body, then the connection closes
     STALL_BODY = enum.auto()  # half the body, then silence
     IGNORE_RANGE = enum.auto()  # as a server that knows no ranges
+    DAMAGE_UPLOAD = enum.auto()  # the first byte of the request's body changes
 
 
 @dataclass
@@ -143,7 +144,11 @@ class _Connection:
         if fault is Fault.IGNORE_RANGE:
             head = head.replace(b"\r\nRange:", b"\r\nX-Ignored:")
         self.server.sendall(head)
-        self._pass_body(self.client, self.server, headers)
+        if fault is Fault.DAMAGE_UPLOAD and (length := int(headers.get("content-length", 0))):
+            self.server.sendall(bytes([self.client.recv(1)[0] ^ 1]))
+            self._splice(self.client, self.server, length - 1, None)
+        else:
+            self._pass_body(self.client, self.server, headers)
         return self._pass_reply(request, fault)
 
     def _pass_reply(self, request: Request, fault: Fault | None) -> bool:

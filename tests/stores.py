@@ -33,6 +33,9 @@ class Store:
                    ",".join(settings)]
         self.process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE,
                                         **options)
+        # A server is asked even for the first bytes, which opening has brought already.
+        is_direct = "://" in str(location) and "cache_dir" not in command[-1]
+        self.flags = FRESH if is_direct else 0
         code, self.name = self._answer()
         if code:
             self.close()
@@ -57,9 +60,10 @@ class Store:
         code, _, text = self.process.stdout.readline().decode().rstrip("\n").partition(" ")
         return -int(code), text
 
-    def check(self, ranges, flags=0, content=CONTENT):
+    def check(self, ranges, flags=None, content=CONTENT):
         """Reads the ranges, all at once, and compares them."""
-        self._send("read", flags, *(number for pair in ranges for number in pair))
+        self._send("read", self.flags if flags is None else flags,
+                   *(number for pair in ranges for number in pair))
         failure = None
         for offset, length in ranges:
             code, message = self._answer()
@@ -115,10 +119,11 @@ def first(*faults):
 @pytest.fixture
 def no_personal_network_settings(monkeypatch, tmp_path):
     for name in list(os.environ):
-        if name.startswith("AWS_") or name.lower().endswith(("_proxy", "_ca_bundle")):
+        if name.startswith(("AWS_", "SSL_CERT_")) or name.lower().endswith(("_proxy", "_ca_bundle")):
             monkeypatch.delenv(name)
     monkeypatch.setenv("HOME", str(tmp_path))
     monkeypatch.setenv("AWS_ENDPOINT_URL", "http://127.0.0.1:1")
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
 
 
 def is_listening(port):

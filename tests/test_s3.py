@@ -1,16 +1,24 @@
 """Reading from and writing to SeaweedFS, which checks every signature."""
 
+import base64
+import hashlib
+import os
 import random
 import re
+import shutil
 import signal
 import subprocess
+import tarfile
+from pathlib import Path
+from urllib.parse import quote
+from xml.sax.saxutils import escape
 
 import pytest
 
 from bench.proxy import Fault, reply
 from bench.s3_server import ACCESS_KEY, SECRET_KEY, free_ports
 from stores import CONTENT, Store, StoreError, failing, first
-from support import MIB, STRIDEFS, pack, stridefs, wait_until
+from support import MIB, STRIDEFS, need, pack, stridefs, wait_until
 from trees import assert_same_tree, make_tree
 
 IMAGE = "s3://data/image"
@@ -28,6 +36,70 @@ def test_any_key_is_signed_as_the_server_expects(s3, seaweed, key):
     seaweed.request("PUT", f"/data/{key}", CONTENT[:9000])
     with Store(f"s3://data/{key}") as store:
         store.check([(0, 9000)])
+
+
+def botocore_authorization(request, token):
+    auth = pytest.importorskip("botocore.auth")
+    from botocore.awsrequest import AWSRequest
+    from botocore.credentials import Credentials
+
+    names = re.search(r"SignedHeaders=([^,]+)", request.headers["authorization"])[1].split(";")
+    headers = {name: value for name, value in request.headers.items()
+               if name in names or name.startswith("x-amz-") or name == "content-md5"}
+    theirs = AWSRequest(request.method, f"http://{request.headers['host']}{request.target}", headers)
+    theirs.context["timestamp"] = request.headers["x-amz-date"]
+    signer = auth.S3SigV4Auth(Credentials(ACCESS_KEY, SECRET_KEY, token), "s3", "eu-west-3")
+    text = signer.string_to_sign(theirs, signer.canonical_request(theirs))
+    signer._inject_signature_to_request(theirs, signer.signature(text, theirs))
+    return theirs.headers["authorization"]
+
+
+def test_odd_keys_and_queries_are_signed_as_botocore_signs_them(web, tmp_path, monkeypatch):
+    rng, tree = random.Random(0), make_tree(tmp_path / "tree", seed=3, entries=2)
+    letters = [*map(chr, range(32, 127)), *"é日\t\n", "//", "/../", "/./", "%2B", "%2f", "+"]
+    monkeypatch.setenv("AWS_ACCESS_KEY_ID", ACCESS_KEY)
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", SECRET_KEY)
+    for _ in range(25):
+        key, upload = ("".join(rng.choices(letters, k=30)) + "x" for _ in range(2))
+        bucket, token = rng.choice(["data", "lab:data"]), rng.choice(["", "a+b/c=="])
+        monkeypatch.setenv("AWS_SESSION_TOKEN", token)
+        web.requests.clear()
+        web.fault = lambda request: reply(404 if request.method == "GET" else 200,
+                                          f"<UploadId>{escape(upload)}</UploadId>".encode(),
+                                          ETag='"1"')
+        stridefs("pack", f"-os3_endpoint={web.url},s3_region=eu-west-3", tree,
+                 f"s3://{bucket}/{key}")
+        assert web.requests[-1].target == (f"/{quote(bucket)}/{quote(key)}"
+                                           f"?uploadId={quote(upload, safe='')}")
+        for request in web.requests:
+            assert request.headers["authorization"] == botocore_authorization(request, token)
+
+
+@pytest.mark.parametrize("version", ["oldest", "newest"])
+def test_other_versions_of_libcurl_read_and_write(s3, seaweed, tmp_path, monkeypatch, version):
+    weed = os.path.realpath(shutil.which("weed"))
+    folder = Path(weed).parents[2] / f"curl-{version}/lib"
+    need(folder.exists(), "the libcurl that scripts/test installs with micromamba")
+    tree, location = make_tree(tmp_path / "tree", seed=5, entries=5), f"s3://data/{version} a+b"
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(folder))
+    stridefs("pack", tree, location)
+    stridefs("verify", location)
+    with Store(IMAGE) as store:
+        assert f"{folder}/libcurl" in Path(f"/proc/{store.process.pid}/maps").read_text()
+        s3.fault = failing(10)
+        store.epoch()
+
+
+def test_a_key_with_a_line_break_adds_no_header(s3, monkeypatch):
+    monkeypatch.setenv("AWS_SESSION_TOKEN", "token\r\nX-Added: 1")
+    assert "line break" in stridefs("info", IMAGE, status=1).stderr
+    assert s3.requests == []
+
+
+def test_a_store_that_quotes_the_session_token_does_not_show_it(s3, monkeypatch):
+    monkeypatch.setenv("AWS_SESSION_TOKEN", "hunter2/+=")
+    s3.fault = first(reply(403, b"<Error><Message>bad token hunter2/+=</Message></Error>"))
+    assert "bad token **********)" in stridefs("info", IMAGE, status=1).stderr
 
 
 def test_virtual_host_style(s3):
@@ -122,11 +194,58 @@ def test_an_object_is_replaced_only_by_force(s3, seaweed, tmp_path):
     tree = make_tree(tmp_path / "tree", seed=1, entries=5)
     seaweed.request("PUT", "/data/taken", b"old")
     assert "exists already" in stridefs("pack", tree, "s3://data/taken", status=1).stderr
-    s3.fault = first(reply(403))  # so that only the last step can notice
+    s3.fault = lambda request: reply(403) if request.method == "GET" else None  # may only write
     assert "exists already" in stridefs("pack", tree, "s3://data/taken", status=1).stderr
     assert seaweed.request("GET", "/data/taken") == b"old"
     stridefs("pack", "--force", tree, "s3://data/taken")
     assert seaweed.request("GET", "/data/taken") == pack(tree).read_bytes()
+
+
+@pytest.mark.parametrize("status, code", [(400, "NotImplemented"), (400, "InvalidArgument"),
+                                          (501, "NotImplemented")])
+def test_a_store_without_conditional_writes_takes_an_upload(s3, seaweed, tmp_path, status, code):
+    tree, key = make_tree(tmp_path / "tree", seed=1, entries=5), f"{status}{code}"
+    refusal = reply(status, f"<Error><Code>{code}</Code></Error>".encode())
+    s3.fault = lambda request: refusal if "if-none-match" in request.headers else None
+    stridefs("pack", tree, f"s3://data/{key}")
+    assert seaweed.request("GET", f"/data/{key}") == pack(tree).read_bytes()
+
+
+def test_such_a_store_keeps_an_object_that_came_during_the_upload(s3, seaweed, tmp_path):
+    def store(request):
+        if request.method == "PUT":
+            seaweed.request("PUT", "/data/raced", b"theirs")
+        return reply(501) if "if-none-match" in request.headers else None
+
+    s3.fault, tree = store, make_tree(tmp_path / "tree", seed=1, entries=5)
+    assert "exists already" in stridefs("pack", tree, "s3://data/raced", status=1).stderr
+    assert seaweed.request("GET", "/data/raced") == b"theirs"
+
+
+def test_a_part_has_a_checksum_and_is_sent_again_if_it_was_damaged(s3, seaweed, tmp_path):
+    tree, parts = make_tree(tmp_path / "tree", seed=1, entries=5), first(Fault.DAMAGE_UPLOAD)
+    s3.fault = lambda request: parts(request) if request.method == "PUT" else None
+    stridefs("pack", tree, "s3://data/damaged")
+    image = pack(tree).read_bytes()
+    assert seaweed.request("GET", "/data/damaged") == image
+    assert [base64.b64decode(request.headers["content-md5"]) for request in s3.requests
+            if request.method == "PUT"] == [hashlib.md5(image).digest()] * 2
+
+
+def accept_any_upload(request):
+    return reply(200, b"<UploadId>1</UploadId>", ETag='"1"')
+
+
+def test_the_parts_of_a_stream_have_one_size(web):
+    web.fault, piece = accept_any_upload, random.Random(0).randbytes(MIB)
+    member = tarfile.TarInfo("large")
+    member.size = 130 * MIB
+    subprocess.run([STRIDEFS, "pack", "-q", "--force", "--compress=none", f"-os3_endpoint={web.url}",
+                    "-", "s3://data/stream"], input=member.tobuf() + piece * 130 + bytes(1024),
+                   check=True)
+    sizes = sorted(int(request.headers["content-length"]) // MIB for request in web.requests
+                   if request.method == "PUT")
+    assert sizes == [2, 64, 64]
 
 
 @pytest.mark.parametrize("step, fault", [
@@ -143,8 +262,9 @@ def test_a_failed_upload_is_aborted(s3, seaweed, source, step, fault):
 
 def test_a_part_that_took_longer_than_the_patience_is_sent_again(web, tmp_path):
     """The store is a mock, because a real one may need more than this patience."""
-    success, parts = reply(200, b"<UploadId>1</UploadId>", ETag='"1"'), first(Fault.STALL)
-    web.fault = lambda request: request.method == "PUT" and parts(request) or success
+    parts = first(Fault.STALL)
+    web.fault = lambda request: (request.method == "PUT" and parts(request)
+                                 or accept_any_upload(request))
     stridefs("pack", "--force", f"-opatience=1,s3_endpoint={web.url}",
              make_tree(tmp_path / "tree", seed=3, entries=5), "s3://data/slow")
     assert [request.method for request in web.requests[-3:]] == ["PUT", "PUT", "POST"]

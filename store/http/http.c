@@ -3,12 +3,13 @@
 #include <string.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
+#include <sys/stat.h>
 
 #include "base/cleanup.h"
 #include "base/clock.h"
 #include "base/thread.h"
 #include "store/http/http_transfer.h"
-#include "store/rate_limit.h"
+#include "store/http/rate_limit.h"
 
 #define MAX_CONNECTIONS 256
 #define STALL_CHECK_NS (100 * NS_PER_MS)
@@ -17,18 +18,17 @@
 struct http_client {
 	pthread_t thread;
 	bool is_running;
-	int bell_fd;
+	int wakeup_fd;
 
 	pthread_mutex_t lock;
 	struct list submitted;
 	bool cancelled, stopping;
 
 	/* The thread's own. */
-	CURLM *multi;
-	char *ca_bundle;
+	struct http_context context;
 	int epoll_fd;
-	struct list waiting, transfers;
-	unsigned transfer_count;
+	struct list waiting, running; /* exchanges; only those that run have a transfer */
+	unsigned running_count;
 	uint64_t curl_timer_ns, stall_check_ns;
 	struct rate_limit rate;
 };
@@ -59,36 +59,32 @@ static int set_timer(UNUSED CURLM *multi, long timeout_ms, void *argument)
 }
 
 /* Ending a transfer early closes its connection, so the next attempt gets another. */
-static void end_transfer(struct http_client *client, struct http_transfer *transfer,
+static void end_exchange(struct http_client *client, struct http_exchange *exchange,
                          CURLcode result)
 {
-	struct http_exchange *exchange = transfer->exchange;
+	const struct http_reply *reply = &exchange->reply;
 
-	curl_multi_remove_handle(client->multi, transfer->handle);
-	list_remove(&transfer->link);
-	client->transfer_count--;
-	http_transfer_end(transfer, result);
+	list_remove(&exchange->link);
+	client->running_count -= exchange->transfer != NULL;
+	http_transfer_end(exchange, TAKE(exchange->transfer), result);
+	if (reply->status != 0)
+		rate_limit_count_reply(&client->rate, clock_now_ns(),
+		                       reply->status == 429 || reply->status == 503,
+		                       reply->retry_after_s * NS_PER_S);
 	exchange->done(exchange);
 }
 
-static void fail_exchange(struct http_exchange *exchange, CURLcode result)
+static void start_exchange(struct http_client *client, struct http_exchange *exchange)
 {
-	http_reply_fail(&exchange->reply, result);
-	exchange->done(exchange);
-}
+	CURLcode result = CURLE_OUT_OF_MEMORY;
 
-static void start_transfer(struct http_client *client, struct http_exchange *exchange)
-{
-	struct http_transfer *transfer = http_transfer_create(exchange, client->ca_bundle);
-
-	if (!transfer) {
-		fail_exchange(exchange, CURLE_OUT_OF_MEMORY);
-		return;
-	}
-	list_append(&client->transfers, &transfer->link);
-	client->transfer_count++;
-	if (curl_multi_add_handle(client->multi, transfer->handle) != CURLM_OK)
-		end_transfer(client, transfer, CURLE_OUT_OF_MEMORY);
+	list_remove(&exchange->link);
+	list_append(&client->running, &exchange->link);
+	if (!exchange->prepare || exchange->prepare(exchange))
+		result = http_transfer_start(exchange, &client->context, &exchange->transfer);
+	client->running_count += exchange->transfer != NULL;
+	if (result != CURLE_OK)
+		end_exchange(client, exchange, result);
 }
 
 /* Returns when the next exchange is due. */
@@ -98,42 +94,36 @@ static uint64_t start_due_exchanges(struct http_client *client, uint64_t now_ns)
 
 	LIST_FOR_EACH(link, &client->waiting) {
 		struct http_exchange *exchange = CONTAINER_OF(link, struct http_exchange, link);
+		uint64_t allowed_ns = MIN(client->rate.next_start_ns, exchange->not_after_ns);
+		uint64_t due_ns = MAX(allowed_ns, exchange->not_before_ns);
 
-		if (client->transfer_count == MAX_CONNECTIONS)
+		if (client->running_count == MAX_CONNECTIONS)
 			break;
-		if (rate_limit_next_start_ns(&client->rate) > now_ns)
-			return rate_limit_next_start_ns(&client->rate);
-		if (exchange->not_before_ns > now_ns) {
-			next_ns = MIN(next_ns, exchange->not_before_ns);
+		if (due_ns > now_ns) {
+			next_ns = MIN(next_ns, due_ns);
 			continue;
 		}
 		rate_limit_count_start(&client->rate, now_ns);
-		list_remove(link);
-		start_transfer(client, exchange);
+		start_exchange(client, exchange);
 	}
 	return next_ns;
 }
 
-static void cancel_everything(struct http_client *client)
+static void cancel_exchanges(struct http_client *client, struct list *exchanges)
 {
-	LIST_FOR_EACH(link, &client->transfers)
-		end_transfer(client, CONTAINER_OF(link, struct http_transfer, link),
+	LIST_FOR_EACH(link, exchanges)
+		end_exchange(client, CONTAINER_OF(link, struct http_exchange, link),
 		             CURLE_ABORTED_BY_CALLBACK);
-	LIST_FOR_EACH(link, &client->waiting) {
-		list_remove(link);
-		fail_exchange(CONTAINER_OF(link, struct http_exchange, link),
-		              CURLE_ABORTED_BY_CALLBACK);
-	}
 }
 
-static void end_stalled_transfers(struct http_client *client, uint64_t now_ns)
+static void end_stalled_exchanges(struct http_client *client, uint64_t now_ns)
 {
 	client->stall_check_ns = now_ns + STALL_CHECK_NS;
-	LIST_FOR_EACH(link, &client->transfers) {
-		struct http_transfer *transfer = CONTAINER_OF(link, struct http_transfer, link);
+	LIST_FOR_EACH(link, &client->running) {
+		struct http_exchange *exchange = CONTAINER_OF(link, struct http_exchange, link);
 
-		if (http_transfer_has_stalled(transfer, now_ns))
-			end_transfer(client, transfer, CURLE_OPERATION_TIMEDOUT);
+		if (http_transfer_has_stalled(exchange->transfer, now_ns))
+			end_exchange(client, exchange, CURLE_OPERATION_TIMEDOUT);
 	}
 }
 
@@ -142,15 +132,15 @@ static void drive(struct http_client *client, curl_socket_t fd, uint32_t events)
 	const CURLMsg *message;
 	int count;
 
-	curl_multi_socket_action(client->multi, fd,
+	curl_multi_socket_action(client->context.multi, fd,
 	                         (events & (EPOLLIN | EPOLLHUP | EPOLLERR) ? CURL_CSELECT_IN : 0) |
 	                                 (events & EPOLLOUT ? CURL_CSELECT_OUT : 0),
 	                         &count);
-	while ((message = curl_multi_info_read(client->multi, &count))) {
-		char *transfer;
+	while ((message = curl_multi_info_read(client->context.multi, &count))) {
+		char *exchange;
 
-		curl_easy_getinfo(message->easy_handle, CURLINFO_PRIVATE, &transfer);
-		end_transfer(client, (struct http_transfer *)transfer, message->data.result);
+		curl_easy_getinfo(message->easy_handle, CURLINFO_PRIVATE, &exchange);
+		end_exchange(client, (struct http_exchange *)exchange, message->data.result);
 	}
 }
 
@@ -163,8 +153,8 @@ static void serve_until(struct http_client *client, uint64_t deadline_ns)
 	                       DIVIDE_UP(wait_ns, NS_PER_MS));
 
 	for (int i = 0; i < count; i++) {
-		if (events[i].data.fd == client->bell_fd)
-			eventfd_read(client->bell_fd, &(eventfd_t){0});
+		if (events[i].data.fd == client->wakeup_fd)
+			eventfd_read(client->wakeup_fd, &(eventfd_t){0});
 		else
 			drive(client, events[i].data.fd, events[i].events);
 	}
@@ -174,7 +164,7 @@ static void serve_until(struct http_client *client, uint64_t deadline_ns)
 		drive(client, CURL_SOCKET_TIMEOUT, 0);
 	}
 	if (now_ns >= client->stall_check_ns)
-		end_stalled_transfers(client, now_ns);
+		end_stalled_exchanges(client, now_ns);
 }
 
 static void *client_run(void *argument)
@@ -192,12 +182,14 @@ static void *client_run(void *argument)
 		pthread_mutex_unlock(&client->lock);
 		if (stopping)
 			return NULL;
-		if (cancelled)
-			cancel_everything(client);
+		if (cancelled) {
+			cancel_exchanges(client, &client->running);
+			cancel_exchanges(client, &client->waiting);
+		}
 
 		uint64_t deadline_ns = start_due_exchanges(client, clock_now_ns());
 
-		if (client->transfer_count > 0)
+		if (client->running_count > 0)
 			deadline_ns = MIN(deadline_ns, client->stall_check_ns);
 		serve_until(client, MIN(deadline_ns, client->curl_timer_ns));
 	}
@@ -205,18 +197,21 @@ static void *client_run(void *argument)
 
 static int start_client(struct http_client *client)
 {
-	struct epoll_event bell = {.events = EPOLLIN, .data.fd = client->bell_fd};
+	struct epoll_event wakeup = {.events = EPOLLIN, .data.fd = client->wakeup_fd};
 
-	if (epoll_ctl(client->epoll_fd, EPOLL_CTL_ADD, client->bell_fd, &bell) < 0)
+	if (epoll_ctl(client->epoll_fd, EPOLL_CTL_ADD, client->wakeup_fd, &wakeup) < 0)
 		return -EMFILE;
-	client->multi = curl_multi_init();
-	if (!client->multi)
+	CURLM *multi = client->context.multi = curl_multi_init();
+
+	client->context.cookies = curl_share_init();
+	if (!multi || !client->context.cookies)
 		return -ENOMEM;
-	curl_multi_setopt(client->multi, CURLMOPT_MAXCONNECTS, (long)MAX_CONNECTIONS);
-	curl_multi_setopt(client->multi, CURLMOPT_SOCKETFUNCTION, watch_socket);
-	curl_multi_setopt(client->multi, CURLMOPT_SOCKETDATA, client);
-	curl_multi_setopt(client->multi, CURLMOPT_TIMERFUNCTION, set_timer);
-	curl_multi_setopt(client->multi, CURLMOPT_TIMERDATA, client);
+	curl_share_setopt(client->context.cookies, CURLSHOPT_SHARE, CURL_LOCK_DATA_COOKIE);
+	curl_multi_setopt(multi, CURLMOPT_MAXCONNECTS, (long)MAX_CONNECTIONS);
+	curl_multi_setopt(multi, CURLMOPT_SOCKETFUNCTION, watch_socket);
+	curl_multi_setopt(multi, CURLMOPT_SOCKETDATA, client);
+	curl_multi_setopt(multi, CURLMOPT_TIMERFUNCTION, set_timer);
+	curl_multi_setopt(multi, CURLMOPT_TIMERDATA, client);
 	return thread_start(&client->thread, "http", client_run, client);
 }
 
@@ -224,23 +219,25 @@ int http_client_create(const char *ca_bundle, struct http_client **out, struct e
 {
 	AUTO_FREE char *bundle = ca_bundle ? realpath(ca_bundle, NULL) : NULL;
 	struct http_client *client;
+	struct stat file = {0};
 	int status;
 
-	if (ca_bundle && !bundle)
+	if (ca_bundle && (!bundle || stat(bundle, &file) < 0))
 		return error_set(error, -errno, "cannot open the CA bundle %s", ca_bundle);
 	if (curl_global_init(CURL_GLOBAL_DEFAULT) != CURLE_OK ||
 	    !(client = malloc(sizeof(*client))))
 		return error_no_memory(error);
 	*client = (struct http_client){
 		.lock = PTHREAD_MUTEX_INITIALIZER,
-		.bell_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK),
+		.wakeup_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK),
 		.epoll_fd = epoll_create1(EPOLL_CLOEXEC),
-		.ca_bundle = TAKE(bundle),
+		.context.ca_bundle = TAKE(bundle),
+		.context.ca_bundle_is_folder = S_ISDIR(file.st_mode),
 		.curl_timer_ns = NEVER,
 	};
 	list_init(&client->submitted);
 	list_init(&client->waiting);
-	list_init(&client->transfers);
+	list_init(&client->running);
 
 	status = start_client(client);
 	if (status < 0) {
@@ -256,7 +253,7 @@ static void set_flag(struct http_client *client, bool *flag, bool value)
 {
 	pthread_mutex_lock(&client->lock);
 	*flag = value;
-	eventfd_write(client->bell_fd, 1);
+	eventfd_write(client->wakeup_fd, 1);
 	pthread_mutex_unlock(&client->lock);
 }
 
@@ -278,11 +275,12 @@ void http_client_destroy(struct http_client *client)
 		set_flag(client, &client->stopping, true);
 		pthread_join(client->thread, NULL);
 	}
-	curl_multi_cleanup(client->multi);
+	curl_multi_cleanup(client->context.multi);
+	curl_share_cleanup(client->context.cookies);
 	curl_global_cleanup();
 	cleanup_descriptor(&client->epoll_fd);
-	cleanup_descriptor(&client->bell_fd);
-	free(client->ca_bundle);
+	cleanup_descriptor(&client->wakeup_fd);
+	free(client->context.ca_bundle);
 	free(client);
 }
 
@@ -291,7 +289,7 @@ void http_submit(struct http_client *client, struct http_exchange *exchange)
 	http_reply_release(&exchange->reply);
 	pthread_mutex_lock(&client->lock);
 	if (list_is_empty(&client->submitted))
-		eventfd_write(client->bell_fd, 1);
+		eventfd_write(client->wakeup_fd, 1);
 	list_append(&client->submitted, &exchange->link);
 	pthread_mutex_unlock(&client->lock);
 }

@@ -1,5 +1,9 @@
 #include "store/http/http_transfer.h"
 
+#include <argz.h>
+#include <ctype.h>
+#include <fnmatch.h>
+#include <inttypes.h>
 #include <string.h>
 #include <strings.h>
 
@@ -9,8 +13,38 @@
 #define MAX_TEXT_BYTES (64 * KIB)
 /* For each transfer under way. libcurl's own 16 KiB would take eight times the system calls. */
 #define RECEIVE_BYTES (128 * KIB)
+#define MIN_SECRET_BYTES 6
+#define MAX_RETRY_AFTER_S ((uint64_t)24 * 3600)
 
-static char nothing[] = "";
+struct http_transfer {
+	struct http_exchange *exchange;
+	CURLM *multi;
+	CURL *handle;
+	struct curl_slist *headers;
+	size_t text_bytes;
+	bool body_is_too_long;
+	uint64_t checkpoint_ns, checkpoint_bytes;
+	char failure[CURL_ERROR_SIZE];
+};
+
+static char no_text[] = "";
+
+static size_t receive_header(char *line, UNUSED size_t one, size_t length, void *argument)
+{
+	struct http_reply *reply = argument;
+	size_t kept = length;
+
+	/* An earlier head was a proxy's, or "100 Continue". */
+	if (length > 5 && memcmp(line, "HTTP/", 5) == 0)
+		reply->header_bytes = 0;
+	while (kept > 0 && isspace((unsigned char)line[kept - 1]))
+		kept--;
+	if (reply->header_bytes > MAX_TEXT_BYTES ||
+	    argz_append(&reply->headers, &reply->header_bytes, line, kept + 1) != 0)
+		return 0;
+	reply->headers[reply->header_bytes - 1] = '\0';
+	return length;
+}
 
 static size_t receive_text(struct http_transfer *transfer, const char *data, size_t length)
 {
@@ -18,8 +52,8 @@ static size_t receive_text(struct http_transfer *transfer, const char *data, siz
 	char *text;
 
 	/* This is also what stops a server that answers a range with the whole object. */
-	transfer->had_enough = transfer->text_bytes + length > MAX_TEXT_BYTES;
-	if (transfer->had_enough)
+	transfer->body_is_too_long = transfer->text_bytes > MAX_TEXT_BYTES;
+	if (transfer->body_is_too_long)
 		return 0;
 	text = realloc(reply->text, transfer->text_bytes + length + 1);
 	if (!text)
@@ -33,18 +67,17 @@ static size_t receive_text(struct http_transfer *transfer, const char *data, siz
 static size_t receive(char *data, UNUSED size_t one, size_t length, void *argument)
 {
 	struct http_transfer *transfer = argument;
-	struct http_exchange *exchange = transfer->exchange;
-	struct http_reply *reply = &exchange->reply;
+	const struct http_range *range = &transfer->exchange->range;
+	struct http_reply *reply = &transfer->exchange->reply;
 
 	if (reply->status == 0)
 		curl_easy_getinfo(transfer->handle, CURLINFO_RESPONSE_CODE, &reply->status);
-	if (reply->status != 206 || !exchange->range_buffer)
+	if (reply->status != 206 || range->length == 0)
 		return receive_text(transfer, data, length);
-	if (length > exchange->range_capacity - reply->range_bytes) {
-		transfer->had_enough = true;
+	transfer->body_is_too_long = length > range->length - reply->range_bytes;
+	if (transfer->body_is_too_long)
 		return 0;
-	}
-	memcpy(exchange->range_buffer + reply->range_bytes, data, length);
+	memcpy(range->buffer + reply->range_bytes, data, length);
 	reply->range_bytes += length;
 	return length;
 }
@@ -56,31 +89,32 @@ static size_t receive(char *data, UNUSED size_t one, size_t length, void *argume
  * Only without a folder of certificates beside it does libcurl parse a bundle once. Else it does so
  * for each connection, and keeps each copy.
  */
-static bool set_trust(CURL *handle, const char *ca_bundle)
+static bool set_trust(CURL *handle, const struct http_context *context)
 {
-	if (!ca_bundle)
-		curl_easy_getinfo(handle, CURLINFO_CAINFO, &ca_bundle);
-	return !ca_bundle || (SET(CAINFO, ca_bundle) && SET(CAPATH, NULL));
+	const char *path = context->ca_bundle ?: curl_version_info(CURLVERSION_NOW)->cainfo;
+
+	if (!path)
+		return true;
+	if (context->ca_bundle_is_folder)
+		return SET(CAPATH, path) && SET(PROXY_CAPATH, path);
+	return SET(CAINFO, path) && SET(PROXY_CAINFO, path) && SET(CAPATH, NULL);
 }
 
-static bool set_transport(CURL *handle, const struct http_exchange *exchange, const char *ca_bundle)
+static bool set_transport(CURL *handle, const struct http_exchange *exchange)
 {
-	const char *onward = strncasecmp(exchange->url, "https:", 6) == 0 ? "https" : "http,https";
-
 	/* HTTP/2 would put every request on one connection, and a store limits each one's rate. */
 	return SET(HTTP_VERSION, (long)CURL_HTTP_VERSION_1_1) && SET(NOSIGNAL, 1L) &&
-	       SET(PROTOCOLS_STR, "http,https") && SET(REDIR_PROTOCOLS_STR, onward) &&
-	       SET(FOLLOWLOCATION, (long)exchange->follows_redirects) && SET(MAXREDIRS, 10L) &&
 	       SET(TCP_KEEPALIVE, 1L) && SET(USERAGENT, PACKAGE_NAME "/" PACKAGE_VERSION) &&
-	       SET(BUFFERSIZE, (long)CLAMP(exchange->range_capacity, 16 * KIB, RECEIVE_BYTES)) &&
-	       (!exchange->avoids_proxy || SET(NOPROXY, "*")) && set_trust(handle, ca_bundle);
+	       SET(BUFFERSIZE, (long)CLAMP(exchange->range.length, 16 * KIB, RECEIVE_BYTES)) &&
+	       (!exchange->avoids_proxy || SET(NOPROXY, "*"));
 }
 
 static bool set_request(struct http_transfer *transfer)
 {
-	const struct http_exchange *exchange = transfer->exchange;
+	struct http_exchange *exchange = transfer->exchange;
+	const struct http_range *range = &exchange->range;
 	CURL *handle = transfer->handle;
-	char provider[128];
+	char range_text[48];
 
 	for (size_t i = 0; i < HTTP_MAX_HEADERS; i++) {
 		if (!exchange->headers[i])
@@ -92,42 +126,41 @@ static bool set_request(struct http_transfer *transfer)
 			return false;
 		transfer->headers = list;
 	}
-	if (exchange->access_key) {
-		snprintf(provider, sizeof(provider), "aws:amz:%s:s3", exchange->region);
-		if (!SET(AWS_SIGV4, provider) || !SET(USERNAME, exchange->access_key) ||
-		    !SET(PASSWORD, exchange->secret_key))
-			return false;
-	}
 	if (exchange->body && !(SET(POSTFIELDSIZE_LARGE, (curl_off_t)exchange->body_bytes) &&
 	                        SET(POSTFIELDS, exchange->body)))
 		return false;
+	snprintf(range_text, sizeof(range_text), "%" PRIu64 "-%" PRIu64, range->offset,
+	         range->offset + range->length - 1);
 	return SET(URL, exchange->url) && SET(PATH_AS_IS, 1L) &&
 	       SET(CUSTOMREQUEST, exchange->method) && SET(HTTPHEADER, transfer->headers) &&
-	       SET(WRITEFUNCTION, receive) && SET(WRITEDATA, transfer) && SET(PRIVATE, transfer) &&
+	       (range->length == 0 || SET(RANGE, range_text)) &&
+	       SET(HEADERFUNCTION, receive_header) && SET(HEADERDATA, &exchange->reply) &&
+	       SET(WRITEFUNCTION, receive) && SET(WRITEDATA, transfer) && SET(PRIVATE, exchange) &&
 	       SET(ERRORBUFFER, transfer->failure);
 }
 
-static void free_transfer(struct http_transfer *transfer)
+CURLcode http_transfer_start(struct http_exchange *exchange, const struct http_context *context,
+                             struct http_transfer **out)
 {
-	curl_easy_cleanup(transfer->handle);
-	curl_slist_free_all(transfer->headers);
-	free(transfer);
-}
+	if (fnmatch("http?(s)://*", exchange->url, FNM_EXTMATCH | FNM_CASEFOLD) != 0)
+		return CURLE_UNSUPPORTED_PROTOCOL;
+	for (size_t i = 0; i < HTTP_MAX_HEADERS; i++)
+		if (exchange->headers[i] && strpbrk(exchange->headers[i], "\r\n"))
+			return CURLE_BAD_FUNCTION_ARGUMENT;
 
-struct http_transfer *http_transfer_create(struct http_exchange *exchange, const char *ca_bundle)
-{
-	struct http_transfer *transfer = calloc(1, sizeof(*transfer));
+	struct http_transfer *transfer = *out = malloc(sizeof(*transfer));
 
 	if (!transfer)
-		return NULL;
-	transfer->exchange = exchange;
-	transfer->checkpoint_ns = clock_now_ns();
-	transfer->handle = curl_easy_init();
-	if (transfer->handle && set_transport(transfer->handle, exchange, ca_bundle) &&
-	    set_request(transfer))
-		return transfer;
-	free_transfer(transfer);
-	return NULL;
+		return CURLE_OUT_OF_MEMORY;
+	CURL *handle = curl_easy_init();
+
+	*transfer = (struct http_transfer){exchange, context->multi, handle,
+	                                   .checkpoint_ns = clock_now_ns()};
+	if (set_transport(handle, exchange) && set_trust(handle, context) &&
+	    SET(SHARE, context->cookies) && SET(COOKIEFILE, "") && set_request(transfer) &&
+	    curl_multi_add_handle(context->multi, handle) == CURLM_OK)
+		return CURLE_OK;
+	return CURLE_OUT_OF_MEMORY;
 }
 
 static uint64_t get_number(CURL *handle, CURLINFO what)
@@ -135,7 +168,7 @@ static uint64_t get_number(CURL *handle, CURLINFO what)
 	curl_off_t number = 0;
 
 	curl_easy_getinfo(handle, what, &number);
-	return number;
+	return MAX(number, 0);
 }
 
 bool http_transfer_has_stalled(struct http_transfer *transfer, uint64_t now_ns)
@@ -171,87 +204,102 @@ static enum http_outcome classify(CURLcode result)
 	}
 }
 
-void http_reply_fail(struct http_reply *reply, CURLcode result)
+static const char *describe(const struct http_transfer *transfer, CURLcode result)
 {
-	reply->outcome = classify(result);
-	snprintf(reply->failure, sizeof(reply->failure), "%s",
-	         reply->outcome == HTTP_STALLED ? "the server does not answer"
-	                                        : curl_easy_strerror(result));
-	reply->text = reply->text ? reply->text : nothing;
-	reply->etag = reply->last_modified = reply->content_range = reply->bucket_region = nothing;
+	if (result == CURLE_OPERATION_TIMEDOUT)
+		return "the server does not answer";
+	if (result == CURLE_BAD_FUNCTION_ARGUMENT && !transfer)
+		return "a key or token has a line break in it";
+	return transfer && *transfer->failure ? transfer->failure : curl_easy_strerror(result);
 }
 
-static char *copy_header(CURL *handle, const char *name)
+static void hide(char *text, const char *secret, size_t length)
 {
-	struct curl_header *header;
-	char *copy = NULL;
-
-	if (curl_easy_header(handle, name, 0, CURLH_HEADER, -1, &header) == CURLHE_OK)
-		copy = strdup(header->value);
-	return copy ? copy : nothing;
+	while (length >= MIN_SECRET_BYTES && (text = memmem(text, strlen(text), secret, length)))
+		text = (char *)memset(text, '*', length) + length;
 }
 
-void http_transfer_end(struct http_transfer *transfer, CURLcode result)
+/* @form is as in "name=value&value". */
+static void hide_values(char *text, const char *form, size_t length)
 {
-	struct http_reply *reply = &transfer->exchange->reply;
+	for (const char *start = form, *end; start < form + length; start = end + 1) {
+		end = memchr(start, '&', form + length - start) ?: form + length;
+
+		const char *equals = memchr(start, '=', end - start);
+		const char *value = equals ? equals + 1 : start;
+
+		hide(text, value, end - value);
+	}
+}
+
+/* An error's text goes into messages, and some servers quote the request in it. */
+static void hide_secrets(const struct http_exchange *exchange, char *text)
+{
+	const char *query = strchr(exchange->url, '?');
+
+	if (query)
+		hide_values(text, query + 1, strlen(query + 1));
+	if (exchange->body && strcmp(exchange->method, "POST") == 0)
+		hide_values(text, exchange->body, exchange->body_bytes);
+	for (size_t i = 0; i < HTTP_MAX_HEADERS; i++) {
+		const char *header = exchange->headers[i] ?: "", *space = strrchr(header, ' ');
+
+		if (fnmatch("@(Authorization|*-token): *", header, FNM_EXTMATCH) == 0)
+			hide(text, space + 1, strlen(space + 1));
+	}
+}
+
+/* Hugging Face gives the time as in "RateLimit: "resolvers";r=0;t=55". */
+static uint64_t find_retry_after_s(const struct http_reply *reply, CURL *handle)
+{
+	const char *reset = strstr(http_reply_header(reply, "RateLimit"), ";t=");
+	uint64_t seconds = get_number(handle, CURLINFO_RETRY_AFTER);
+
+	if (seconds == 0 && reset && reply->status == 429)
+		seconds = strtoull(reset + strlen(";t="), NULL, 10);
+	return MIN(seconds, MAX_RETRY_AFTER_S);
+}
+
+void http_transfer_end(struct http_exchange *exchange, struct http_transfer *transfer,
+                       CURLcode result)
+{
+	struct http_reply *reply = &exchange->reply;
+
+	reply->outcome = classify(transfer && transfer->body_is_too_long ? CURLE_OK : result);
+	reply->text = reply->text ?: no_text;
+	snprintf(reply->failure, sizeof(reply->failure), "%s", describe(transfer, result));
+	if (!transfer)
+		return;
+
 	CURL *handle = transfer->handle;
-	long redirect_count = 0;
-	const char *url;
 
-	http_reply_fail(reply, transfer->had_enough ? CURLE_OK : result);
-	if (transfer->failure[0] && reply->outcome != HTTP_STALLED)
-		snprintf(reply->failure, sizeof(reply->failure), "%s", transfer->failure);
+	curl_multi_remove_handle(transfer->multi, handle);
 	curl_easy_getinfo(handle, CURLINFO_RESPONSE_CODE, &reply->status);
 	reply->wait_ns = get_number(handle, CURLINFO_STARTTRANSFER_TIME_T) * 1000;
 	reply->body_ns = get_number(handle, CURLINFO_TOTAL_TIME_T) * 1000 - reply->wait_ns;
-	reply->etag = copy_header(handle, "ETag");
-	reply->last_modified = copy_header(handle, "Last-Modified");
-	reply->content_range = copy_header(handle, "Content-Range");
-	reply->bucket_region = copy_header(handle, "x-amz-bucket-region");
+	if (reply->status >= 400)
+		reply->retry_after_s = find_retry_after_s(reply, handle);
+	if (reply->status >= 300)
+		hide_secrets(exchange, reply->text);
+	curl_easy_cleanup(handle);
+	curl_slist_free_all(transfer->headers);
+	free(transfer);
+}
 
-	curl_easy_getinfo(handle, CURLINFO_REDIRECT_COUNT, &redirect_count);
-	if (redirect_count > 0 &&
-	    curl_easy_getinfo(handle, CURLINFO_EFFECTIVE_URL, &url) == CURLE_OK)
-		reply->final_url = strdup(url);
-	free_transfer(transfer);
+const char *http_reply_header(const struct http_reply *reply, const char *name)
+{
+	size_t length = strlen(name);
+
+	for (char *line = NULL; (line = argz_next(reply->headers, reply->header_bytes, line));)
+		if (strncasecmp(line, name, length) == 0 && line[length] == ':')
+			return line + length + 1 + strspn(line + length + 1, " \t");
+	return "";
 }
 
 void http_reply_release(struct http_reply *reply)
 {
-	char *texts[] = {reply->text,          reply->etag,          reply->last_modified,
-	                 reply->content_range, reply->bucket_region, reply->final_url};
-
-	for (size_t i = 0; i < ARRAY_SIZE(texts); i++)
-		if (texts[i] != nothing)
-			free(texts[i]);
+	if (reply->text != no_text)
+		free(reply->text);
+	free(reply->headers);
 	*reply = (struct http_reply){0};
-}
-
-static char *adopt(char *from_curl)
-{
-	char *copy = from_curl ? strdup(from_curl) : NULL;
-
-	curl_free(from_curl);
-	return copy;
-}
-
-char *http_url_without_secrets(const char *url)
-{
-	static const CURLUPart secret_parts[] = {CURLUPART_USER, CURLUPART_PASSWORD,
-	                                         CURLUPART_QUERY, CURLUPART_FRAGMENT};
-	CURLU *parsed = curl_url();
-	char *text = NULL;
-
-	if (curl_url_set(parsed, CURLUPART_URL, url, 0) == CURLUE_OK) {
-		for (size_t i = 0; i < ARRAY_SIZE(secret_parts); i++)
-			curl_url_set(parsed, secret_parts[i], NULL, 0);
-		curl_url_get(parsed, CURLUPART_URL, &text, 0);
-	}
-	curl_url_cleanup(parsed);
-	return adopt(text);
-}
-
-char *http_escape(const char *text)
-{
-	return adopt(curl_easy_escape(NULL, text, 0));
 }

@@ -1,7 +1,13 @@
+/*
+ * A call is a series of attempts, each addressed and signed as it starts. That and the reading of
+ * replies happen on the HTTP client's thread, so the addresses need no lock.
+ */
 #include "store/http/remote.h"
 
+#include <assert.h>
 #include <string.h>
 #include <strings.h>
+#include <xxhash.h>
 
 #include "base/clock.h"
 #include "base/text.h"
@@ -11,6 +17,8 @@
 #define DEFAULT_PATIENCE_S 120
 #define BRIEF_PATIENCE_NS (15 * NS_PER_S)
 #define ATTEMPTS_TO_CONNECT 3
+/* A redirect's target may have been one mirror of many. */
+#define FAILURES_BEFORE_RESOLVING 3
 /* An upload cannot resume, and may travel for longer than the patience. So these do not count. */
 #define FREE_UPLOAD_ATTEMPTS 3
 
@@ -23,79 +31,67 @@
 #define MAX_STALL_NS (30 * NS_PER_S)
 #define STALL_BYTES (32 * KIB)
 
+#define UNSIGNED_PAYLOAD "UNSIGNED-PAYLOAD"
+
 struct remote {
 	char *name;
 	uint64_t patience_ns;
 	struct http_client *client;
-	struct workers *helper; /* one thread, which unlike the client's may block */
+	struct web_address web;
 
 	/* S3 alone. */
 	struct aws_profile *profile;
-	struct s3_address address;
+	struct s3_address s3;
 	struct aws_credentials *credentials;
-	bool lacks_credentials;
-
-	pthread_mutex_t lock;
-	pthread_cond_t performed;
-	char *url;
-	char *shortcut; /* where the URL last redirected to */
+	struct workers *reloader; /* one thread, which unlike the client's may block */
+	bool is_anonymous;
 
 	atomic_bool is_established;
-	_Atomic uint64_t usual_wait_ns, usual_bytes_per_s;
+	uint64_t usual_wait_ns, usual_bytes_per_s;
 	_Atomic uint64_t requests, retries, bytes;
 };
 
 static void finish_call(struct remote_call *call, int status)
 {
+	web_route_reset(&call->route, &call->remote->web);
 	aws_keys_release(&call->keys);
+	s3_signature_release(&call->signature);
 	free(TAKE(call->url));
-	free(TAKE(call->token_header));
 	call->status = status;
 	call->done(call);
 }
 
-static int address_call(struct remote *remote, struct remote_call *call)
-{
-	free(call->url);
-	pthread_mutex_lock(&remote->lock);
-	call->took_shortcut = remote->shortcut != NULL;
-	call->url = text_format("%s%s%s", remote->shortcut ? remote->shortcut : remote->url,
-	                        call->query ? "?" : "", call->query ? call->query : "");
-	pthread_mutex_unlock(&remote->lock);
-	call->exchange.url = call->url;
-	/* A redirect would take the session token to another host. */
-	call->exchange.follows_redirects = !remote->credentials;
-	return call->url ? 0 : -ENOMEM;
-}
-
-static int sign_call(struct remote *remote, struct remote_call *call)
+static bool prepare_for_s3(struct remote *remote, struct remote_call *call)
 {
 	struct http_exchange *exchange = &call->exchange;
+	const char **added = exchange->headers + REMOTE_MAX_HEADERS;
 
-	free(TAKE(call->token_header));
-	if (aws_credentials_get(remote->credentials, &call->keys) < 0)
-		return -ENOMEM;
-	if (call->keys.token &&
-	    !(call->token_header = text_format("x-amz-security-token: %s", call->keys.token)))
-		return -ENOMEM;
-	exchange->access_key = call->keys.access_key;
-	exchange->secret_key = call->keys.secret_key;
-	exchange->region = remote->address.region;
-	exchange->headers[REMOTE_MAX_HEADERS] = "x-amz-content-sha256: UNSIGNED-PAYLOAD";
-	exchange->headers[REMOTE_MAX_HEADERS + 1] = call->token_header;
-	return 0;
+	static_assert(REMOTE_MAX_HEADERS + 2 + S3_SIGNATURE_HEADERS <= HTTP_MAX_HEADERS, "room");
+	free(call->url);
+	exchange->url = call->url = s3_address_url(&remote->s3, call->query);
+	if (!call->url || aws_credentials_get(remote->credentials, &call->keys) < 0)
+		return false;
+	if (!call->keys.access_key)
+		return true;
+
+	*added++ = "x-amz-content-sha256: " UNSIGNED_PAYLOAD;
+	if (!s3_signature_make(&call->signature, exchange, UNSIGNED_PAYLOAD, &call->keys,
+	                       remote->s3.region, time(NULL)))
+		return false;
+	memcpy(added, call->signature.headers, sizeof(call->signature.headers));
+	return true;
 }
 
 static bool is_upload(const struct remote_call *call)
 {
-	return strcmp(call->exchange.method, "PUT") == 0;
+	return strcmp(call->method, "PUT") == 0;
 }
 
 /* Each failure doubles the allowance, so that a link that is merely slow gets its way. */
 static void set_stall_limit(const struct remote *remote, struct remote_call *call)
 {
 	struct http_exchange *exchange = &call->exchange;
-	uint64_t start_ns = MAX(clock_now_ns(), exchange->not_before_ns);
+	uint64_t start_ns = clock_now_ns();
 	uint64_t left_ns = MAX(call->deadline_ns, start_ns + MIN_STALL_NS) - start_ns;
 	uint64_t wait_ns = remote->is_established ? STRAGGLER_FACTOR * remote->usual_wait_ns
 	                                          : 3 * MIN_STALL_NS;
@@ -104,31 +100,28 @@ static void set_stall_limit(const struct remote *remote, struct remote_call *cal
 	stall_ns = is_upload(call) ? MAX_STALL_NS : MIN(stall_ns, MAX_STALL_NS);
 	exchange->stall_ns = call->may_be_slow ? left_ns : MIN(stall_ns, left_ns);
 	exchange->stall_bytes = call->may_be_slow ? 1 : STALL_BYTES;
-	if (call->attempts == 0 && exchange->range_buffer)
+	if (call->attempts == 1 && call->range.length > 0)
 		exchange->stall_bytes =
 			MAX(STALL_BYTES, remote->usual_bytes_per_s / STRAGGLER_FACTOR);
 }
 
-static void fail_for_memory(struct job *job)
+static bool prepare_attempt(struct http_exchange *exchange)
 {
-	struct remote_call *call = CONTAINER_OF(job, struct remote_call, job);
-
-	finish_call(call, error_no_memory(&call->error));
-}
-
-static void send_now(struct remote_call *call)
-{
+	struct remote_call *call = CONTAINER_OF(exchange, struct remote_call, exchange);
 	struct remote *remote = call->remote;
 
-	if (address_call(remote, call) < 0 ||
-	    (remote->credentials && sign_call(remote, call) < 0)) {
-		workers_post(remote->helper, &call->job, fail_for_memory);
-		return;
-	}
-	set_stall_limit(remote, call);
 	remote->requests++;
-	remote->retries += call->attempts++ > 0;
-	http_submit(remote->client, &call->exchange);
+	memset(exchange->headers, 0, sizeof(exchange->headers));
+	memcpy(exchange->headers, call->headers, sizeof(call->headers));
+	exchange->method = call->method;
+	exchange->body = call->body;
+	exchange->body_bytes = call->body_bytes;
+	exchange->range = call->range;
+	set_stall_limit(remote, call);
+	if (remote_is_s3(remote))
+		return prepare_for_s3(remote, call);
+	web_route_prepare(&call->route, &remote->web, exchange);
+	return true;
 }
 
 static void reload_and_send(struct job *job)
@@ -137,17 +130,19 @@ static void reload_and_send(struct job *job)
 
 	if (aws_credentials_are_due(call->remote->credentials))
 		aws_credentials_reload(call->remote->credentials);
-	send_now(call);
+	http_submit(call->remote->client, &call->exchange);
 }
 
-static void send_call(struct remote_call *call)
+static void send_call(struct remote_call *call, uint64_t not_before_ns)
 {
 	struct remote *remote = call->remote;
 
-	if (remote->credentials && aws_credentials_are_due(remote->credentials))
-		workers_post(remote->helper, &call->job, reload_and_send);
+	call->exchange.not_before_ns = MIN(not_before_ns, call->deadline_ns);
+	call->exchange.not_after_ns = call->deadline_ns;
+	if (remote_is_s3(remote) && aws_credentials_are_due(remote->credentials))
+		workers_post(remote->reloader, &call->job, reload_and_send);
 	else
-		send_now(call);
+		http_submit(remote->client, &call->exchange);
 }
 
 static void renew_patience(struct remote_call *call)
@@ -156,34 +151,36 @@ static void renew_patience(struct remote_call *call)
 	bool is_brief = call->is_brief || !remote->is_established;
 
 	call->failures = 0;
-	call->deadline_ns = clock_now_ns() + (is_brief ? MIN(remote->patience_ns, BRIEF_PATIENCE_NS)
-	                                               : remote->patience_ns);
+	call->progress_ns = clock_now_ns();
+	call->deadline_ns = call->progress_ns +
+	                    MIN(remote->patience_ns, is_brief ? BRIEF_PATIENCE_NS : UINT64_MAX);
 }
 
 static void retry_call(struct remote_call *call)
 {
-	uint64_t now_ns = clock_now_ns();
+	struct remote *remote = call->remote;
+	uint64_t now_ns = clock_now_ns(), pause_ns = call->exchange.reply.retry_after_s * NS_PER_S;
 	uint64_t backoff_ns = MIN(FIRST_BACKOFF_NS << MIN(call->failures, 16), MAX_BACKOFF_NS);
 
 	if (is_upload(call) && call->attempts <= FREE_UPLOAD_ATTEMPTS)
 		renew_patience(call);
+	/* A server that names a time is the right one, and so worth the whole patience. */
+	if (pause_ns > 0 && !remote->is_established && !call->is_brief)
+		call->deadline_ns = pause_ns < remote->patience_ns
+		                            ? call->progress_ns + remote->patience_ns
+		                            : 0;
 	if (now_ns >= call->deadline_ns) {
-		error_prefix(&call->error, "giving up after %u attempts", call->attempts);
+		error_prefix(&call->error, "giving up after %u attempt%s", call->attempts,
+		             call->attempts > 1 ? "s" : "");
 		finish_call(call, -ETIMEDOUT);
 		return;
 	}
-	backoff_ns = backoff_ns / 2 + arc4random_uniform(backoff_ns / 2);
 	call->failures++;
-	call->exchange.not_before_ns = MIN(now_ns + backoff_ns, call->deadline_ns);
-	send_call(call);
-}
-
-static void replace_url(struct remote *remote, char **url, char *replacement)
-{
-	pthread_mutex_lock(&remote->lock);
-	free(*url);
-	*url = replacement;
-	pthread_mutex_unlock(&remote->lock);
+	call->attempts++;
+	remote->retries++;
+	/* The hash is a jitter that differs between calls and between machines. */
+	send_call(call,
+	          now_ns + backoff_ns - XXH3_64bits(&now_ns, sizeof(now_ns)) % (backoff_ns / 2));
 }
 
 static uint64_t blend(uint64_t average, uint64_t sample)
@@ -191,11 +188,11 @@ static uint64_t blend(uint64_t average, uint64_t sample)
 	return average ? (7 * average + sample) / 8 : sample;
 }
 
-static int judge_success(struct remote *remote, struct remote_call *call)
+static int handle_success(struct remote *remote, struct remote_call *call)
 {
-	struct http_reply *reply = &call->exchange.reply;
+	const struct http_reply *reply = &call->exchange.reply;
 	bool is_whole = reply->outcome == HTTP_ANSWERED;
-	int status = call->inspect ? call->inspect(call) : is_whole ? 0 : -EAGAIN;
+	int status = call->check ? call->check(call, &call->error) : is_whole ? 0 : -EAGAIN;
 
 	if (status == -EAGAIN && !is_whole)
 		s3_reply_explain(reply, &call->error);
@@ -205,8 +202,6 @@ static int judge_success(struct remote *remote, struct remote_call *call)
 		return status;
 
 	remote->is_established = true;
-	if (reply->final_url)
-		replace_url(remote, &remote->shortcut, TAKE(reply->final_url));
 	if (reply->range_bytes > 0)
 		remote->usual_wait_ns = blend(remote->usual_wait_ns, reply->wait_ns);
 	if (reply->range_bytes >= MIB && reply->body_ns > 0)
@@ -215,85 +210,84 @@ static int judge_success(struct remote *remote, struct remote_call *call)
 	return 0;
 }
 
-/* Returns 0 if the reply names no other region. */
-static int follow_region(struct remote *remote, struct remote_call *call)
+static bool is_transient(const struct http_reply *reply)
 {
-	const struct http_reply *reply = &call->exchange.reply;
-	struct s3_address moved = remote->address;
-	char region[sizeof(moved.region)];
-
-	s3_reply_find(reply, "Region", region, sizeof(region));
-	if (!s3_address_set_region(&moved, *region ? region : reply->bucket_region) ||
-	    strcmp(moved.region, remote->address.region) == 0)
-		return 0;
-	if (moved.region_was_given)
-		return error_say(&call->error, -EINVAL, "the bucket is in region %s, not in %s",
-		                 moved.region, remote->address.region);
-
-	char *url = s3_address_url(&moved);
-
-	if (!url)
-		return error_no_memory(&call->error);
-	moved.region_was_given = true;
-	remote->address = moved;
-	replace_url(remote, &remote->url, url);
-	return -EAGAIN;
-}
-
-static bool is_passing(const struct http_reply *reply)
-{
-	return reply->status == 408 || reply->status == 429 ||
+	return reply->outcome != HTTP_ANSWERED || reply->retry_after_s > 0 ||
+	       reply->status == 408 || reply->status == 429 ||
 	       (reply->status >= 500 && reply->status != 501) ||
-	       s3_reply_has_code(reply, "@(RequestTimeout|SlowDown|InternalError)");
+	       s3_reply_has_code(reply, "@(RequestTimeout|SlowDown|InternalError|BadDigest)");
 }
 
-static int judge_refusal(struct remote *remote, struct remote_call *call)
+static int handle_s3_refusal(struct remote *remote, struct remote_call *call, int status)
 {
 	const struct http_reply *reply = &call->exchange.reply;
-	int status = s3_reply_explain(reply, &call->error);
-
-	if (call->took_shortcut) {
-		replace_url(remote, &remote->shortcut, NULL);
-		return -EAGAIN;
-	}
-	if (reply->outcome == HTTP_UNREACHABLE && !remote->is_established &&
-	    call->attempts >= ATTEMPTS_TO_CONNECT) {
-		error_prefix(&call->error, "cannot reach the %s",
-		             remote->credentials ? "endpoint" : "server");
-		return status;
-	}
-	if (reply->outcome != HTTP_ANSWERED || is_passing(reply))
-		return -EAGAIN;
-	if (!remote->credentials)
-		return status;
+	char region[sizeof(remote->s3.region)];
 
 	if (remote->is_established && status == -EACCES && !call->is_brief) {
 		aws_credentials_distrust(remote->credentials, &call->keys);
 		return -EAGAIN;
 	}
-	int moved = remote->is_established ? 0 : follow_region(remote, call);
-
-	if (moved == 0 && status == -EACCES && !call->keys.access_key)
+	if (status == -EACCES && !call->keys.access_key)
 		error_prefix(&call->error, "%s",
-		             remote->lacks_credentials ? "no credentials were found" : "anonymous");
-	return moved < 0 ? moved : status;
+		             remote->is_anonymous ? "anonymous" : "no credentials were found");
+	if (remote->is_established)
+		return status;
+
+	const char *named = s3_reply_find(reply, "Region", region, sizeof(region))
+	                            ? region
+	                            : http_reply_header(reply, "x-amz-bucket-region");
+
+	return s3_address_learn_region(&remote->s3, named, &call->error) ?: status;
+}
+
+static int handle_failure(struct remote *remote, struct remote_call *call)
+{
+	const struct http_reply *reply = &call->exchange.reply;
+	int status = s3_reply_explain(reply, &call->error);
+
+	if (reply->outcome == HTTP_CANCELLED)
+		return status;
+	if (reply->outcome == HTTP_UNREACHABLE && !remote->is_established &&
+	    call->attempts >= ATTEMPTS_TO_CONNECT) {
+		error_prefix(&call->error, "cannot reach the %s",
+		             remote_is_s3(remote) ? "endpoint" : "server");
+		return status;
+	}
+	if (is_transient(reply))
+		return -EAGAIN;
+	return remote_is_s3(remote) ? handle_s3_refusal(remote, call, status) : status;
+}
+
+/* S3's redirects are not followed: that would take the session token to another host. */
+static int advance_route(struct remote *remote, struct remote_call *call)
+{
+	const struct http_reply *reply = &call->exchange.reply;
+	bool has_failed_often =
+		call->failures == FAILURES_BEFORE_RESOLVING && !call->route.has_resolved;
+	bool is_refused = reply->status / 100 != 2 && (!is_transient(reply) || has_failed_often);
+
+	if (remote_is_s3(remote) || reply->outcome == HTTP_CANCELLED)
+		return WEB_ARRIVED;
+	return web_route_advance(&call->route, &remote->web, &call->exchange, is_refused,
+	                         &call->error);
 }
 
 static void attempt_done(struct http_exchange *exchange)
 {
 	struct remote_call *call = CONTAINER_OF(exchange, struct remote_call, exchange);
+	struct remote *remote = call->remote;
 	const struct http_reply *reply = &exchange->reply;
-	int status;
+	bool is_success = reply->status / 100 == 2 && reply->outcome != HTTP_CANCELLED &&
+	                  !strstr(reply->text, "<Error>");
+	int step = advance_route(remote, call), status = step;
 
-	call->remote->bytes += reply->range_bytes;
-	if (reply->outcome == HTTP_CANCELLED)
-		status = s3_reply_explain(reply, &call->error);
-	else if (reply->status / 100 == 2 && !strstr(reply->text, "<Error>"))
-		status = judge_success(call->remote, call);
-	else
-		status = judge_refusal(call->remote, call);
+	remote->bytes += reply->range_bytes;
+	if (step == WEB_ARRIVED || step == WEB_WAIT)
+		status = is_success ? handle_success(remote, call) : handle_failure(remote, call);
 
-	if (status == -EAGAIN)
+	if (step == WEB_SEND_AGAIN)
+		send_call(call, 0);
+	else if (step == WEB_WAIT || status == -EAGAIN)
 		retry_call(call);
 	else
 		finish_call(call, status);
@@ -302,37 +296,33 @@ static void attempt_done(struct http_exchange *exchange)
 void remote_submit(struct remote *remote, struct remote_call *call)
 {
 	call->remote = remote;
+	call->exchange.prepare = prepare_attempt;
 	call->exchange.done = attempt_done;
-	call->exchange.not_before_ns = 0;
-	call->attempts = 0;
+	call->attempts = 1;
 	renew_patience(call);
-	send_call(call);
+	send_call(call, 0);
 }
 
 static void wake_caller(struct remote_call *call)
 {
-	struct remote *remote = call->remote;
-
-	pthread_mutex_lock(&remote->lock);
-	call->is_awaited = false;
-	pthread_cond_broadcast(&remote->performed);
-	pthread_mutex_unlock(&remote->lock);
+	sem_post(&call->finished);
 }
 
 int remote_perform(struct remote *remote, struct remote_call *call)
 {
-	call->is_awaited = true;
+	struct timespec until;
+
+	sem_init(&call->finished, 0, 0);
 	call->done = wake_caller;
 	remote_submit(remote, call);
+	do {
+		uint64_t until_ns = clock_now_ns() + 100 * NS_PER_MS;
 
-	pthread_mutex_lock(&remote->lock);
-	while (call->is_awaited) {
 		if (call->interrupted && *call->interrupted)
 			remote_cancel(remote);
-		clock_wait_until(&remote->performed, &remote->lock,
-		                 clock_now_ns() + 100 * NS_PER_MS);
-	}
-	pthread_mutex_unlock(&remote->lock);
+		until = (struct timespec){until_ns / NS_PER_S, until_ns % NS_PER_S};
+	} while (sem_clockwait(&call->finished, CLOCK_MONOTONIC, &until) < 0);
+	sem_destroy(&call->finished);
 	return call->status;
 }
 
@@ -341,27 +331,46 @@ void remote_call_release(struct remote_call *call)
 	http_reply_release(&call->exchange.reply);
 }
 
+/* A container often inherits these from its host, without the files that they name. */
+static const char *inherited_ca_bundle(void)
+{
+	static const char *const variables[] = {"REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE",
+	                                        "SSL_CERT_FILE", "SSL_CERT_DIR"};
+
+	for (size_t i = 0; i < ARRAY_SIZE(variables); i++) {
+		const char *path = getenv(variables[i]);
+
+		if (path && access(path, F_OK) == 0)
+			return path;
+	}
+	return NULL;
+}
+
+static int create_client(struct remote *remote, const struct store_options *options,
+                         const char *profile_ca_bundle, struct error *error)
+{
+	return http_client_create(FIRST_OF(options->ca_bundle, aws_environment("AWS_CA_BUNDLE"),
+	                                   profile_ca_bundle, inherited_ca_bundle()),
+	                          &remote->client, error);
+}
+
 static int open_s3(struct remote *remote, const char *location, const struct store_options *options,
                    struct error *error)
 {
 	int status = aws_profile_load(options->s3.profile, &remote->profile, error);
 
 	if (status == 0)
-		status = s3_address_parse(location, &options->s3, remote->profile, &remote->address,
+		status = s3_address_parse(location, &options->s3, remote->profile, &remote->s3,
 		                          error);
+	if (status == 0)
+		status = create_client(remote, options,
+		                       aws_profile_get(remote->profile, "ca_bundle"), error);
 	if (status < 0)
 		return status;
 	remote->name = strdup(location);
-	remote->url = s3_address_url(&remote->address);
-	remote->lacks_credentials = !options->s3.anonymous;
-	if (!remote->name || !remote->url)
+	remote->is_anonymous = options->s3.anonymous;
+	if (!remote->name || workers_create(1, &remote->reloader) < 0)
 		return error_no_memory(error);
-
-	status = http_client_create(FIRST_OF(options->ca_bundle, aws_environment("AWS_CA_BUNDLE"),
-	                                     aws_profile_get(remote->profile, "ca_bundle")),
-	                            &remote->client, error);
-	if (status < 0)
-		return status;
 	return aws_credentials_create(&options->s3, remote->profile, remote->client,
 	                              remote->patience_ns, &remote->credentials, error);
 }
@@ -369,15 +378,12 @@ static int open_s3(struct remote *remote, const char *location, const struct sto
 static int open_web(struct remote *remote, const char *url, const struct store_options *options,
                     struct error *error)
 {
+	int status = web_address_parse(url, &remote->web, error);
+
+	if (status < 0)
+		return status;
 	remote->name = http_url_without_secrets(url);
-	if (!remote->name)
-		return error_say(error, -EINVAL, "the image's URL is malformed (a space is %%20)");
-	remote->url = strdup(url);
-	if (!remote->url)
-		return error_no_memory(error);
-	return http_client_create(FIRST_OF(options->ca_bundle, aws_environment("AWS_CA_BUNDLE"),
-	                                   aws_environment("CURL_CA_BUNDLE")),
-	                          &remote->client, error);
+	return remote->name ? create_client(remote, options, NULL, error) : error_no_memory(error);
 }
 
 int remote_open(const char *location, const struct store_options *options, struct remote **out,
@@ -385,12 +391,9 @@ int remote_open(const char *location, const struct store_options *options, struc
 {
 	AUTO(remote) remote = calloc(1, sizeof(*remote));
 
-	if (!remote || workers_create(1, &remote->helper) < 0)
+	if (!remote)
 		return error_no_memory(error);
-	pthread_mutex_init(&remote->lock, NULL);
-	pthread_cond_init(&remote->performed, NULL);
-	remote->patience_ns =
-		(options->patience_s ? options->patience_s : DEFAULT_PATIENCE_S) * NS_PER_S;
+	remote->patience_ns = (options->patience_s ?: DEFAULT_PATIENCE_S) * NS_PER_S;
 
 	int status = strncasecmp(location, "s3://", 5) == 0
 	                     ? open_s3(remote, location, options, error)
@@ -417,13 +420,12 @@ void remote_close(struct remote *remote)
 {
 	if (!remote)
 		return;
-	workers_destroy(remote->helper);
+	workers_destroy(remote->reloader);
 	http_client_destroy(remote->client);
 	aws_credentials_free(remote->credentials);
-	s3_address_release(&remote->address);
+	s3_address_release(&remote->s3);
 	aws_profile_free(remote->profile);
-	free(remote->shortcut);
-	free(remote->url);
+	web_address_release(&remote->web);
 	free(remote->name);
 	free(remote);
 }

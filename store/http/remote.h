@@ -1,47 +1,52 @@
 /* One object on S3 or a web server, and calls to it that outlast faults. Any thread may call. */
 #pragma once
 
+#include <semaphore.h>
 #include <stdatomic.h>
 
-#include "store/http/http.h"
-#include "store/s3/aws_credentials.h"
+#include "store/http/web_address.h"
+#include "store/s3/s3_signature.h"
 
-#define REMOTE_MAX_HEADERS 3
+#define REMOTE_MAX_HEADERS 2
 
 struct remote;
 
 /* The caller zeroes a call, fills in its first part, and leaves it alone until done(). */
 struct remote_call {
-	/* The method, the first REMOTE_MAX_HEADERS headers, the body and the range buffer. */
-	struct http_exchange exchange;
+	const char *method;
 	const char *query; /* sorted and encoded, or NULL */
-	bool may_be_slow;  /* the server may think for long, so silence is no stall */
-	bool is_brief;     /* gets seconds, not the whole patience */
+	const char *headers[REMOTE_MAX_HEADERS];
+	const void *body;
+	size_t body_bytes;
+	struct http_range range;
+	bool may_be_slow; /* the server may think for long, so silence is no stall */
+	bool is_brief;    /* gets seconds, not the whole patience */
 	/* Optional. Once this is set, remote_perform() ends its wait with remote_cancel(). */
 	const atomic_int *interrupted;
 	/*
-	 * Optional. Sees every reply of 2xx, whole or cut short, and may change the request.
-	 * Returns 0 if the call is complete, -EAGAIN for another attempt, or another errno with its
-	 * cause.
+	 * Optional. Sees every reply of 2xx, whole or cut short, and may change the range. Returns
+	 * 0 if the call is complete, -EAGAIN for another attempt, or another errno with its cause.
 	 */
-	int (*inspect)(struct remote_call *call);
+	int (*check)(struct remote_call *call, struct error *error);
 	/* Runs on one of the remote's threads. It may submit, but not wait. */
 	void (*done)(struct remote_call *call);
 
 	/* 0 after a reply of 2xx; -ETIMEDOUT once patience has run out. */
 	int status;
 	struct error error;
-	unsigned attempts;
+	struct http_exchange exchange; /* the last, with its reply */
 
 	/* The remote's. */
 	struct remote *remote;
-	bool is_awaited;
+	sem_t finished;
 	struct job job;
+	struct web_route route;
 	struct aws_keys keys;
-	char *url, *token_header;
-	bool took_shortcut;
-	unsigned failures; /* since it last made headway */
-	uint64_t deadline_ns;
+	struct s3_signature signature;
+	char *url;
+	unsigned attempts;
+	unsigned failures; /* since progress_ns */
+	uint64_t progress_ns, deadline_ns;
 };
 
 struct remote_counters {

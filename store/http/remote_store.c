@@ -2,30 +2,25 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
+#include <strings.h>
 
-#include "base/text.h"
 #include "store/backend.h"
 #include "store/http/remote.h"
 
-/* The request that learns the size brings this much of the end, which is an image's footer. */
-#define SAMPLE_BYTES 4096
+/* The request that learns the size brings this much, which holds an image's superblock. */
+#define HEAD_BYTES 4096
 
 struct remote_store {
 	struct store store;
 	struct remote *remote;
-	char *version;  /* the ETag or else the time of the last change; may be empty */
-	char *if_match; /* a header, or NULL */
-
-	uint64_t sample_offset;
-	size_t sample_bytes;
-	uint8_t sample[SAMPLE_BYTES];
+	char *version; /* the ETag or else the time of the last change; may be empty */
+	size_t head_bytes;
+	uint8_t head[HEAD_BYTES];
 };
 
 struct ranged_get {
-	struct remote_call call;
+	struct remote_call call; /* its range is what is still missing */
 	struct store_request *request;
-	size_t received_bytes;
-	char range_header[64];
 };
 
 struct content_range {
@@ -40,55 +35,51 @@ static struct remote_store *remote_of(struct store *store)
 static bool parse_content_range(const struct http_reply *reply, struct content_range *range)
 {
 	return reply->status == 206 &&
-	       sscanf(reply->content_range, "bytes %" SCNu64 "-%" SCNu64 "/%" SCNu64, &range->first,
-	              &range->last, &range->total) == 3 &&
+	       sscanf(http_reply_header(reply, "Content-Range"),
+	              "bytes %" SCNu64 "-%" SCNu64 "/%" SCNu64, &range->first, &range->last,
+	              &range->total) == 3 &&
 	       range->first <= range->last && range->last < range->total &&
 	       range->total <= INT64_MAX && reply->range_bytes <= range->last - range->first + 1;
 }
 
 static const char *version_of(const struct http_reply *reply)
 {
-	return *reply->etag ? reply->etag : reply->last_modified;
+	const char *etag = http_reply_header(reply, "ETag");
+
+	return *etag ? etag : http_reply_header(reply, "Last-Modified");
 }
 
-static int say_no_ranges(struct error *error)
+static int say_no_ranges(const struct http_reply *reply, int status, struct error *error)
 {
-	return error_say(error, -ENOTSUP, "the server ignores requests for byte ranges");
-}
-
-static void aim_at_rest(struct ranged_get *get)
-{
-	const struct store_request *request = get->request;
-
-	get->call.exchange.range_buffer = request->buffer + get->received_bytes;
-	get->call.exchange.range_capacity = request->length - get->received_bytes;
-	snprintf(get->range_header, sizeof(get->range_header), "Range: bytes=%" PRIu64 "-%" PRIu64,
-	         request->offset + get->received_bytes, request->offset + request->length - 1);
+	if (strncasecmp(http_reply_header(reply, "Content-Type"), "text/html", 9) == 0)
+		return error_say(error, status, "the server sends a web page, not the file itself");
+	return error_say(error, status, "the server ignores requests for byte ranges");
 }
 
 /* Bytes count only once their reply has proved to be of the right version and the right range. */
-static int inspect_range(struct remote_call *call)
+static int check_range(struct remote_call *call, struct error *error)
 {
-	struct ranged_get *get = CONTAINER_OF(call, struct ranged_get, call);
+	const struct ranged_get *get = CONTAINER_OF(call, struct ranged_get, call);
 	const struct remote_store *object = remote_of(get->request->store);
 	const struct http_reply *reply = &call->exchange.reply;
+	bool is_same_version = strcmp(version_of(reply), object->version) == 0;
 	struct content_range range;
 
 	if (reply->outcome != HTTP_ANSWERED && reply->range_bytes == 0)
 		return -EAGAIN;
-	if (!parse_content_range(reply, &range) ||
-	    range.first != get->request->offset + get->received_bytes) {
-		say_no_ranges(&call->error);
-		return -EAGAIN;
-	}
-	if (range.total != object->store.size || strcmp(version_of(reply), object->version) != 0)
+	/* OSS answers a range that passes the end of a new, shorter object with all of it. */
+	if (!parse_content_range(reply, &range) || range.first != call->range.offset)
+		return is_same_version || !*version_of(reply) ? say_no_ranges(reply, -EAGAIN, error)
+		                                              : -ESTALE;
+	if (range.total != object->store.size || !is_same_version)
 		return -ESTALE;
 
-	get->received_bytes += reply->range_bytes;
-	if (get->received_bytes == get->request->length)
-		return 0;
-	aim_at_rest(get);
-	return error_say(&call->error, -EAGAIN, "the server sends less than was asked for");
+	call->range.offset += reply->range_bytes;
+	call->range.buffer += reply->range_bytes;
+	call->range.length -= reply->range_bytes;
+	if (call->range.length > 0)
+		return error_say(error, -EAGAIN, "the server sends less than was asked for");
+	return 0;
 }
 
 static void get_done(struct remote_call *call)
@@ -114,37 +105,32 @@ static void remote_store_submit(struct store *store, struct store_request *reque
 	struct remote_store *object = remote_of(store);
 	struct ranged_get *get;
 
-	if (!(request->flags & STORE_FRESH) && request->offset >= object->sample_offset &&
-	    request->offset + request->length <= object->sample_offset + object->sample_bytes) {
+	if (!(request->flags & STORE_FRESH) &&
+	    request->offset + request->length <= object->head_bytes) {
 		request->was_cached = true;
-		memcpy(request->buffer, object->sample + (request->offset - object->sample_offset),
-		       request->length);
+		memcpy(request->buffer, object->head + request->offset, request->length);
 		store_finish_soon(request, 0);
 		return;
 	}
-	get = calloc(1, sizeof(*get));
+	get = malloc(sizeof(*get));
 	if (!get) {
 		store_finish_soon(request, error_no_memory(&request->error));
 		return;
 	}
 	get->request = request;
-	get->call.exchange.method = "GET";
-	get->call.exchange.headers[0] = get->range_header;
-	get->call.exchange.headers[1] = object->if_match;
-	get->call.inspect = inspect_range;
-	get->call.done = get_done;
-	aim_at_rest(get);
+	get->call = (struct remote_call){
+		.method = "GET",
+		.range = {request->offset, request->length, request->buffer},
+		.check = check_range,
+		.done = get_done,
+	};
 	remote_submit(object->remote, &get->call);
 }
 
-static int take_sample(struct remote_store *object, const char *range_header, struct error *error)
+/* Many servers refuse HEAD, or a range that counts from the end. All know this request. */
+static int read_head(struct remote_store *object, struct error *error)
 {
-	AUTO_CALL call = {.exchange = {
-				  .method = "GET",
-				  .headers = {range_header},
-				  .range_buffer = object->sample,
-				  .range_capacity = SAMPLE_BYTES,
-			  }};
+	AUTO_CALL call = {.method = "GET", .range = {0, HEAD_BYTES, object->head}};
 	const struct http_reply *reply = &call.exchange.reply;
 	struct content_range range;
 	int status = remote_perform(object->remote, &call);
@@ -153,16 +139,12 @@ static int take_sample(struct remote_store *object, const char *range_header, st
 		return error_say(error, -ERANGE, "it is empty");
 	if (status < 0)
 		return error_say(error, status, "%s", call.error.message);
-	if (!parse_content_range(reply, &range))
-		return say_no_ranges(error);
+	if (!parse_content_range(reply, &range) || range.first != 0)
+		return say_no_ranges(reply, -ENOTSUP, error);
 
 	object->store.size = range.total;
-	object->sample_offset = range.first;
-	object->sample_bytes = reply->range_bytes;
+	object->head_bytes = reply->range_bytes;
 	object->version = strdup(version_of(reply));
-	/* A weak ETag never matches. Comparing the replies' versions is all there is then. */
-	if (*reply->etag == '"' && !(object->if_match = text_format("If-Match: %s", reply->etag)))
-		return error_no_memory(error);
 	return object->version ? 0 : error_no_memory(error);
 }
 
@@ -186,7 +168,6 @@ static void remote_store_close(struct store *store)
 
 	remote_close(object->remote);
 	free(object->version);
-	free(object->if_match);
 }
 
 int remote_store_open(const char *url, const struct store_options *options, struct store **out,
@@ -216,10 +197,7 @@ int remote_store_open(const char *url, const struct store_options *options, stru
 	if (status < 0)
 		return status;
 
-	/* Some servers know ranges, but none that counts from the end. */
-	status = take_sample(object, "Range: bytes=-4096", error);
-	if (status == -ENOTSUP || status == -ERANGE)
-		status = take_sample(object, "Range: bytes=0-4095", error);
+	status = read_head(object, error);
 	if (status < 0) {
 		error_prefix(error, "cannot open %s", store->name);
 		return status;

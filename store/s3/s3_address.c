@@ -8,44 +8,41 @@
 #include "store/http/http.h"
 
 #define DEFAULT_REGION "us-east-1"
+#define BUCKET_PATTERN "+([a-zA-Z0-9._-])"
 
 static bool matches(const char *pattern, const char *text)
 {
 	return fnmatch(pattern, text, FNM_EXTMATCH) == 0;
 }
 
-/* As a URL's component, but for its slashes. */
-static char *encode_key(const char *key)
+static bool is_region(const struct s3_address *address, const char *text)
 {
-	char *text = http_escape(key), *out = text;
+	return strlen(text) < sizeof(address->region) && matches("+([a-zA-Z0-9_-])", text);
+}
 
-	if (!text)
-		return NULL;
-	for (const char *in = text; *in; in++) {
-		bool is_slash = strncmp(in, "%2F", 3) == 0;
-
-		*out++ = is_slash ? '/' : *in;
-		in += is_slash ? 2 : 0;
-	}
-	*out = '\0';
-	return text;
+/* Ceph's TENANT:BUCKET, as opposed to HOST:PORT and ACCESS_KEY:SECRET/WITH/SLASHES@BUCKET. */
+static bool has_tenant(const char *bucket, const char *key)
+{
+	return matches("*([a-zA-Z0-9_]):" BUCKET_PATTERN, bucket) &&
+	       !matches("*:+([0-9])", bucket) &&
+	       !(matches("+([A-Z0-9]):*", bucket) && strchr(key, '@'));
 }
 
 static int parse_location(const char *location, struct s3_address *address, struct error *error)
 {
-	const char *bucket = location + strlen("s3://"), *slash = strchrnul(bucket, '/');
+	AUTO_FREE char *copy = strdup(location + strlen("s3://"));
+	char *key = copy, *bucket = strsep(&key, "/");
 
-	address->bucket = strndup(bucket, slash - bucket);
-	address->path = encode_key(*slash ? slash + 1 : slash);
-	if (!address->bucket || !address->path)
+	if (!copy || !(address->bucket = http_escape(bucket)) ||
+	    !(address->key = http_escape_except(key ?: "", "/")))
 		return error_no_memory(error);
-	/* This one is not quoted back: people try s3://KEY:SECRET@bucket. */
-	if (!matches("+([a-zA-Z0-9._-])", address->bucket))
+	/* This one is not quoted back, since it may hold a secret. */
+	if (!matches(BUCKET_PATTERN, bucket) && !has_tenant(bucket, key ?: ""))
 		return error_say(
 			error, -EINVAL,
 			"expected s3://BUCKET/KEY, with only letters, digits, dots, hyphens "
-			"and underscores in the bucket's name");
-	if (matches("?(*/)", address->path))
+			"and underscores in the bucket's name; a host goes in s3_endpoint");
+	if (matches("?(*/)", address->key))
 		return error_say(error, -EINVAL, "%s names no object: expected s3://BUCKET/KEY",
 		                 location);
 	return 0;
@@ -80,7 +77,7 @@ static int choose_style(struct s3_address *address, const char *style, struct er
 		address->is_path_style = !is_virtual || !matches("+([a-z0-9-])", address->bucket);
 		return 0;
 	}
-	address->is_path_style = strcasecmp(style, "path") == 0;
+	address->is_path_style = strcasecmp(style, "path") == 0 || strchr(address->bucket, '%');
 	if (!address->is_path_style && strcasecmp(style, "virtual") != 0)
 		return error_say(error, -EINVAL,
 		                 "the S3 addressing style is auto, path or virtual, not '%s'",
@@ -107,44 +104,62 @@ int s3_address_parse(const char *location, const struct s3_options *options,
 		status = set_endpoint(address, endpoint, error);
 	if (status < 0)
 		return status;
-	address->region_was_given = region != NULL;
-	if (!s3_address_set_region(address, region ? region : DEFAULT_REGION))
+	if (region && !is_region(address, region))
 		return error_say(error, -EINVAL, "'%s' is not the name of a region", region);
+	snprintf(address->region, sizeof(address->region), "%s", region ?: DEFAULT_REGION);
+	address->region_is_fixed = region != NULL;
 	return choose_style(address, style, error);
 }
 
 void s3_address_release(struct s3_address *address)
 {
 	free(address->bucket);
-	free(address->path);
+	free(address->key);
 	free(address->endpoint);
 }
 
-bool s3_address_set_region(struct s3_address *address, const char *region)
+int s3_address_learn_region(struct s3_address *address, const char *region, struct error *error)
 {
-	size_t length = strlen(region);
-
-	if (length >= sizeof(address->region) || !matches("+([a-zA-Z0-9_-])", region))
-		return false;
-	memcpy(address->region, region, length + 1);
-	return true;
+	if (!is_region(address, region) || strcmp(region, address->region) == 0)
+		return 0;
+	if (address->region_is_fixed)
+		return error_say(error, -EINVAL, "the bucket is in region %s, not in %s", region,
+		                 address->region);
+	snprintf(address->region, sizeof(address->region), "%s", region);
+	address->region_is_fixed = true;
+	return -EAGAIN;
 }
 
-char *s3_address_url(const struct s3_address *address)
+static const char *domain_of(const char *region)
 {
-	const char *endpoint = address->endpoint;
+	static const char *const partitions[][2] = {
+		{"cn-*", "amazonaws.com.cn"},    {"eusc-*", "amazonaws.eu"},
+		{"us-iso-*", "c2s.ic.gov"},      {"us-isob-*", "sc2s.sgov.gov"},
+		{"us-isof-*", "csp.hci.ic.gov"}, {"eu-isoe-*", "cloud.adc-e.uk"},
+	};
+
+	for (size_t i = 0; i < ARRAY_SIZE(partitions); i++)
+		if (matches(partitions[i][0], region))
+			return partitions[i][1];
+	return "amazonaws.com";
+}
+
+char *s3_address_url(const struct s3_address *address, const char *query)
+{
+	const char *endpoint = address->endpoint, *mark = query ? "?" : "";
 	char aws[128];
 
 	if (!endpoint) {
-		snprintf(aws, sizeof(aws), "https://s3.%s.amazonaws.com%s", address->region,
-		         matches("cn-*", address->region) ? ".cn" : "");
+		snprintf(aws, sizeof(aws), "https://s3.%s.%s", address->region,
+		         domain_of(address->region));
 		endpoint = aws;
 	}
 	if (address->is_path_style)
-		return text_format("%s/%s/%s", endpoint, address->bucket, address->path);
+		return text_format("%s/%s/%s%s%s", endpoint, address->bucket, address->key, mark,
+		                   query ?: "");
 
 	const char *host = strchr(endpoint, ':') + strlen("://");
 
-	return text_format("%.*s%s.%s/%s", (int)(host - endpoint), endpoint, address->bucket, host,
-	                   address->path);
+	return text_format("%.*s%s.%s/%s%s%s", (int)(host - endpoint), endpoint, address->bucket,
+	                   host, address->key, mark, query ?: "");
 }

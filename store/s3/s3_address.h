@@ -5,11 +5,10 @@
 #include "store/store.h"
 
 struct s3_address {
-	char *bucket;
-	char *path;     /* the key, encoded as it is signed */
-	char *endpoint; /* NULL: AWS's own for the region */
+	char *bucket, *key; /* both encoded as they are signed */
+	char *endpoint;     /* NULL: AWS's own for the region */
 	char region[64];
-	bool region_was_given;
+	bool region_is_fixed;
 	bool is_path_style;
 };
 
@@ -19,8 +18,11 @@ int s3_address_parse(const char *location, const struct s3_options *options,
                      struct error *error);
 void s3_address_release(struct s3_address *address);
 
-/* False, and no change, if @region could not be part of a host's name. */
-bool s3_address_set_region(struct s3_address *address, const char *region);
+/*
+ * Takes the region that a refusal names. Returns -EAGAIN if the address has changed, -EINVAL if
+ * it may not, and 0 if @region is the same or no region's name.
+ */
+int s3_address_learn_region(struct s3_address *address, const char *region, struct error *error);
 
-/* To be freed. NULL if memory is short. */
-char *s3_address_url(const struct s3_address *address);
+/* To be freed. NULL if memory is short. @query may be NULL. */
+char *s3_address_url(const struct s3_address *address, const char *query);

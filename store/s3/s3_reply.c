@@ -1,23 +1,51 @@
 #include "store/s3/s3_reply.h"
 
 #include <fnmatch.h>
+#include <inttypes.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #define MAX_CODE_BYTES 48
+#define MAX_MESSAGE_BYTES 600
+
+/* Gives the character that starts at *@in, and moves past it. */
+static char decode_character(const char **in)
+{
+	static const char *const entities[] = {"&&amp;", "<&lt;", ">&gt;", "\"&quot;", "'&apos;"};
+	char *end;
+
+	for (size_t i = 0; i < ARRAY_SIZE(entities); i++) {
+		size_t length = strlen(entities[i] + 1);
+
+		if (strncmp(*in, entities[i] + 1, length) == 0) {
+			*in += length;
+			return entities[i][0];
+		}
+	}
+	if (strncmp(*in, "&#", 2) == 0) {
+		bool is_hex = (*in)[2] == 'x';
+		long code = strtol(*in + 2 + is_hex, &end, is_hex ? 16 : 10);
+
+		if (*end == ';' && code > 0 && code < 128) {
+			*in = end + 1;
+			return code;
+		}
+	}
+	return *(*in)++;
+}
 
 bool s3_reply_find(const struct http_reply *reply, const char *element, char *text, size_t capacity)
 {
 	char tag[32];
 	int tag_bytes = snprintf(tag, sizeof(tag), "<%s>", element);
-	const char *start = strstr(reply->text, tag);
-	size_t length = start ? strcspn(start + tag_bytes, "<") : 0;
+	const char *in = strstr(reply->text, tag);
+	size_t length = 0;
 
-	*text = '\0';
-	if (length == 0 || length >= capacity)
-		return false;
-	*(char *)mempcpy(text, start + tag_bytes, length) = '\0';
-	return true;
+	for (in = in ? in + tag_bytes : ""; *in && *in != '<' && length < capacity - 1;)
+		text[length++] = decode_character(&in);
+	text[length] = '\0';
+	return length > 0 && (!*in || *in == '<');
 }
 
 bool s3_reply_has_code(const struct http_reply *reply, const char *pattern)
@@ -55,7 +83,7 @@ static const struct explanation {
 int s3_reply_explain(const struct http_reply *reply, struct error *error)
 {
 	struct explanation found = {.errno_value = EIO, .text = "the server refuses the request"};
-	char code[MAX_CODE_BYTES] = "";
+	char code[MAX_CODE_BYTES] = "", message[MAX_MESSAGE_BYTES], pause[64] = "";
 
 	if (reply->outcome == HTTP_CANCELLED)
 		return error_say(error, -ECANCELED, "cancelled");
@@ -68,6 +96,13 @@ int s3_reply_explain(const struct http_reply *reply, struct error *error)
 			found = explanations[i];
 	if (s3_reply_has_code(reply, "+([a-zA-Z.])"))
 		s3_reply_find(reply, "Code", code, sizeof(code));
-	return error_say(error, -found.errno_value, "%s (HTTP %ld%s%s)", found.text, reply->status,
-	                 *code ? " " : "", code);
+	s3_reply_find(reply, "Message", message, sizeof(message));
+	if (!*message && !strchr(reply->text, '<'))
+		snprintf(message, sizeof(message), "%.*s", (int)strcspn(reply->text, "\r\n"),
+		         reply->text);
+	if (reply->retry_after_s > 0)
+		snprintf(pause, sizeof(pause), ", and asks for a pause of %" PRIu64 " s",
+		         reply->retry_after_s);
+	return error_say(error, -found.errno_value, "%s%s (HTTP %ld%s%s%s%s)", found.text, pause,
+	                 reply->status, *code ? " " : "", code, *message ? ": " : "", message);
 }

@@ -1,10 +1,14 @@
-/* A new image as a multipart upload. Part 1 goes last, once the image's head is known. */
-#include <inttypes.h>
+/*
+ * A new image as a multipart upload. Part 1 goes last, once the image's head is known. All parts
+ * but the last have one size, which R2 demands, so that size sets a limit to the image's.
+ */
+#include <openssl/evp.h>
 #include <string.h>
 #include <strings.h>
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "base/size.h"
 #include "base/text.h"
 #include "store/http/remote.h"
 #include "store/s3/s3_reply.h"
@@ -13,8 +17,7 @@
 #define MAX_PARTS 10000
 #define MIN_PART_BYTES (8 * MIB)
 #define MAX_PART_BYTES ((uint64_t)5 * GIB)
-/* While the size is unknown, parts double this often, which reaches 8 TiB. */
-#define PARTS_PER_DOUBLING 1000
+#define PART_BYTES_FOR_UNKNOWN_SIZE (64 * MIB)
 /* Two parts travel at once whatever their size, and more as long as they fit in this. */
 #define IN_FLIGHT_BYTES (64 * MIB)
 #define TAIL_BYTES 4096
@@ -25,7 +28,8 @@ struct part {
 	struct s3_sink *upload;
 	unsigned number;
 	char *query;
-	size_t capacity, length;
+	char checksum_header[48];
+	size_t length;
 	uint8_t bytes[];
 };
 
@@ -34,8 +38,8 @@ struct s3_sink {
 	struct remote *remote;
 	const atomic_int *interrupted;
 	bool replace;
-	uint64_t fixed_part_bytes; /* 0 if the size is unknown */
-	char *query;               /* names the upload, while there is one to abort */
+	uint64_t part_bytes;
+	char *query; /* names the upload, while there is one to abort */
 
 	struct part *first, *current;
 	unsigned part_count;
@@ -43,7 +47,7 @@ struct s3_sink {
 	uint8_t tail[TAIL_BYTES]; /* the image's last bytes, at this array's end */
 
 	pthread_mutex_t lock;
-	pthread_cond_t landed;
+	pthread_cond_t part_finished;
 	unsigned in_flight;
 	int status; /* of the first call that failed */
 	struct error error;
@@ -62,30 +66,35 @@ static int say_failure(const struct s3_sink *upload, int status, const struct er
 	                 cause->message);
 }
 
+static int check_part(struct remote_call *call, struct error *error)
+{
+	const char *etag = http_reply_header(&call->exchange.reply, "ETag");
+
+	if (!*etag && call->exchange.reply.outcome != HTTP_ANSWERED)
+		return -EAGAIN;
+	return !*etag || strpbrk(etag, "<&") ? error_say(error, -EIO, "a part got no usable ETag")
+	                                     : 0;
+}
+
 static void part_done(struct remote_call *call)
 {
 	struct part *part = CONTAINER_OF(call, struct part, call);
 	struct s3_sink *upload = part->upload;
-	const char *etag = call->exchange.reply.etag;
-	unsigned number = part->number;
-	char *copy = NULL;
-
-	if (call->status == 0 && (!*etag || strpbrk(etag, "<&")))
-		call->status = error_say(&call->error, -EIO, "a part got no usable ETag");
-	if (call->status == 0 && !(copy = strdup(etag)))
-		call->status = error_no_memory(&call->error);
+	char *etag = strdup(http_reply_header(&call->exchange.reply, "ETag"));
 
 	pthread_mutex_lock(&upload->lock);
-	upload->etags[number - 1] = copy;
+	upload->etags[part->number - 1] = etag;
 	if (upload->status == 0 && call->status < 0) {
 		upload->status = call->status;
 		upload->error = call->error;
+	} else if (upload->status == 0 && !etag) {
+		upload->status = error_no_memory(&upload->error);
 	}
 	remote_call_release(call);
 	free(part->query);
 	free(part);
 	upload->in_flight--;
-	pthread_cond_signal(&upload->landed);
+	pthread_cond_signal(&upload->part_finished);
 	pthread_mutex_unlock(&upload->lock);
 }
 
@@ -96,7 +105,8 @@ static int wait_for_parts(struct s3_sink *upload, unsigned limit, struct error *
 	while (upload->in_flight > limit) {
 		if (upload->status < 0 || (upload->interrupted && *upload->interrupted))
 			remote_cancel(upload->remote);
-		clock_wait_until(&upload->landed, &upload->lock, clock_now_ns() + 100 * NS_PER_MS);
+		clock_wait_until(&upload->part_finished, &upload->lock,
+		                 clock_now_ns() + 100 * NS_PER_MS);
 	}
 	int status =
 		upload->status ? say_failure(upload, upload->status, &upload->error, error) : 0;
@@ -105,11 +115,25 @@ static int wait_for_parts(struct s3_sink *upload, unsigned limit, struct error *
 	return status;
 }
 
+/* The one checksum that every store knows. NULL where the system's policy forbids MD5. */
+static const char *make_checksum_header(struct part *part)
+{
+	uint8_t digest[EVP_MAX_MD_SIZE];
+	unsigned length;
+
+	if (!EVP_Digest(part->bytes, part->length, digest, &length, EVP_md5(), NULL))
+		return NULL;
+	EVP_EncodeBlock((uint8_t *)stpcpy(part->checksum_header, "Content-MD5: "), digest, length);
+	return part->checksum_header;
+}
+
 /* Takes over the part, if it succeeds. */
 static int send_part(struct s3_sink *upload, struct part **slot, struct error *error)
 {
 	struct part *part = *slot;
-	int status = wait_for_parts(upload, MAX(IN_FLIGHT_BYTES / part->capacity, 2) - 1, error);
+	const char *checksum = make_checksum_header(part);
+	int status =
+		wait_for_parts(upload, MAX(IN_FLIGHT_BYTES / upload->part_bytes, 2) - 1, error);
 
 	if (status < 0)
 		return status;
@@ -117,11 +141,12 @@ static int send_part(struct s3_sink *upload, struct part **slot, struct error *e
 	if (!part->query)
 		return error_no_memory(error);
 	part->call = (struct remote_call){
-		.exchange = {.method = "PUT",
-	                     .headers = {BINARY_TYPE},
-	                     .body = part->bytes,
-	                     .body_bytes = part->length},
+		.method = "PUT",
 		.query = part->query,
+		.headers = {BINARY_TYPE, checksum},
+		.body = part->bytes,
+		.body_bytes = part->length,
+		.check = check_part,
 		.done = part_done,
 	};
 	pthread_mutex_lock(&upload->lock);
@@ -134,18 +159,15 @@ static int send_part(struct s3_sink *upload, struct part **slot, struct error *e
 
 static int begin_part(struct s3_sink *upload, struct part **slot, struct error *error)
 {
-	uint64_t capacity = upload->fixed_part_bytes;
-
-	if (capacity == 0)
-		capacity = (uint64_t)MIN_PART_BYTES << upload->part_count / PARTS_PER_DOUBLING;
-	if (upload->part_count == MAX_PARTS || capacity > MAX_PART_BYTES)
-		return error_say(error, -EFBIG, "%s would need more than S3's %d parts",
-		                 remote_name(upload->remote), MAX_PARTS);
-	*slot = malloc(sizeof(**slot) + capacity);
+	if (upload->part_count == MAX_PARTS)
+		return error_say(error, -EFBIG, "%s would be over %s, which is S3's %d parts of %s",
+		                 remote_name(upload->remote),
+		                 size_format(MAX_PARTS * upload->part_bytes).text, MAX_PARTS,
+		                 size_format(upload->part_bytes).text);
+	*slot = malloc(sizeof(**slot) + upload->part_bytes);
 	if (!*slot)
 		return error_no_memory(error);
-	**slot = (struct part){
-		.upload = upload, .number = ++upload->part_count, .capacity = capacity};
+	**slot = (struct part){.upload = upload, .number = ++upload->part_count};
 	return 0;
 }
 
@@ -163,7 +185,7 @@ static int s3_append(struct sink *sink, const void *data, size_t length, struct 
 	int status = 0;
 
 	for (size_t done = 0, count; status == 0 && done < length; done += count) {
-		bool first_has_room = upload->first->length < upload->first->capacity;
+		bool first_has_room = upload->first->length < upload->part_bytes;
 
 		if (!first_has_room && !upload->current)
 			status = begin_part(upload, &upload->current, error);
@@ -171,12 +193,12 @@ static int s3_append(struct sink *sink, const void *data, size_t length, struct 
 			break;
 		struct part *part = first_has_room ? upload->first : upload->current;
 
-		count = MIN(length - done, part->capacity - part->length);
+		count = MIN(length - done, upload->part_bytes - part->length);
 		memcpy(part->bytes + part->length, (const uint8_t *)data + done, count);
 		remember_tail(upload, part->bytes + part->length, count);
 		part->length += count;
 		upload->total_bytes += count;
-		if (!first_has_room && part->length == part->capacity)
+		if (!first_has_room && part->length == upload->part_bytes)
 			status = send_part(upload, &upload->current, error);
 	}
 	return status;
@@ -205,49 +227,70 @@ static bool object_is_ours(struct s3_sink *upload)
 {
 	size_t length = MIN(upload->total_bytes, TAIL_BYTES);
 	uint8_t tail[TAIL_BYTES];
-	char header[64];
 	AUTO_CALL call = {
-		.exchange = {.method = "GET",
-	                     .headers = {header},
-	                     .range_buffer = tail,
-	                     .range_capacity = length},
+		.method = "GET",
+		.range = {upload->total_bytes - length, length, tail},
 		.is_brief = true,
 	};
 
-	snprintf(header, sizeof(header), "Range: bytes=%" PRIu64 "-", upload->total_bytes - length);
 	return remote_perform(upload->remote, &call) == 0 &&
 	       call.exchange.reply.range_bytes == length &&
 	       memcmp(tail, upload->tail + TAIL_BYTES - length, length) == 0;
 }
 
+/* Someone who may only write cannot tell, so a refusal is left for the upload to meet. */
+static int check_name_is_free(struct s3_sink *upload, struct error *error)
+{
+	AUTO_CALL call = {
+		.method = "GET",
+		.range = {0, 1, &(uint8_t){0}},
+		.is_brief = upload->query != NULL,
+		.interrupted = upload->interrupted,
+	};
+	int status = remote_perform(upload->remote, &call);
+
+	if (status == 0 || call.exchange.reply.status == 416)
+		return sink_refuse_existing(remote_name(upload->remote), error);
+	if (status == -EACCES ||
+	    (status == -ENOENT && !s3_reply_has_code(&call.exchange.reply, "NoSuchBucket")))
+		return 0;
+	return say_failure(upload, status, &call.error, error);
+}
+
 static int complete_upload(struct s3_sink *upload, struct error *error)
 {
+	/* Some stores refuse the condition below, and some ignore it. */
+	if (!upload->replace && check_name_is_free(upload, error) == -EEXIST)
+		return -EEXIST;
+
 	AUTO_FREE char *list = list_parts(upload);
 
 	if (!list)
 		return error_no_memory(error);
 	AUTO_CALL call = {
-		.exchange = {.method = "POST",
-	                     .headers = {"Content-Type: application/xml",
-	                                 upload->replace ? NULL : "If-None-Match: *"},
-	                     .body = list,
-	                     .body_bytes = strlen(list)},
+		.method = "POST",
 		.query = upload->query,
+		.headers = {"Content-Type: application/xml",
+	                    upload->replace ? NULL : "If-None-Match: *"},
+		.body = list,
+		.body_bytes = strlen(list),
 		.may_be_slow = true,
 		.interrupted = upload->interrupted,
 	};
+	const struct http_reply *reply = &call.exchange.reply;
 	int status = remote_perform(upload->remote, &call);
 
-	/* Not every store has conditional writes. */
-	if (status < 0 && call.exchange.reply.status == 501) {
-		call.exchange.headers[1] = NULL;
+	/* Each has its own code for that. If the cause was another, it will be given again. */
+	if (!upload->replace && status < 0 && (reply->status == 400 || reply->status == 501)) {
+		call.headers[1] = NULL;
 		status = remote_perform(upload->remote, &call);
 	}
-	if (status < 0 && !(call.attempts > 1 && object_is_ours(upload)))
-		return status == -ESTALE ? sink_refuse_existing(remote_name(upload->remote), error)
-		                         : say_failure(upload, status, &call.error, error);
-	free(TAKE(upload->query));
-	return 0;
+	if (status == 0)
+		free(TAKE(upload->query));
+	if (status == 0 || object_is_ours(upload))
+		return 0;
+	return status == -ESTALE ? sink_refuse_existing(remote_name(upload->remote), error)
+	                         : say_failure(upload, status, &call.error, error);
 }
 
 static int s3_commit(struct sink *sink, const void *head, size_t length, struct error *error)
@@ -268,7 +311,7 @@ static int s3_commit(struct sink *sink, const void *head, size_t length, struct 
 
 static void abort_upload(struct s3_sink *upload)
 {
-	AUTO_CALL call = {.exchange.method = "DELETE", .query = upload->query, .is_brief = true};
+	AUTO_CALL call = {.method = "DELETE", .query = upload->query, .is_brief = true};
 
 	remote_cancel(upload->remote);
 	wait_for_parts(upload, 0, NULL);
@@ -293,42 +336,33 @@ static void s3_close(struct sink *sink)
 	free(upload);
 }
 
-/* Someone who may only write cannot tell, so a refusal is left for the upload to meet. */
-static int check_name_is_free(struct s3_sink *upload, struct error *error)
-{
-	AUTO_CALL call = {
-		.exchange = {.method = "GET", .headers = {"Range: bytes=0-0"}},
-		.interrupted = upload->interrupted,
-	};
-	int status = remote_perform(upload->remote, &call);
-
-	if (status == 0 || call.exchange.reply.status == 416)
-		return sink_refuse_existing(remote_name(upload->remote), error);
-	if (status == -EACCES ||
-	    (status == -ENOENT && !s3_reply_has_code(&call.exchange.reply, "NoSuchBucket")))
-		return 0;
-	return say_failure(upload, status, &call.error, error);
-}
-
 static int create_upload(struct s3_sink *upload, struct error *error)
 {
 	AUTO_CALL call = {
-		.exchange = {.method = "POST", .headers = {BINARY_TYPE}, .body = ""},
-		.query = "uploads=",
-	};
+		.method = "POST", .query = "uploads=", .headers = {BINARY_TYPE}, .body = ""};
 	char id[1024];
 
-	if (remote_perform(upload->remote, &call) == 0 &&
-	    !s3_reply_find(&call.exchange.reply, "UploadId", id, sizeof(id)))
-		call.status =
-			error_say(&call.error, -EIO, "the endpoint does not answer as S3 does");
-	if (call.status < 0)
+	if (remote_perform(upload->remote, &call) < 0)
 		return say_failure(upload, call.status, &call.error, error);
+	if (!s3_reply_find(&call.exchange.reply, "UploadId", id, sizeof(id)))
+		return say_failure(upload, -EIO,
+		                   &(struct error){"the endpoint does not answer as S3 does"},
+		                   error);
 
 	AUTO_FREE char *escaped = http_escape(id);
 
 	upload->query = escaped ? text_format("uploadId=%s", escaped) : NULL;
 	return upload->query ? 0 : error_no_memory(error);
+}
+
+static uint64_t choose_part_bytes(const struct sink_options *options)
+{
+	/* A tenth of the parts is kept in reserve, should the estimate be low. */
+	uint64_t even_bytes = ROUND_UP(options->expected_bytes / (MAX_PARTS * 9 / 10), MIB);
+
+	if (options->expected_bytes == 0)
+		return PART_BYTES_FOR_UNKNOWN_SIZE;
+	return CLAMP(even_bytes, MIN_PART_BYTES, MAX_PART_BYTES);
 }
 
 int s3_sink_open(const char *url, const struct sink_options *options, struct sink **out,
@@ -337,21 +371,23 @@ int s3_sink_open(const char *url, const struct sink_options *options, struct sin
 	if (strncasecmp(url, "s3://", 5) != 0)
 		return error_say(error, -EINVAL,
 		                 "an image is written to a path or to s3://BUCKET/KEY");
+	if (options->expected_bytes > MAX_PARTS * MAX_PART_BYTES)
+		return error_say(error, -EFBIG, "the image may take %s, and an upload holds %s",
+		                 size_format(options->expected_bytes).text,
+		                 size_format(MAX_PARTS * MAX_PART_BYTES).text);
+
 	struct s3_sink *upload = calloc(1, sizeof(*upload));
 
 	if (!upload)
 		return error_no_memory(error);
 	AUTO(sink) sink = &upload->sink;
-	/* A tenth of the parts is kept in reserve, should the estimate be low. */
-	uint64_t even_bytes = ROUND_UP(options->expected_bytes / (MAX_PARTS * 9 / 10), MIB);
 
 	*sink = (struct sink){.append = s3_append, .commit = s3_commit, .close = s3_close};
 	pthread_mutex_init(&upload->lock, NULL);
-	pthread_cond_init(&upload->landed, NULL);
+	pthread_cond_init(&upload->part_finished, NULL);
 	upload->interrupted = options->interrupted;
 	upload->replace = options->replace;
-	if (options->expected_bytes > 0)
-		upload->fixed_part_bytes = MAX(even_bytes, MIN_PART_BYTES);
+	upload->part_bytes = choose_part_bytes(options);
 
 	int status = remote_open(url, &options->store, &upload->remote, error);
 
