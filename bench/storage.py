@@ -96,6 +96,8 @@ def new_volume(volume: Path, folder: Path, data_bytes: int, files: int = 1) -> I
     with loop_device(volume) as device, kernel_mount("ext4", device, folder):
         (folder / "lost+found").rmdir()
         yield folder
+        # Unmounting writes nothing while another mount namespace has a copy of the mount.
+        run("mount", "-o", "remount,ro", folder)
 
 
 @contextmanager

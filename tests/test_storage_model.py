@@ -2,12 +2,14 @@ import errno
 import mmap
 import os
 import random
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 
 import pytest
 
 from bench.storage import new_volume, slow_file, slow_volume
-from support import MIB, need, need_root
+from support import MIB, need, need_root, tool
 
 
 @pytest.fixture(autouse=True)
@@ -51,3 +53,17 @@ def test_a_volume_is_cold_at_each_mount_and_its_requests_queue_at_the_arm(tmp_pa
                       range(31 * MIB // 2, -1, -MIB // 2)))
         assert model.counters().most_in_flight >= 4
     assert not os.path.ismount(folder)
+
+
+def test_a_volume_is_whole_though_another_namespace_keeps_it_mounted(tmp_path):
+    need_root()
+    volume, folder = tmp_path / "volume", tmp_path / "folder"
+    with ExitStack() as stack:
+        with new_volume(volume, folder, MIB):
+            (folder / "data").write_text("data")
+            keeper = stack.enter_context(subprocess.Popen(
+                [tool("unshare"), "-m", "sh", "-c", "echo; cat"],
+                stdin=subprocess.PIPE, stdout=subprocess.PIPE))
+            keeper.stdout.readline()
+        with slow_volume(volume, folder):
+            assert (folder / "data").read_text() == "data"
