@@ -38,8 +38,9 @@ static uint64_t number_after(const char *text, const char *key, uint64_t fallbac
 
 	while (strncmp(line, key, strlen(key)) != 0) {
 		line = strchr(line, '\n');
-		if (!line++)
+		if (!line)
 			return fallback;
+		line++;
 	}
 	line += strlen(key);
 
