@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "base/log.h"
+#include "cli/settings.h"
 
 int command_fail(const struct error *error)
 {
@@ -34,4 +35,14 @@ int command_bad_option(const struct command *command, int option, char **argv)
 	if (optopt && strncmp(typed, "--", 2) != 0)
 		return command_misused(command, "unknown option -%c", optopt);
 	return command_misused(command, "unknown option %s", typed);
+}
+
+int command_load_settings(const struct command *command, struct settings *settings)
+{
+	struct error error;
+	int status = settings_load(settings, &error);
+
+	if (status == -EINVAL)
+		return command_misused(command, "%s", error.message);
+	return status < 0 ? command_fail(&error) : EXIT_OK;
 }

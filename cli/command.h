@@ -26,6 +26,10 @@ int command_misused(const struct command *command, const char *format, ...) PRIN
 /* The same for a '?' or ':' from getopt_long(), whose option string must begin with ':'. */
 int command_bad_option(const struct command *command, int option, char **argv);
 
+/* settings_load(), which reports its failure and gives an exit status. */
+struct settings;
+int command_load_settings(const struct command *command, struct settings *settings);
+
 extern const struct command pack_command;
 extern const struct command mount_command;
 extern const struct command unmount_command;

@@ -4,26 +4,18 @@
 
 #include "cli/inspect.h"
 
-static int extract(struct image *image, const char *folder, struct error *error)
+static int extract(const struct inspection *inspection, struct image *image, struct error *error)
 {
 	AUTO(progress) progress = progress_start();
 
 	umask(0); /* the modes are the image's */
-	return extract_image(image, folder, progress, error);
+	return extract_image(image, inspection->second_operand,
+	                     inspection->settings.mount.memory_bytes, progress, error);
 }
 
 static int run_extract(int argc, char **argv)
 {
-	AUTO_INSPECTION inspection = {0};
-	AUTO(image) image = NULL;
-	struct error error;
-	int status = inspect_parse(&extract_command, TAKES_FOLDER, argc, argv, &inspection);
-
-	if (status == EXIT_OK)
-		status = inspect_open(&inspection, &image);
-	if (status == EXIT_OK && extract(image, inspection.second_operand, &error) < 0)
-		return command_fail(&error);
-	return status;
+	return inspect_run(&extract_command, TAKES_FOLDER, extract, argc, argv);
 }
 
 const struct command extract_command = {

@@ -34,39 +34,36 @@ static int write_index(struct image *image, const char *location,
 	return status < 0 ? status : sink_commit(sink, "", 0, error);
 }
 
-static int run_index(int argc, char **argv)
+static int make_index(const struct inspection *inspection, UNUSED struct image *unopened,
+                      struct error *error)
 {
-	AUTO_INSPECTION inspection = {0};
+	const struct store_options *options = &inspection->settings.mount.store;
+	AUTO_FREE char *location = image_index_location(inspection->location);
 	AUTO(image) image = NULL;
-	struct store_options *options = &inspection.settings.mount.store;
-	struct error error;
-	int status = inspect_parse(&index_command, 0, argc, argv, &inspection);
+	int status = location ? image_open_unindexed(inspection->location, options, &image, error)
+	                      : error_no_memory(error);
 
-	if (status != EXIT_OK)
-		return status;
-
-	/* The checksums are to be those of the image, and not of our copy of it. */
-	options->cache_dir = NULL;
-	status = image_open_unindexed(inspection.location, options, &image, &error);
 	if (status == -EEXIST) {
-		log_notice("%s", error.message);
-		return EXIT_OK;
+		log_notice("%s", error->message);
+		return 0;
 	}
-
-	AUTO_FREE char *location = image_index_location(inspection.location);
-
-	adopt_privacy_of(inspection.location);
+	adopt_privacy_of(inspection->location);
 	if (status == 0)
-		status = location ? write_index(image, location, options, &error)
-		                  : error_no_memory(&error);
+		status = write_index(image, location, options, error);
 	if (status < 0)
-		return command_fail(&error);
+		return status;
 
 	fputs("Wrote ", stdout);
 	text_print(stdout, store_name(image->store));
 	printf(INDEX_SUFFIX ": %" PRIu64 " files, %s\n", index_summary(image->index)->file_count,
 	       size_format(index_summary(image->index)->index_bytes).text);
-	return EXIT_OK;
+	return 0;
+}
+
+static int run_index(int argc, char **argv)
+{
+	return inspect_run(&index_command, SKIPS_DISK_CACHE | OPENS_IMAGE_ITSELF, make_index, argc,
+	                   argv);
 }
 
 const struct command index_command = {

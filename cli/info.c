@@ -58,17 +58,16 @@ static void print_text(const struct image *image)
 	printf("Checksums:   %s\n", summary->has_checksums ? "XXH3" : "none");
 }
 
+static int print(const struct inspection *inspection, struct image *image,
+                 UNUSED struct error *error)
+{
+	(inspection->json ? print_json : print_text)(image);
+	return 0;
+}
+
 static int run_info(int argc, char **argv)
 {
-	AUTO_INSPECTION inspection = {0};
-	AUTO(image) image = NULL;
-	int status = inspect_parse(&info_command, TAKES_JSON, argc, argv, &inspection);
-
-	if (status == EXIT_OK)
-		status = inspect_open(&inspection, &image);
-	if (status == EXIT_OK)
-		(inspection.json ? print_json : print_text)(image);
-	return status;
+	return inspect_run(&info_command, TAKES_JSON, print, argc, argv);
 }
 
 const struct command info_command = {

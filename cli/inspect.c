@@ -6,17 +6,12 @@ enum {
 	OPTION_JSON = 256
 };
 
-void inspection_release(struct inspection *inspection)
-{
-	settings_release(&inspection->settings);
-}
-
-static int parse_options(const struct command *command, unsigned syntax, int argc, char **argv,
+static int parse_options(const struct command *command, unsigned flags, int argc, char **argv,
                          struct inspection *inspection)
 {
 	static const struct option with_json[] = {{"json", no_argument, NULL, OPTION_JSON}, {0}};
-	const struct option *long_options = syntax & TAKES_JSON ? with_json : with_json + 1;
-	const char *letters = syntax & TAKES_LISTING ? ":c:o:lR" : ":c:o:";
+	const struct option *long_options = flags & TAKES_JSON ? with_json : with_json + 1;
+	const char *letters = flags & TAKES_LISTING ? ":c:o:lR" : ":c:o:";
 	struct error error;
 	int option;
 
@@ -35,35 +30,42 @@ static int parse_options(const struct command *command, unsigned syntax, int arg
 	return EXIT_OK;
 }
 
-int inspect_parse(const struct command *command, unsigned syntax, int argc, char **argv,
-                  struct inspection *inspection)
+static int parse(const struct command *command, unsigned flags, int argc, char **argv,
+                 struct inspection *inspection)
 {
-	int most = syntax & (TAKES_LISTING | TAKES_FOLDER) ? 2 : 1;
-	int status = parse_options(command, syntax, argc, argv, inspection);
-	struct error error;
+	int most = flags & (TAKES_LISTING | TAKES_FOLDER) ? 2 : 1;
+	int status = parse_options(command, flags, argc, argv, inspection);
 
 	if (status != EXIT_OK)
 		return status;
 	if (optind == argc)
 		return command_misused(command, "IMAGE is missing");
-	if (optind + 1 == argc && (syntax & TAKES_FOLDER))
+	if (optind + 1 == argc && (flags & TAKES_FOLDER))
 		return command_misused(command, "DIR is missing");
 	if (argc - optind > most)
 		return command_misused(command, "unexpected argument '%s'", argv[optind + most]);
 	inspection->location = argv[optind];
 	inspection->second_operand = argv[optind + 1];
-
-	status = settings_load(&inspection->settings, &error);
-	if (status == -EINVAL)
-		return command_misused(command, "%s", error.message);
-	return status < 0 ? command_fail(&error) : EXIT_OK;
+	return command_load_settings(command, &inspection->settings);
 }
 
-int inspect_open(const struct inspection *inspection, struct image **image)
+int inspect_run(const struct command *command, unsigned flags, inspect_action *action, int argc,
+                char **argv)
 {
+	struct inspection inspection = {0};
+	struct store_options *store = &inspection.settings.mount.store;
+	struct image *image = NULL;
 	struct error error;
+	int status = parse(command, flags, argc, argv, &inspection);
 
-	if (image_open(inspection->location, &inspection->settings.mount.store, image, &error) < 0)
-		return command_fail(&error);
-	return EXIT_OK;
+	if (flags & SKIPS_DISK_CACHE)
+		store->cache_dir = NULL;
+	if (status == EXIT_OK && !(flags & OPENS_IMAGE_ITSELF) &&
+	    image_open(inspection.location, store, &image, &error) < 0)
+		status = command_fail(&error);
+	if (status == EXIT_OK && action(&inspection, image, &error) < 0)
+		status = command_fail(&error);
+	image_close(image);
+	settings_release(&inspection.settings);
+	return status;
 }

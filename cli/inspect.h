@@ -12,16 +12,17 @@ struct inspection {
 	const char *second_operand; /* or NULL */
 };
 
-void inspection_release(struct inspection *inspection);
-#define AUTO_INSPECTION __attribute__((cleanup(inspection_release))) struct inspection
-
-enum inspect_syntax {
+enum inspect_flag {
 	TAKES_JSON = 1 << 0,
 	TAKES_LISTING = 1 << 1, /* -l, -R and an optional PATH */
 	TAKES_FOLDER = 1 << 2,
+	SKIPS_DISK_CACHE = 1 << 3,   /* the image is in question, and not our copy of it */
+	OPENS_IMAGE_ITSELF = 1 << 4, /* the action gets NULL for it */
 };
 
-/* Each reports its own failure, and gives an exit status. */
-int inspect_parse(const struct command *command, unsigned syntax, int argc, char **argv,
-                  struct inspection *inspection);
-int inspect_open(const struct inspection *inspection, struct image **image);
+typedef int inspect_action(const struct inspection *inspection, struct image *image,
+                           struct error *error);
+
+/* Parses the arguments, opens the image, acts, and reports a failure. Gives the exit status. */
+int inspect_run(const struct command *command, unsigned flags, inspect_action *action, int argc,
+                char **argv);

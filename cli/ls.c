@@ -140,17 +140,7 @@ static int list(const struct inspection *inspection, struct image *image, struct
 
 static int run_ls(int argc, char **argv)
 {
-	AUTO_INSPECTION inspection = {0};
-	AUTO(image) image = NULL;
-	struct error error;
-	int status =
-		inspect_parse(&ls_command, TAKES_JSON | TAKES_LISTING, argc, argv, &inspection);
-
-	if (status == EXIT_OK)
-		status = inspect_open(&inspection, &image);
-	if (status == EXIT_OK && list(&inspection, image, &error) < 0)
-		return command_fail(&error);
-	return status;
+	return inspect_run(&ls_command, TAKES_JSON | TAKES_LISTING, list, argc, argv);
 }
 
 const struct command ls_command = {

@@ -23,14 +23,13 @@ static int mount_main(int argc, char **argv)
 	if (argc - optind != 2)
 		return command_misused(&mount_command, "give an image and a folder");
 
-	int status = settings_load(&settings, &error);
+	int status = command_load_settings(&mount_command, &settings);
 
-	if (status == -EINVAL)
-		return command_misused(&mount_command, "%s", error.message);
-	if (status == 0)
-		status = (foreground ? mount_serve : mount_detached)(argv[optind], argv[optind + 1],
-		                                                     &settings.mount, &error);
-	return status < 0 ? command_fail(&error) : EXIT_OK;
+	if (status == EXIT_OK &&
+	    (foreground ? mount_serve : mount_detached)(argv[optind], argv[optind + 1],
+	                                                &settings.mount, &error) < 0)
+		return command_fail(&error);
+	return status;
 }
 
 const struct command mount_command = {

@@ -178,13 +178,10 @@ static int run(int argc, char **argv)
 	struct error error;
 	int status = parse(argc, argv, &invocation, &settings);
 
+	if (status == EXIT_OK)
+		status = command_load_settings(&run_command, &settings);
 	if (status != EXIT_OK)
 		return status;
-	status = settings_load(&settings, &error);
-	if (status == -EINVAL)
-		return command_misused(&run_command, "%s", error.message);
-	if (status < 0)
-		return command_fail(&error);
 
 	run_child_prepare();
 	if (run_mount_acquire(&mount, invocation.location, invocation.folder, &settings.mount,

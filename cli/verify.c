@@ -3,22 +3,21 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-#include "base/log.h"
 #include "base/size.h"
 #include "base/text.h"
 #include "cli/inspect.h"
 
-static void print_damage(UNUSED void *context, enum damage damage, const char *path)
+static void print_damage(UNUSED const struct verify_result *so_far, enum damage damage,
+                         const char *path)
 {
 	fputs(damage == DAMAGED_FILE ? "damaged: " : "entries lost in folder: ", stdout);
 	text_print(stdout, path);
 	putchar('\n');
 }
 
-static void print_damage_json(void *context, enum damage damage, const char *path)
+static void print_damage_json(const struct verify_result *so_far, enum damage damage,
+                              const char *path)
 {
-	const struct verify_result *so_far = context;
-
 	printf("%s\n{\"type\": \"%s\", \"path\": ",
 	       so_far->damaged_files + so_far->damaged_folders > 1 ? "," : "",
 	       damage == DAMAGED_FILE ? "file" : "folder");
@@ -37,23 +36,14 @@ static const char *json_bool(bool value)
 	return value ? "true" : "false";
 }
 
-static int verify(struct image *image, bool json, struct verify_result *result, struct error *error)
+static void print_json_end(const struct index_summary *summary, const struct verify_result *result,
+                           bool is_complete)
 {
-	const struct index_summary *summary = index_summary(image->index);
-	AUTO(progress) progress = progress_start();
-
-	fputs(json ? "{\"damaged\": [" : "", stdout);
-
-	int status = verify_image(image, progress, json ? print_damage_json : print_damage, result,
-	                          result, error);
-
-	if (json)
-		printf("], \"intact\": %s, \"index_damaged\": %s, \"tables_damaged\": %s, \"checksums\": %s, \"files\": %" PRIu64
-		       "}\n",
-		       json_bool(status == 0 && is_intact(result)),
-		       json_bool(result->index_damaged), json_bool(result->tables_damaged),
-		       json_bool(summary->has_checksums), summary->file_count);
-	return status;
+	printf("], \"intact\": %s, \"index_damaged\": %s, \"tables_damaged\": %s, \"checksums\": %s, \"files\": %" PRIu64
+	       "}\n",
+	       json_bool(is_complete && is_intact(result)), json_bool(result->index_damaged),
+	       json_bool(result->tables_damaged), json_bool(summary->has_checksums),
+	       summary->file_count);
 }
 
 static void print_intact(const struct image *image)
@@ -66,35 +56,36 @@ static void print_intact(const struct image *image)
 	       summary->file_count, size_format(summary->file_bytes).text);
 }
 
+static int verify(const struct inspection *inspection, struct image *image, struct error *error)
+{
+	const struct index_summary *summary = index_summary(image->index);
+	struct verify_options options = {inspection->settings.mount.memory_bytes, progress_start(),
+	                                 inspection->json ? print_damage_json : print_damage};
+	struct verify_result result;
+
+	fputs(inspection->json ? "{\"damaged\": [" : "", stdout);
+
+	int status = verify_image(image, &options, &result, error);
+
+	progress_stop(options.progress);
+	if (inspection->json)
+		print_json_end(summary, &result, status == 0);
+	else if (status == 0 && is_intact(&result))
+		print_intact(image);
+	if (status < 0 || is_intact(&result))
+		return status;
+	fflush(stdout);
+	return error_say(error, -EIO, "%s is damaged: %" PRIu64 " of %" PRIu64 " files%s%s",
+	                 store_name(image->store), result.damaged_files, summary->file_count,
+	                 result.index_damaged ? ", and the index" : "",
+	                 result.tables_damaged
+	                         ? ", and the SquashFS tables, which only other programs read"
+	                         : "");
+}
+
 static int run_verify(int argc, char **argv)
 {
-	AUTO_INSPECTION inspection = {0};
-	AUTO(image) image = NULL;
-	struct verify_result result;
-	struct error error;
-	int status = inspect_parse(&verify_command, TAKES_JSON, argc, argv, &inspection);
-
-	/* It is the image that is in question, and not our copy of it. */
-	inspection.settings.mount.store.cache_dir = NULL;
-	if (status == EXIT_OK)
-		status = inspect_open(&inspection, &image);
-	if (status != EXIT_OK)
-		return status;
-	if (verify(image, inspection.json, &result, &error) < 0)
-		return command_fail(&error);
-	if (is_intact(&result)) {
-		if (!inspection.json)
-			print_intact(image);
-		return EXIT_OK;
-	}
-	fflush(stdout);
-	log_error("%s is damaged: %" PRIu64 " of %" PRIu64 " files%s%s", store_name(image->store),
-	          result.damaged_files, index_summary(image->index)->file_count,
-	          result.index_damaged ? ", and the index" : "",
-	          result.tables_damaged
-	                  ? ", and the SquashFS tables, which only other programs read"
-	                  : "");
-	return EXIT_FAILED;
+	return inspect_run(&verify_command, TAKES_JSON | SKIPS_DISK_CACHE, verify, argc, argv);
 }
 
 const struct command verify_command = {

@@ -6,18 +6,18 @@
 
 #include <fcntl.h>
 #include <inttypes.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
 
-#include "base/array.h"
 #include "base/io.h"
 #include "base/log.h"
 #include "image/file_scan.h"
 #include "image/walk.h"
 
 /* The folder that was last written into. */
-struct place {
-	uint32_t folder;
+struct open_folder {
+	uint32_t number;
 	int fd;
 };
 
@@ -27,62 +27,43 @@ struct extractor {
 	struct progress *progress;
 	const char *name;
 	int root_fd;
-	struct place place, link_place;
+	struct open_folder parent, link_parent;
 	uint64_t lost_count;
 	uint64_t device_count;
-};
-
-/* A node's name, and the open folder that holds it. */
-struct location {
-	int fd;
-	char name[MAX_NAME_BYTES + 1];
+	bool has_hard_links;
 };
 
 /* Goes down from the root one name at a time, so that no link is followed. */
-static int open_folder(struct extractor *extractor, uint32_t number)
+static int open_parent_of(int root_fd, const char *path)
 {
-	ARRAY(struct node) chain = {0};
-	AUTO_CLOSE int fd = fcntl(extractor->root_fd, F_DUPFD_CLOEXEC, 0);
-	int status = fd < 0 ? -errno : 0;
+	int fd = fcntl(root_fd, F_DUPFD_CLOEXEC, 0);
 
-	for (struct node node = {.parent = number}; status == 0 && node.parent != ROOT_NODE;) {
-		status = index_node(extractor->index, node.parent, &node);
-		if (status == 0)
-			status = array_push(&chain, node);
-	}
-	while (status == 0 && chain.count > 0) {
-		AUTO_CLOSE int parent_fd = take_descriptor(&fd);
+	for (const char *slash; fd >= 0 && (slash = strchr(path, '/')); path = slash + 1) {
+		AUTO_CLOSE int parent_fd = fd;
 		char name[MAX_NAME_BYTES + 1];
 
-		status = index_name(extractor->index, &chain.items[--chain.count], name);
-		if (status == 0) {
-			fd = openat(parent_fd, name, O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
-			status = fd < 0 ? -errno : 0;
-		}
+		snprintf(name, sizeof(name), "%.*s", (int)(slash - path), path);
+		fd = openat(parent_fd, name, O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
 	}
-	free(chain.items);
-	return status < 0 ? status : take_descriptor(&fd);
+	return fd < 0 ? -errno : fd;
 }
 
-static int locate(struct extractor *extractor, struct place *place, const struct node *node,
-                  struct location *location)
+/* Lends a descriptor of the folder that holds @node, or gives an error. */
+static int parent_of(struct extractor *extractor, struct open_folder *last, const struct node *node,
+                     const char *path)
 {
-	if (place->fd < 0 || place->folder != node->parent) {
-		cleanup_descriptor(&place->fd);
-		*place = (struct place){node->parent, open_folder(extractor, node->parent)};
+	if (last->fd < 0 || last->number != node->parent) {
+		cleanup_descriptor(&last->fd);
+		*last = (struct open_folder){node->parent,
+		                             open_parent_of(extractor->root_fd, path)};
 	}
-	location->fd = place->fd;
-	return place->fd < 0 ? place->fd : index_name(extractor->index, node, location->name);
+	return last->fd;
 }
 
-static int failed(struct extractor *extractor, int status, const struct node *node,
-                  struct error *error)
+static int explain(struct extractor *extractor, int status, const char *path, struct error *error)
 {
-	char path[PATH_MAX];
-
-	if (index_path(extractor->index, node->number, path) < 0)
-		return error_set(error, status, "cannot write into %s", extractor->name);
-	return error_set(error, status, "cannot write %s/%s", extractor->name, path);
+	return status < 0 ? error_set(error, status, "cannot write %s/%s", extractor->name, path)
+	                  : 0;
 }
 
 static int result_of(int returned)
@@ -121,23 +102,23 @@ static int refuse_existing(void *context, UNUSED const struct node *node, const 
 	                 extractor->name, name);
 }
 
-static int make_folder(void *context, const struct node *node, UNUSED const char *path,
+static int make_folder(void *context, const struct node *node, const char *path,
                        struct error *error)
 {
 	struct extractor *extractor = context;
-	struct location location;
 
+	extractor->has_hard_links |= node->inode != node->number;
 	if (!S_ISDIR(node->mode))
 		return 0;
 
-	int status = locate(extractor, &extractor->place, node, &location);
+	int parent = parent_of(extractor, &extractor->parent, node, path);
 
-	if (status == 0)
-		status = result_of(mkdirat(location.fd, location.name, S_IRWXU));
-	return status < 0 ? failed(extractor, status, node, error) : 0;
+	return explain(extractor,
+	               parent < 0 ? parent : result_of(mkdirat(parent, basename(path), S_IRWXU)),
+	               path, error);
 }
 
-static int fill_file(struct extractor *extractor, const struct node *file, int fd,
+static int fill_file(struct extractor *extractor, const struct node *file, const char *path, int fd,
                      struct error *error)
 {
 	struct file_block current = {0};
@@ -155,43 +136,40 @@ static int fill_file(struct extractor *extractor, const struct node *file, int f
 		status = result_of(ftruncate(fd, file->size));
 	if (status == 0)
 		status = set_attributes(fd, file);
-	return status < 0 ? failed(extractor, status, file, error) : 0;
+	return explain(extractor, status, path, error);
 }
 
 /* Leaves the whole file or none. Damage is not an error here: the scan remembers it. */
-static int make_file(struct extractor *extractor, const struct node *file,
-                     const struct location *location, struct error *error)
+static int make_file(struct extractor *extractor, int parent, const struct node *file,
+                     const char *path, struct error *error)
 {
-	int fd =
-		openat(location->fd, location->name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+	int fd = openat(parent, basename(path), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
 
 	if (fd < 0)
-		return failed(extractor, -errno, file, error);
+		return explain(extractor, -errno, path, error);
 
-	int status = fill_file(extractor, file, fd, error);
+	int status = fill_file(extractor, file, path, fd, error);
 
 	if (close(fd) < 0 && status == 0)
-		status = failed(extractor, -errno, file, error);
+		status = explain(extractor, -errno, path, error);
 	if (status < 0)
-		unlinkat(location->fd, location->name, 0);
+		unlinkat(parent, basename(path), 0);
 	return file_scan_found_damage(extractor->files, file) ? 0 : status;
 }
 
 static int make_files_on_disk(struct extractor *extractor, struct error *error)
 {
-	struct node file;
+	const struct listed_file *file;
 	int status = 0;
 
-	while (status == 0 && file_scan_next(extractor->files, &file)) {
-		struct location location;
+	while (status == 0 && (file = file_scan_next(extractor->files))) {
+		int parent = parent_of(extractor, &extractor->parent, &file->node, file->path);
 
-		status = locate(extractor, &extractor->place, &file, &location);
-		if (status == 0)
-			status = make_file(extractor, &file, &location, error);
-		else if (index_has_failed(extractor->index))
-			status = 0; /* damage hides its name, and the next pass will say so */
-		else
-			status = failed(extractor, status, &file, error);
+		/* If damage has hidden its folder, the next pass will say so. */
+		if (parent >= 0)
+			status = make_file(extractor, parent, &file->node, file->path, error);
+		else if (!index_has_failed(extractor->index))
+			status = explain(extractor, parent, file->path, error);
 	}
 	return status;
 }
@@ -215,19 +193,17 @@ static void report_folder(void *context, const char *path)
 }
 
 /* A symbolic link, a pipe or a socket. */
-static int make_special(const struct node *node, const char *target,
-                        const struct location *location)
+static int make_special(int parent, const struct node *node, const char *name, const char *target)
 {
 	struct timespec times[2];
-	int returned = S_ISLNK(node->mode)
-	                       ? symlinkat(target, location->fd, location->name)
-	                       : mknodat(location->fd, location->name,
-	                                 (node->mode & S_IFMT) | permissions_of(node), 0);
+	int returned =
+		S_ISLNK(node->mode)
+			? symlinkat(target, parent, name)
+			: mknodat(parent, name, (node->mode & S_IFMT) | permissions_of(node), 0);
 
 	times_of(node, times);
-	if (returned < 0)
-		return -errno;
-	return result_of(utimensat(location->fd, location->name, times, AT_SYMLINK_NOFOLLOW));
+	return returned < 0 ? -errno
+	                    : result_of(utimensat(parent, name, times, AT_SYMLINK_NOFOLLOW));
 }
 
 static bool is_device(const struct node *node)
@@ -240,7 +216,6 @@ static int make_inode(void *context, const struct node *node, const char *path, 
 {
 	struct extractor *extractor = context;
 	char target[MAX_TARGET_BYTES + 1] = "";
-	struct location location;
 	int status = 0;
 
 	extractor->device_count += is_device(node);
@@ -250,13 +225,16 @@ static int make_inode(void *context, const struct node *node, const char *path, 
 		return leave_out(extractor, path);
 
 	if (!file_scan_has_visited(extractor->files, node)) {
-		status = locate(extractor, &extractor->place, node, &location);
-		if (status == 0 && !S_ISREG(node->mode))
-			status = make_special(node, target, &location);
-		if (status < 0)
-			return failed(extractor, status, node, error);
-		if (S_ISREG(node->mode))
-			status = make_file(extractor, node, &location, error);
+		int parent = parent_of(extractor, &extractor->parent, node, path);
+
+		if (parent >= 0 && S_ISREG(node->mode))
+			status = make_file(extractor, parent, node, path, error);
+		else
+			status = explain(
+				extractor,
+				parent < 0 ? parent
+					   : make_special(parent, node, basename(path), target),
+				path, error);
 	}
 	return file_scan_found_damage(extractor->files, node) ? leave_out(extractor, path) : status;
 }
@@ -265,7 +243,7 @@ static int make_hard_link(void *context, const struct node *node, const char *pa
                           struct error *error)
 {
 	struct extractor *extractor = context;
-	struct location first, further;
+	char first[PATH_MAX];
 	struct node inode;
 
 	if (is_device(node) || node->inode == node->number)
@@ -274,59 +252,68 @@ static int make_hard_link(void *context, const struct node *node, const char *pa
 	    index_inode(extractor->index, node, &inode) < 0)
 		return leave_out(extractor, path);
 
-	int status = locate(extractor, &extractor->link_place, &inode, &first);
+	int status = index_path(extractor->index, inode.number, first);
+	int from =
+		status < 0 ? status : parent_of(extractor, &extractor->link_parent, &inode, first);
+	int to = from < 0 ? from : parent_of(extractor, &extractor->parent, node, path);
 
-	if (status == 0)
-		status = locate(extractor, &extractor->place, node, &further);
-	if (status == 0)
-		status = result_of(linkat(first.fd, first.name, further.fd, further.name, 0));
+	status = to < 0 ? to : result_of(linkat(from, basename(first), to, basename(path), 0));
 	if (status < 0 && index_has_failed(extractor->index))
 		return leave_out(extractor, path);
-	return status < 0 ? failed(extractor, status, node, error) : 0;
+	return explain(extractor, status, path, error);
 }
 
-static int finish_folder(void *context, const struct node *folder, UNUSED const char *path,
+static int finish_folder(void *context, const struct node *folder, const char *path,
                          struct error *error)
 {
 	struct extractor *extractor = context;
-	struct location location;
-	int status = locate(extractor, &extractor->place, folder, &location);
+	int parent = parent_of(extractor, &extractor->parent, folder, path);
 
-	if (status == 0) {
-		AUTO_CLOSE int fd = openat(location.fd, location.name,
-		                           O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+	if (parent < 0)
+		return explain(extractor, parent, path, error);
 
-		status = fd < 0 ? -errno : set_attributes(fd, folder);
-	}
-	return status < 0 ? failed(extractor, status, folder, error) : 0;
+	AUTO_CLOSE int fd =
+		openat(parent, basename(path), O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+
+	return explain(extractor, fd < 0 ? -errno : set_attributes(fd, folder), path, error);
+}
+
+static int walk(struct extractor *extractor, const struct node *root, struct visitor visitor,
+                struct error *error)
+{
+	visitor.context = extractor;
+	return walk_tree(extractor->index, root, &visitor, error);
 }
 
 static int run_passes(struct extractor *extractor, const struct node *root, struct error *error)
 {
-	const struct visitor before_data[] = {
-		{extractor, .visit = refuse_existing, .one_level = true},
-		{extractor, .visit = make_folder},
-	};
-	const struct visitor after_data[] = {
-		{extractor, .visit = make_inode, .incomplete = report_folder},
-		{extractor, .visit = make_hard_link},
-		{extractor, .leave = finish_folder},
-	};
-	int status = 0;
+	struct visitor last = {.visit = make_inode, .incomplete = report_folder};
+	int status = walk(extractor, root,
+	                  (struct visitor){.visit = refuse_existing, .one_level = true}, error);
 
-	for (size_t i = 0; status == 0 && i < ARRAY_SIZE(before_data); i++)
-		status = walk_tree(extractor->index, root, &before_data[i], error);
+	if (status == 0)
+		status = walk(extractor, root, (struct visitor){.visit = make_folder}, error);
 	if (status == 0)
 		status = make_files_on_disk(extractor, error);
-	for (size_t i = 0; status == 0 && i < ARRAY_SIZE(after_data); i++)
-		status = walk_tree(extractor->index, root, &after_data[i], error);
-	cleanup_descriptor(&extractor->place.fd);
-	cleanup_descriptor(&extractor->link_place.fd);
+
+	/* A pass may have to read the index anew, and only hard links call for these two. */
+	if (status == 0 && extractor->has_hard_links) {
+		status = walk(extractor, root, last, error);
+		if (status == 0)
+			status = walk(extractor, root, (struct visitor){.visit = make_hard_link},
+			              error);
+		last = (struct visitor){0};
+	}
+	last.leave = finish_folder;
+	if (status == 0)
+		status = walk(extractor, root, last, error);
+	cleanup_descriptor(&extractor->parent.fd);
+	cleanup_descriptor(&extractor->link_parent.fd);
 	return status;
 }
 
-int extract_image(struct image *image, const char *folder, struct progress *progress,
-                  struct error *error)
+int extract_image(struct image *image, const char *folder, uint64_t memory_bytes,
+                  struct progress *progress, struct error *error)
 {
 	struct node root;
 
@@ -344,9 +331,12 @@ int extract_image(struct image *image, const char *folder, struct progress *prog
 	if (root_fd < 0)
 		return error_set(error, -errno, "cannot open %s", folder);
 
-	AUTO(file_scan) files = file_scan_new(image, progress, "extracting");
+	AUTO(file_scan)
+	files = file_scan_new(
+		image, &(struct file_scan_options){memory_bytes, true, progress, "extracting"});
 	struct extractor extractor = {
-		image->index, files, progress, folder, root_fd, .place.fd = -1, .link_place.fd = -1,
+		image->index,         files, progress, folder, root_fd, .parent.fd = -1,
+		.link_parent.fd = -1,
 	};
 	int status = files ? run_passes(&extractor, &root, error) : error_no_memory(error);
 

@@ -3,8 +3,13 @@
 #include <inttypes.h>
 #include <xxhash.h>
 
+#include "base/memory.h"
 #include "image/block.h"
 #include "image/scan.h"
+
+/* The code, the libraries, the connections and the unpacked blocks. */
+#define PROGRAM_BYTES (20 * MIB)
+#define MIN_PAGES_BYTES (8 * MIB)
 
 static_assert(MAX_UNPACKED_BYTES <= SCAN_MAX_BYTES, "a stored block is read at once");
 
@@ -24,7 +29,8 @@ struct file_scan {
 	struct index *index;
 	struct scan *scan;
 	struct progress *progress;
-	uint32_t rank;
+	struct disk_order *order;
+	const struct listed_file *current;
 	uint8_t *marks; /* for each node */
 
 	struct block previous;       /* in this file */
@@ -32,43 +38,70 @@ struct file_scan {
 	struct unpacked unpacked[2]; /* for each of the two modes */
 };
 
-struct file_scan *file_scan_new(struct image *image, struct progress *progress,
-                                const char *activity)
+/*
+ * Gives a batch's share, and the index the rest. If that holds it all, a batch need only touch
+ * its pages densely enough that they are read ahead. Else each batch reads them anew, so it is
+ * large.
+ */
+static uint64_t divide_memory(struct index *index, uint64_t bytes)
+{
+	uint64_t index_bytes = index_summary(index)->index_bytes;
+	uint64_t batch_bytes = index_bytes / 8 + MIB;
+
+	if (index_bytes + index_bytes / 4 + 2 * MIB > bytes)
+		batch_bytes = bytes - MAX(bytes / 8, MIN_PAGES_BYTES);
+	/* A request for pages takes up to an eighth of their limit again. */
+	index_set_memory_limit(index, (bytes - batch_bytes) / 9 * 8);
+	return batch_bytes;
+}
+
+struct file_scan *file_scan_new(struct image *image, const struct file_scan_options *options)
 {
 	const struct index_summary *summary = index_summary(image->index);
+	uint64_t total_bytes = options->memory_bytes ? options->memory_bytes
+	                                             : memory_measure().available_bytes / 2;
+	uint64_t scan_bytes = CLAMP(total_bytes / 8, 8 * MIB, SCAN_BUFFER_BYTES);
+	uint64_t fixed_bytes = PROGRAM_BYTES + scan_bytes + summary->node_count;
+	uint64_t left_bytes = MAX(total_bytes, fixed_bytes + 2 * MIN_PAGES_BYTES) - fixed_bytes;
 	AUTO(file_scan) files = calloc(1, sizeof(*files));
 
 	if (!files)
 		return NULL;
 	files->index = image->index;
-	files->progress = progress;
+	files->progress = options->progress;
+	files->order = disk_order_new(image->index, divide_memory(image->index, left_bytes),
+	                              options->with_paths);
 	files->scan = scan_new(image->store, 0, summary->data_end);
 	files->marks = calloc(summary->node_count, 1);
-	progress_phase(progress, activity, summary->disk_order_count, summary->file_bytes);
-	return files->scan && files->marks ? TAKE(files) : NULL;
+	if (!files->order || !files->scan || !files->marks)
+		return NULL;
+	scan_set_buffer_bytes(files->scan, scan_bytes);
+	progress_phase(files->progress, options->activity, summary->disk_order_count,
+	               summary->file_bytes);
+	return TAKE(files);
 }
 
 void file_scan_free(struct file_scan *files)
 {
 	if (!files)
 		return;
+	disk_order_free(files->order);
 	scan_free(files->scan);
 	free(files->marks);
 	free(files);
 }
 
-bool file_scan_next(struct file_scan *files, struct node *file)
+const struct listed_file *file_scan_next(struct file_scan *files)
 {
-	while (files->rank < index_summary(files->index)->disk_order_count &&
-	       index_outage(files->index, NULL) == 0) {
-		if (index_file_on_disk(files->index, files->rank++, file) < 0 ||
-		    file_scan_has_visited(files, file))
-			continue;
-		files->marks[file->number] |= VISITED;
+	do
+		files->current = disk_order_next(files->order);
+	while (files->current && file_scan_has_visited(files, &files->current->node));
+
+	if (files->current) {
+		files->marks[files->current->node.number] |= VISITED;
 		progress_add(files->progress, 1, 0);
-		return true;
 	}
-	return false;
+	return files->current;
 }
 
 bool file_scan_has_visited(const struct file_scan *files, const struct node *file)
@@ -153,7 +186,11 @@ static void choose_mode(struct file_scan *files, uint64_t number, const struct b
 static int read_block(struct file_scan *files, const struct node *file, uint64_t number,
                       struct file_block *out, struct error *error)
 {
-	if (index_block(files->index, file, number, &out->block) < 0) {
+	const struct listed_file *listed = files->current;
+
+	if (listed && listed->node.number == file->number && number < listed->block_count) {
+		out->block = listed->blocks[number];
+	} else if (index_block(files->index, file, number, &out->block) < 0) {
 		int outage = index_outage(files->index, error);
 
 		return outage < 0 ? outage

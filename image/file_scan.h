@@ -2,22 +2,28 @@
 #pragma once
 
 #include "base/progress.h"
+#include "image/disk_order.h"
 #include "image/image.h"
 
 struct file_scan;
 
-/* Counts files and bytes in @progress, under @activity. NULL if memory runs out. */
-struct file_scan *file_scan_new(struct image *image, struct progress *progress,
-                                const char *activity);
+struct file_scan_options {
+	uint64_t memory_bytes; /* for the whole program; 0: half of what is free */
+	bool with_paths;
+	struct progress *progress; /* counts the files and bytes */
+	const char *activity;
+};
+
+/* Sets the index's memory limit too. NULL if memory runs out. */
+struct file_scan *file_scan_new(struct image *image, const struct file_scan_options *options);
 void file_scan_free(struct file_scan *files);
 DEFINE_AUTO(file_scan, file_scan_free);
 
 /*
- * Moves to the next non-empty inode; false at the end, or after an index_outage(). Those that a
- * damaged part of the index hides are passed over: a walk of the tree finds them by
- * file_scan_has_visited().
+ * The next non-empty inode, as disk_order_next() gives it, and none twice. A walk of the tree finds
+ * those that were passed over by file_scan_has_visited().
  */
-bool file_scan_next(struct file_scan *files, struct node *file);
+const struct listed_file *file_scan_next(struct file_scan *files);
 bool file_scan_has_visited(const struct file_scan *files, const struct node *file);
 
 struct file_block {

@@ -1,7 +1,29 @@
 /* The footer of an index, checked and in native values. */
 #pragma once
 
-#include "image/index.h"
+#include <stdbool.h>
+
+#include "base/error.h"
+#include "image/format.h"
+
+struct index_summary {
+	uint64_t identity[2];
+	uint8_t superblock[SQUASHFS_SUPERBLOCK_BYTES];
+	uint64_t tables_checksum;
+	uint32_t version;
+	uint32_t node_count;
+	uint32_t disk_order_count;
+	uint64_t block_count;
+	uint64_t file_count;
+	uint64_t folder_count;
+	uint64_t file_bytes;
+	uint64_t file_page_count;
+	uint64_t data_end;
+	uint64_t index_bytes;
+	uint8_t block_halvings;
+	bool foreign;
+	bool has_checksums;
+};
 
 struct section {
 	uint64_t offset;
@@ -15,7 +37,7 @@ struct footer {
 	struct section nodes, names, blocks, disk_order;
 };
 
-/* @disk is the end of a file of @file_bytes. The errors are those of index_open(). */
+/* @disk is the end of a file of @file_bytes. It gives -ENOMSG if that is no footer at all. */
 int footer_decode(const struct disk_footer *disk, uint64_t file_bytes, struct footer *footer,
                   struct error *error);
 

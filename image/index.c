@@ -424,14 +424,23 @@ int index_block(struct index *index, const struct node *file, uint64_t number, s
 	return block_is_valid(&index->footer, block) ? 0 : index_damaged(index, "block", record);
 }
 
+int index_number_on_disk(struct index *index, uint32_t rank, uint32_t *number)
+{
+	le32 disk = {0};
+	int status = read_section(index, &index->footer.disk_order, (uint64_t)rank * sizeof(disk),
+	                          sizeof(disk), &disk);
+
+	*number = le32_get(disk);
+	return status;
+}
+
 int index_file_on_disk(struct index *index, uint32_t rank, struct node *file)
 {
-	le32 number;
-	int status = read_section(index, &index->footer.disk_order, (uint64_t)rank * sizeof(number),
-	                          sizeof(number), &number);
+	uint32_t number;
+	int status = index_number_on_disk(index, rank, &number);
 
 	if (status == 0)
-		status = index_node(index, le32_get(number), file);
+		status = index_node(index, number, file);
 	if (status == 0 && (!S_ISREG(file->mode) || file->size == 0 || file->inode != file->number))
 		return index_damaged(index, "disk order at rank", rank);
 	return status;

@@ -11,32 +11,12 @@
 #include <stdint.h>
 
 #include "base/cleanup.h"
-#include "base/error.h"
-#include "image/format.h"
+#include "image/footer.h"
 
 #define ROOT_NODE 0
 
 struct index;
 struct store;
-
-struct index_summary {
-	uint64_t identity[2];
-	uint8_t superblock[SQUASHFS_SUPERBLOCK_BYTES];
-	uint64_t tables_checksum;
-	uint32_t version;
-	uint32_t node_count;
-	uint32_t disk_order_count;
-	uint64_t block_count;
-	uint64_t file_count;
-	uint64_t folder_count;
-	uint64_t file_bytes;
-	uint64_t file_page_count;
-	uint64_t data_end;
-	uint64_t index_bytes;
-	uint8_t block_halvings;
-	bool foreign;
-	bool has_checksums;
-};
 
 /* The fields are those of disk_node. */
 struct node {
@@ -115,6 +95,7 @@ int index_block(struct index *index, const struct node *file, uint64_t number, s
 
 /* The non-empty file that is @rank'th on disk, for @rank below disk_order_count. */
 int index_file_on_disk(struct index *index, uint32_t rank, struct node *file);
+int index_number_on_disk(struct index *index, uint32_t rank, uint32_t *number);
 
 /* Finds @name in @folder by binary search, or gives -ENOENT. */
 int index_lookup(struct index *index, const struct node *folder, const char *name,

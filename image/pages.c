@@ -20,6 +20,7 @@
 #include <stdatomic.h>
 #include <string.h>
 
+#include "base/cleanup.h"
 #include "base/list.h"
 #include "base/log.h"
 #include "image/read_buffer.h"

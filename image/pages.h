@@ -4,6 +4,7 @@
 #include "image/footer.h"
 
 struct pages;
+struct store;
 
 /* NULL if memory runs out. */
 struct pages *pages_new(struct store *store, const struct footer *footer);

@@ -17,12 +17,15 @@ struct copier {
 static int find_checksums(struct copier *copier, struct image *image, struct progress *progress,
                           struct error *error)
 {
-	AUTO(file_scan) files = file_scan_new(image, progress, "indexing");
-	struct node file;
+	AUTO(file_scan)
+	files = file_scan_new(
+		image, &(struct file_scan_options){.progress = progress, .activity = "indexing"});
 
 	if (!files)
 		return error_no_memory(error);
-	while (file_scan_next(files, &file)) {
+	for (const struct listed_file *listed; (listed = file_scan_next(files));) {
+		struct node file = listed->node;
+
 		for (uint64_t number = 0; number < node_block_count(&file); number++) {
 			struct file_block current;
 			char path[PATH_MAX];

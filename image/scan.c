@@ -6,7 +6,6 @@
 #include "base/io.h"
 #include "image/read_buffer.h"
 
-#define CHUNK_BYTES (4 * MIB)
 /* All but one lie ahead. That one serves the duplicates of a file that straddles two chunks. */
 #define CHUNKS 8
 
@@ -14,6 +13,7 @@ struct scan {
 	struct store *store;
 	uint64_t start;
 	uint64_t end;
+	size_t chunk_bytes;
 	struct read_buffer chunks[CHUNKS];
 	struct read_buffer single;
 	uint8_t joined[SCAN_MAX_BYTES];
@@ -27,8 +27,14 @@ struct scan *scan_new(struct store *store, uint64_t start, uint64_t end)
 		scan->store = store;
 		scan->start = start;
 		scan->end = end;
+		scan->chunk_bytes = SCAN_BUFFER_BYTES / CHUNKS;
 	}
 	return scan;
+}
+
+void scan_set_buffer_bytes(struct scan *scan, size_t bytes)
+{
+	scan->chunk_bytes = MAX(ROUND_DOWN(bytes / CHUNKS, SCAN_MAX_BYTES), SCAN_MAX_BYTES);
 }
 
 void scan_free(struct scan *scan)
@@ -43,7 +49,7 @@ void scan_free(struct scan *scan)
 
 static struct read_buffer *chunk_for(struct scan *scan, uint64_t offset)
 {
-	return &scan->chunks[(offset - scan->start) / CHUNK_BYTES % CHUNKS];
+	return &scan->chunks[(offset - scan->start) / scan->chunk_bytes % CHUNKS];
 }
 
 static bool covers(const struct read_buffer *buffer, uint64_t offset, size_t length)
@@ -54,15 +60,15 @@ static bool covers(const struct read_buffer *buffer, uint64_t offset, size_t len
 
 static void read_ahead(struct scan *scan, uint64_t offset)
 {
-	offset -= (offset - scan->start) % CHUNK_BYTES;
-	for (size_t i = 0; i < CHUNKS - 1 && offset < scan->end; i++, offset += CHUNK_BYTES) {
+	offset -= (offset - scan->start) % scan->chunk_bytes;
+	for (size_t i = 0; i < CHUNKS - 1 && offset < scan->end; i++, offset += scan->chunk_bytes) {
 		struct read_buffer *chunk = chunk_for(scan, offset);
 
 		if (covers(chunk, offset, 1))
 			continue;
 		read_buffer_wait(chunk);
-		read_buffer_start(chunk, scan->store, offset, MIN(CHUNK_BYTES, scan->end - offset),
-		                  0);
+		read_buffer_start(chunk, scan->store, offset,
+		                  MIN(scan->chunk_bytes, scan->end - offset), 0);
 	}
 }
 
@@ -81,7 +87,8 @@ static int lend(struct read_buffer *buffer, uint64_t offset, const uint8_t **dat
 static int read_chunks(struct scan *scan, uint64_t offset, size_t length, const uint8_t **data,
                        struct error *error)
 {
-	size_t head_bytes = MIN(length, CHUNK_BYTES - (offset - scan->start) % CHUNK_BYTES);
+	size_t head_bytes =
+		MIN(length, scan->chunk_bytes - (offset - scan->start) % scan->chunk_bytes);
 	struct read_buffer *first = chunk_for(scan, offset);
 	struct read_buffer *second = chunk_for(scan, offset + length - 1);
 	const uint8_t *rest;

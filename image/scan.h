@@ -10,6 +10,10 @@ struct scan *scan_new(struct store *store, uint64_t start, uint64_t end);
 void scan_free(struct scan *scan);
 DEFINE_AUTO(scan, scan_free);
 
+/* What it reads ahead into. Another size, from 8 MiB up, may be set before the first read. */
+#define SCAN_BUFFER_BYTES (32 * MIB)
+void scan_set_buffer_bytes(struct scan *scan, size_t bytes);
+
 enum scan_mode {
 	SCAN_SEQUENTIAL, /* the scan goes on from these bytes */
 	SCAN_RANDOM,     /* it stays where it is */

@@ -1,6 +1,5 @@
 #include "image/verify.h"
 
-#include <string.h>
 #include <sys/stat.h>
 
 #include "image/file_scan.h"
@@ -11,9 +10,7 @@
 struct verifier {
 	struct index *index;
 	struct file_scan *files;
-	struct progress *progress;
-	void (*report)(void *context, enum damage damage, const char *path);
-	void *context;
+	const struct verify_options *options;
 	struct verify_result *result;
 	uint32_t nodes_reached;
 };
@@ -48,8 +45,8 @@ static void report(struct verifier *verifier, enum damage damage, const char *pa
 {
 	verifier->result->damaged_files += damage == DAMAGED_FILE;
 	verifier->result->damaged_folders += damage == DAMAGED_FOLDER;
-	progress_erase(verifier->progress);
-	verifier->report(verifier->context, damage, path);
+	progress_erase(verifier->options->progress);
+	verifier->options->report(verifier->result, damage, path);
 }
 
 static void report_folder(void *context, const char *path)
@@ -99,22 +96,27 @@ static int check_tree(struct verifier *verifier, struct error *error)
 	return status;
 }
 
-int verify_image(struct image *image, struct progress *progress,
-                 void (*report_damage)(void *context, enum damage damage, const char *path),
-                 void *context, struct verify_result *result, struct error *error)
+int verify_image(struct image *image, const struct verify_options *options,
+                 struct verify_result *result, struct error *error)
 {
-	AUTO(file_scan) files = file_scan_new(image, progress, "verifying");
-	struct verifier verifier = {image->index, files,  progress, report_damage,
-	                            context,      result, 0};
-	struct node file;
-	int status = files ? 0 : error_no_memory(error);
-
 	*result = (struct verify_result){0};
-	while (status == 0 && file_scan_next(files, &file))
-		status = read_file(files, &file, error);
+
+	/* First, so that its buffers are gone before the scan takes its own. */
+	int status = check_tables(image, result, error);
+
+	if (status < 0)
+		return status;
+
+	struct file_scan_options scan = {options->memory_bytes, false, options->progress,
+	                                 "verifying"};
+	AUTO(file_scan) files = file_scan_new(image, &scan);
+	struct verifier verifier = {image->index, files, options, result, 0};
+
+	if (!files)
+		return error_no_memory(error);
+	for (const struct listed_file *file; status == 0 && (file = file_scan_next(files));)
+		status = read_file(files, &file->node, error);
 	if (status == 0)
 		status = index_outage(image->index, error);
-	if (status == 0)
-		status = check_tables(image, result, error);
 	return status < 0 ? status : check_tree(&verifier, error);
 }

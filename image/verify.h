@@ -16,10 +16,13 @@ struct verify_result {
 	bool tables_damaged; /* the SquashFS tables, which only other programs read */
 };
 
-/*
- * Calls @report_damage for each damaged path, in the tree's order, once the data have been read.
- * Damage is no error: that is left for an image that cannot be read on.
- */
-int verify_image(struct image *image, struct progress *progress,
-                 void (*report_damage)(void *context, enum damage damage, const char *path),
-                 void *context, struct verify_result *result, struct error *error);
+struct verify_options {
+	uint64_t memory_bytes; /* as for a file scan */
+	struct progress *progress;
+	/* For each damaged path, in the tree's order, once the data have been read. */
+	void (*report)(const struct verify_result *so_far, enum damage damage, const char *path);
+};
+
+/* Damage is no error: that is left for an image that cannot be read on. */
+int verify_image(struct image *image, const struct verify_options *options,
+                 struct verify_result *result, struct error *error);

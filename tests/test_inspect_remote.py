@@ -3,12 +3,15 @@
 import json
 import os
 import shutil
+import subprocess
+import sys
+import tarfile
 
 import pytest
 
 from bench.proxy import reply
 from image_format import flip
-from support import MIB, mounted, pack, squash, stridefs
+from support import KIB, MIB, STRIDEFS, is_sanitized, mounted, pack, squash, stridefs
 from trees import assert_same_tree, make_image_folder, make_tree
 
 
@@ -39,6 +42,57 @@ def test_a_shuffled_image_is_read_once_in_large_requests(web, tmp_path, command)
     stridefs(command, f"{web.url}/a.sqfs", *[tmp_path / "out"] * (command == "extract"))
     assert len(web.requests) <= 6 + image.stat().st_size // (4 * MIB)
     assert web.body_bytes < 1.02 * image.stat().st_size
+
+
+@pytest.fixture(scope="module")
+def many(tmp_path_factory):
+    """So many shuffled files that memory=64M has no room for their index."""
+    header = bytearray(tarfile.TarInfo().tobuf(tarfile.USTAR_FORMAT))
+    header[124:135], header[148:156] = b"%011o" % 7, b" " * 8
+    rest = sum(header)
+    image = tmp_path_factory.mktemp("many") / "many.sqfs"
+    with subprocess.Popen([STRIDEFS, "pack", "-q", "--order", "shuffled", "-", image],
+                          stdin=subprocess.PIPE) as packer:
+        for number in range(400_000):
+            name = b"%03d/%07d.jpg" % (number % 500, number)
+            packer.stdin.write(b"".join([
+                name.ljust(100, b"\0"), header[100:148], b"%06o\0 " % (rest + sum(name)),
+                header[156:], (b"%07d" % number).ljust(512, b"\0")]))
+        packer.stdin.write(bytes(1024))
+    return image
+
+
+def assert_in_proportion(web, image, memory_mib, passes, command, *arguments):
+    """Measures by way of a small process, since a child starts out with its parent's peak."""
+    script = ("import os, sys; _, status, usage = os.wait4(os.posix_spawn(sys.argv[1], "
+              "sys.argv[1:], os.environ), 0); print(usage.ru_maxrss); sys.exit(status != 0)")
+    shutil.copy(image, web.folder / "a.sqfs")
+    limit = passes * image.stat().st_size
+    web.fault = lambda request: reply(403) if len(web.requests) > 20 + limit / 512 / KIB else None
+    output = subprocess.check_output([sys.executable, "-ISc", script, STRIDEFS, command,
+                                      f"-omemory={memory_mib}M", f"{web.url}/a.sqfs", *arguments],
+                                     timeout=200)
+    assert int(output.split()[-1]) * KIB < memory_mib * MIB or is_sanitized()
+    assert web.body_bytes < limit
+
+
+@pytest.mark.parametrize("memory_mib, passes", [(256, 1.02), (64, 2.5)])
+def test_verify_reads_a_large_shuffled_index_in_few_passes(many, web, memory_mib, passes):
+    assert_in_proportion(web, many, memory_mib, passes, "verify")
+
+
+def test_ls_reads_a_large_index_once(many, web):
+    assert_in_proportion(web, many, 64, 1, "ls", "-R")
+
+
+def test_extract_reads_a_large_shuffled_index_in_few_passes(web, tmp_path):
+    source = make_image_folder(tmp_path / "tree", files=4000, size=8)
+    for path in list(source.glob("*/*")):
+        for copy in "ab":  # long targets spread the names over many pages
+            path.with_suffix(f".{copy}").symlink_to("./" * 2000 + path.name)
+    image = pack(source, "--order", "shuffled")
+    assert_in_proportion(web, image, 64, 4, "extract", tmp_path / "out")
+    assert_same_tree(source, tmp_path / "out")
 
 
 def test_verify_looks_past_the_disk_cache(source, web, tmp_path):

@@ -79,7 +79,8 @@ static void query(struct index *index, uint32_t number, bool verified)
 		CHECK(status == 0 && found.number == number);
 }
 
-static void ignore(UNUSED void *context, UNUSED enum damage damage, UNUSED const char *path)
+static void ignore(UNUSED const struct verify_result *so_far, UNUSED enum damage damage,
+                   UNUSED const char *path)
 {
 }
 
@@ -97,7 +98,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	if (image_open("input", &(struct store_options){0}, &image, &error) < 0)
 		return 0;
 
-	bool verified = verify_image(image, NULL, ignore, NULL, &result, &error) == 0 &&
+	bool verified = verify_image(image, &(struct verify_options){64 * MIB, NULL, ignore},
+	                             &result, &error) == 0 &&
 	                !result.index_damaged;
 
 	for (uint32_t number = 0; number < index_summary(image->index)->node_count; number++)

@@ -2,6 +2,7 @@
 #include <pthread.h>
 
 #include "base/io.h"
+#include "image/disk_order.h"
 #include "image/image.h"
 #include "tests/unit/fake_index.h"
 
@@ -252,6 +253,36 @@ static void descendants_are_the_paths_below_a_folder(void)
 	}
 }
 
+/* The sizes and the paths grow along the way, so that some batches outgrow their memory. */
+static void batches_give_each_file_once_in_the_order_of_the_disk(void)
+{
+	static char paths[6000][PATH_BYTES + 200];
+	static struct fake_file files[ARRAY_SIZE(paths)];
+	uint64_t seed = 9;
+
+	for (int i = 0; i < (int)ARRAY_SIZE(files); i++) {
+		sprintf(paths[i], "%d/%0*d", (int)(test_random(&seed) % 50), i / 30, i);
+		files[i] = (struct fake_file){paths[i],
+		                              .size = 1 + test_random(&seed) % (1 + i * KIB)};
+	}
+
+	AUTO(index) index = fake_index(files, ARRAY_SIZE(files));
+	struct disk_order *order = disk_order_new(index, MIB, true);
+
+	for (size_t i = 0; i < ARRAY_SIZE(files); i++) {
+		const struct listed_file *file = disk_order_next(order);
+		struct block block;
+
+		CHECK(file && strcmp(file->path, paths[i]) == 0 &&
+		      file->node.size == files[i].size);
+		CHECK(file->block_count == MIN(node_block_count(&file->node), MAX_LISTED_BLOCKS));
+		CHECK(index_block(index, &file->node, file->block_count - 1, &block) == 0);
+		CHECK(block.offset == file->blocks[file->block_count - 1].offset);
+	}
+	CHECK(!disk_order_next(order));
+	disk_order_free(order);
+}
+
 static void links_are_followed_inside_the_tree_only(void)
 {
 	static const struct fake_file files[] = {
@@ -292,5 +323,6 @@ TEST_MAIN(CASE(a_small_index_comes_at_its_first_miss), CASE(a_lookup_in_a_large_
           CASE(threads_fetch_no_page_twice), CASE(threads_read_right_while_pages_are_evicted),
           CASE(a_damaged_page_is_fetched_once_more_and_no_further),
           CASE(descendants_are_the_paths_below_a_folder),
+          CASE(batches_give_each_file_once_in_the_order_of_the_disk),
           CASE(links_are_followed_inside_the_tree_only),
           CASE(the_suffix_goes_before_a_query_string))
