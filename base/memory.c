@@ -1,6 +1,9 @@
 #include "base/memory.h"
 
 #include <fcntl.h>
+#include <fnmatch.h>
+#include <glob.h>
+#include <inttypes.h>
 #include <limits.h>
 #include <pthread.h>
 #include <stdbool.h>
@@ -8,14 +11,18 @@
 #include <string.h>
 
 #include "base/cleanup.h"
+#include "base/size.h"
+#include "base/text.h"
 
 #define TEXT_BYTES 8192
 
-/* Where the memory controller is mounted. */
-struct hierarchy {
-	int version; /* 0: nowhere */
-	char folder[PATH_MAX];
-	char top[PATH_MAX]; /* the cgroup that the folder shows: in a container, not the root */
+/* What is looked up once: a container host can have thousands of mounts. */
+struct limits {
+	int version; /* of the memory controller; 0 if it is not mounted */
+	char mount[PATH_MAX];
+	char top[PATH_MAX];   /* the cgroup that a container's mount shows, or "" */
+	char base[PATH_MAX];  /* the folder of that one, or of the root of our cgroup namespace */
+	uint64_t slurm_bytes; /* UINT64_MAX outside a job */
 };
 
 /* A file that cannot be read is empty. */
@@ -49,63 +56,119 @@ static uint64_t number_after(const char *text, const char *key, uint64_t fallbac
 	return end == line ? fallback : number;
 }
 
-static bool lists_memory(char *controllers)
+static bool matches(const char *pattern, const char *text)
 {
-	for (const char *name; (name = strsep(&controllers, ","));)
-		if (strcmp(name, "memory") == 0)
-			return true;
-	return false;
+	return fnmatch(pattern, text, FNM_EXTMATCH) == 0;
 }
 
 /* Where both versions are mounted, the controller belongs to version 1 if that names it. */
-static void hierarchy_find(const char *root, struct hierarchy *found)
+static void find_mount(const char *root, struct limits *found)
 {
 	AUTO_FREE char *line = NULL;
-	size_t capacity = 0;
-	char path[PATH_MAX];
-
-	snprintf(path, sizeof(path), "%s/proc/self/mountinfo", root);
-
-	FILE *mounts = fopen(path, "re");
+	AUTO_FREE char *path = text_format("%s/proc/self/mountinfo", root);
+	FILE *mounts = path ? fopen(path, "re") : NULL;
 
 	if (!mounts)
 		return;
-	while (getline(&line, &capacity, mounts) > 0) {
-		char top[1024], folder[1024], type[16], options[256];
-		const char *tail = strstr(line, " - ");
+	for (size_t capacity = 0; found->version != 1 && getline(&line, &capacity, mounts) > 0;) {
+		char top[1024], folder[1024];
+		bool is_version_1 = matches("* - cgroup *[ ,]memory[,\n]*", line);
 
-		if (!tail || sscanf(line, "%*s %*s %*s %1023s %1023s", top, folder) != 2 ||
-		    sscanf(tail, " - %15s %*s %255s", type, options) != 2)
+		if ((!is_version_1 && (found->version || !strstr(line, " - cgroup2 "))) ||
+		    sscanf(line, "%*s %*s %*s %1023s %1023s", top, folder) != 2)
 			continue;
-		if (strcmp(type, "cgroup") == 0 && lists_memory(options) && found->version != 1)
-			found->version = 1;
-		else if (strcmp(type, "cgroup2") == 0 && found->version == 0)
-			found->version = 2;
-		else
-			continue;
-		snprintf(found->folder, sizeof(found->folder), "%s%s", root, folder);
+		found->version = is_version_1 ? 1 : 2;
+		snprintf(found->mount, sizeof(found->mount), "%s%s", root, folder);
 		snprintf(found->top, sizeof(found->top), "%s", strcmp(top, "/") == 0 ? "" : top);
 	}
 	fclose(mounts);
+	memcpy(found->base, found->mount, sizeof(found->base));
 }
 
-/* This process's cgroup below the hierarchy's top, or "" if it lies elsewhere. */
-static const char *own_cgroup(const struct hierarchy *hierarchy, char *memberships)
+/* This process's cgroup below the top, or "" if it lies elsewhere. */
+static const char *own_cgroup(const char *root, const struct limits *limits, char text[TEXT_BYTES])
 {
-	size_t top_length = strlen(hierarchy->top);
+	size_t top_length = strlen(limits->top);
 
-	for (char *path; (path = strsep(&memberships, "\n"));) {
-		strsep(&path, ":");
+	read_text(root, "proc/self/cgroup", text);
+	for (char *line; (line = strsep(&text, "\n"));) {
+		const char *path = strchr(line, '/');
 
-		char *controllers = strsep(&path, ":");
-
-		if (!path || !(hierarchy->version == 1 ? lists_memory(controllers) : !*controllers))
-			continue;
-		if (strncmp(path, hierarchy->top, top_length) == 0 && path[top_length] == '/' &&
+		if (matches(limits->version == 1 ? "*[:,]memory?(,*):/*" : "0::/*", line) &&
+		    strncmp(path, limits->top, top_length) == 0 && path[top_length] == '/' &&
 		    strncmp(path + top_length, "/..", 3) != 0)
 			return path + top_length;
 	}
 	return "";
+}
+
+static bool lists_this_process(const char *base, const char *cgroup)
+{
+	AUTO_FREE char *path = text_format("%s%s/cgroup.procs", base, cgroup);
+	FILE *members = path ? fopen(path, "re") : NULL;
+	int member = 0;
+
+	if (!members)
+		return false;
+	while (member != getpid() && fscanf(members, "%d", &member) == 1)
+		;
+	fclose(members);
+	return member == getpid();
+}
+
+/*
+ * In a cgroup namespace that kept the host's mount, the top reads "/../..". That tells how deep the
+ * namespace's root lies, but not its name, so we look for ourselves at that depth.
+ */
+static void find_namespace_root(const char *root, struct limits *limits)
+{
+	char text[TEXT_BYTES], pattern[2 * PATH_MAX], *end = stpcpy(pattern, limits->mount);
+	glob_t folders;
+
+	for (size_t depth = strlen(limits->top) / strlen("/.."); depth > 0; depth--)
+		end = stpcpy(end, "/*");
+	*limits->top = '\0';
+
+	const char *cgroup = own_cgroup(root, limits, text);
+
+	if (glob(pattern, GLOB_ONLYDIR, NULL, &folders) != 0)
+		return;
+	for (size_t i = 0; i < folders.gl_pathc; i++)
+		if (lists_this_process(folders.gl_pathv[i], cgroup))
+			snprintf(limits->base, sizeof(limits->base), "%s", folders.gl_pathv[i]);
+	globfree(&folders);
+}
+
+/* The job's share of this node, which many sites do not enforce by a cgroup. --mem=0 is all. */
+static uint64_t slurm_bytes(void)
+{
+	static const char *const variables[][2] = {
+		{"SLURM_MEM_PER_NODE", NULL},
+		{"SLURM_MEM_PER_CPU", "SLURM_CPUS_ON_NODE"},
+		{"SLURM_MEM_PER_CPU", "SLURM_JOB_CPUS_PER_NODE"},
+		{"SLURM_MEM_PER_CPU", "SLURM_CPUS_PER_TASK"},
+		{"SLURM_MEM_PER_GPU", "SLURM_GPUS_ON_NODE"},
+	};
+
+	for (size_t i = 0; i < ARRAY_SIZE(variables); i++) {
+		const char *size = getenv(variables[i][0]);
+		const char *count = variables[i][1] ? getenv(variables[i][1]) : "1";
+		uint64_t bytes;
+
+		if (size && count && size_parse(size, 0, &bytes) == 0 &&
+		    !__builtin_mul_overflow(bytes, matches("+([0-9])", size) ? MIB : 1, &bytes) &&
+		    !__builtin_mul_overflow(bytes, number_after(count, "", 0), &bytes) && bytes > 0)
+			return bytes;
+	}
+	return UINT64_MAX;
+}
+
+static void find_limits(const char *root, struct limits *limits)
+{
+	limits->slurm_bytes = slurm_bytes();
+	find_mount(root, limits);
+	if (matches("+(/..)", limits->top))
+		find_namespace_root(root, limits);
 }
 
 static void apply_limit(struct memory_state *state, uint64_t limit_bytes, uint64_t used_bytes)
@@ -117,22 +180,24 @@ static void apply_limit(struct memory_state *state, uint64_t limit_bytes, uint64
 }
 
 /* Version 1 does not say how much kernel memory is reclaimable. Under a dataset, nearly all. */
-static void apply_version_1(struct memory_state *state, const char *folder)
+static void apply_version_1(struct memory_state *state, const char *folder, uint64_t job_bytes)
 {
 	char text[TEXT_BYTES];
+	uint64_t limit = number_after(read_text(folder, "memory.stat", text),
+	                              "hierarchical_memory_limit ", UINT64_MAX);
 
-	read_text(folder, "memory.stat", text);
-	apply_limit(state, number_after(text, "hierarchical_memory_limit ", UINT64_MAX),
+	apply_limit(state, MIN(limit, job_bytes),
 	            number_after(text, "total_rss ", 0) + number_after(text, "total_shmem ", 0));
 }
 
-static void apply_version_2(struct memory_state *state, const char *folder)
+static void apply_version_2(struct memory_state *state, const char *folder, uint64_t job_bytes)
 {
 	char text[TEXT_BYTES];
 	uint64_t hard = number_after(read_text(folder, "memory.max", text), "", UINT64_MAX);
 	uint64_t soft = number_after(read_text(folder, "memory.high", text), "", UINT64_MAX);
+	uint64_t limit = MIN(MIN(hard, soft), job_bytes);
 
-	if (MIN(hard, soft) == UINT64_MAX)
+	if (limit == UINT64_MAX)
 		return;
 
 	uint64_t charged = number_after(read_text(folder, "memory.current", text), "", 0);
@@ -143,10 +208,10 @@ static void apply_version_2(struct memory_state *state, const char *folder)
 	                       number_after(text, "inactive_file ", 0) +
 	                       number_after(text, "slab_reclaimable ", 0);
 
-	apply_limit(state, MIN(hard, soft), charged - MIN(reclaimable, charged));
+	apply_limit(state, limit, charged - MIN(reclaimable, charged));
 }
 
-static struct memory_state measure(const char *root, const struct hierarchy *hierarchy)
+static struct memory_state measure(const char *root, const struct limits *limits)
 {
 	char text[TEXT_BYTES], folder[PATH_MAX + TEXT_BYTES];
 	uint64_t machine_kib = (uint64_t)sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE) / KIB;
@@ -158,14 +223,22 @@ static struct memory_state measure(const char *root, const struct hierarchy *hie
 		.available_bytes = number_after(text, "MemAvailable:", machine_kib / 2) * KIB,
 	};
 
-	if (hierarchy->version == 0)
-		return state;
-	read_text(root, "proc/self/cgroup", text);
-	snprintf(folder, sizeof(folder), "%s%s", hierarchy->folder, own_cgroup(hierarchy, text));
-	for (;;) {
-		char *last = strrchr(folder + strlen(hierarchy->folder), '/');
+	/* Without a cgroup of the job's, all that we know of its use is our own. */
+	if (limits->slurm_bytes != UINT64_MAX) {
+		uint64_t pages = 0;
 
-		(hierarchy->version == 1 ? apply_version_1 : apply_version_2)(&state, folder);
+		sscanf(read_text(root, "proc/self/statm", text), "%*u %" SCNu64, &pages);
+		apply_limit(&state, limits->slurm_bytes, pages * sysconf(_SC_PAGESIZE));
+	}
+	if (limits->version == 0)
+		return state;
+	snprintf(folder, sizeof(folder), "%s%s", limits->base, own_cgroup(root, limits, text));
+	for (;;) {
+		char *last = strrchr(folder + strlen(limits->mount), '/');
+		bool is_job = last && matches("/job_+([0-9])", last);
+
+		(limits->version == 1 ? apply_version_1 : apply_version_2)(
+			&state, folder, is_job ? limits->slurm_bytes : UINT64_MAX);
 		if (!last)
 			return state;
 		*last = '\0';
@@ -174,24 +247,23 @@ static struct memory_state measure(const char *root, const struct hierarchy *hie
 
 struct memory_state memory_measure_below(const char *root)
 {
-	struct hierarchy hierarchy = {0};
+	struct limits limits = {0};
 
-	hierarchy_find(root, &hierarchy);
-	return measure(root, &hierarchy);
+	find_limits(root, &limits);
+	return measure(root, &limits);
 }
 
-/* Looked up once: a container host can have thousands of mounts. */
-static struct hierarchy own_hierarchy;
+static struct limits own_limits;
 
-static void own_hierarchy_find(void)
+static void find_own_limits(void)
 {
-	hierarchy_find("", &own_hierarchy);
+	find_limits("", &own_limits);
 }
 
 struct memory_state memory_measure(void)
 {
 	static pthread_once_t once = PTHREAD_ONCE_INIT;
 
-	pthread_once(&once, own_hierarchy_find);
-	return measure("", &own_hierarchy);
+	pthread_once(&once, find_own_limits);
+	return measure("", &own_limits);
 }
