@@ -57,8 +57,9 @@ def signer_of_new_store(bucket, *settings):
 @pytest.mark.parametrize("text", [
     "[default]\naws_access_key_id={}\naws_secret_access_key={}",
     "\ufeff[ default ] # me\r\n;\r\nAWS_Access_Key_Id : {} \r\naws_secret_access_key={}\r\n",
-    "[other]\nbroken\n[default]\n  aws_access_key_id = '{}'\n  aws_secret_access_key = \"{}\"\n"],
-    ids=["clean", "windows", "indented and quoted"])
+    "[other]\nbroken\n[default]\n  aws_access_key_id = '{}'\n  aws_secret_access_key = \"{}\"\n",
+    "[default]\raws_access_key_id =\u00a0{} # mine\raws_secret_access_key = '{}' ; old\r"],
+    ids=["clean", "windows", "indented and quoted", "commented"])
 def test_a_credentials_file_signs_as_people_save_it(s3, aws, monkeypatch, text):
     monkeypatch.delenv("AWS_ACCESS_KEY_ID")
     monkeypatch.delenv("AWS_SECRET_ACCESS_KEY")
@@ -114,7 +115,11 @@ def test_secrets_reach_neither_another_host_nor_a_message(bucket, aws):
     ("", ["s3_profile=absent"], "no profile 'absent'"),
     ("[default]\naws_access_key_id = KEY\n", [], "no secret access key"),
     ("[default]\nhunter2\n", [], "config:2: expected KEY = VALUE"),
-    ("[default]\nrole_arn = arn\n", [], "role_arn, which is not supported"),
+    ("aws_access_key_id = hunter2\n", [], r"config:1: expected a \[section\]"),
+    (keys("A") + keys("B"), [], "config:4: this section is given twice"),
+    (keys("A") + "aws_access_key_id = B\n", [], "config:4: this key is given twice"),
+    ("[default]\ncredential_process = keys\n  --as=hunter2\n", [], "config:3: the indent"),
+    (keys("A") + "login_session = me\n", [], "login_session and other credentials"),
     ("[default]\ncredential_process = echo hunter2; exit 3\n", [], "failed with status 3"),
     ("[default]\ncredential_process = echo hunter2\n", [], "not JSON"),
     ("[default]\ncredential_process = exec sleep 60\n", ["patience=1"], "did not finish"),
@@ -147,6 +152,18 @@ def test_keys_that_are_refused_in_mid_run_are_reloaded(bucket, aws):
                                         else None)
         store.epoch()
         assert bucket.signer(store) == "NEW"
+
+
+def test_a_reload_does_not_move_on_to_other_keys(bucket, aws):
+    (aws / "credentials").write_text(keys("OURS"))
+    (aws / "config").write_text(keys("OTHER"))
+    with bucket.open("patience=2") as store:
+        (aws / "credentials").write_text("")
+        bucket.fault = lambda request: (reply(403) if "OURS" in request.headers["authorization"]
+                                        else None)
+        time.sleep(1)  # keys that were loaded a moment ago are not reloaded
+        with pytest.raises(StoreError):
+            bucket.signer(store)
 
 
 @pytest.fixture
