@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import random
+import re
 import shutil
 import socket
 import subprocess
@@ -119,7 +120,7 @@ def first(*faults):
 @pytest.fixture
 def no_personal_network_settings(monkeypatch, tmp_path):
     for name in list(os.environ):
-        if name.startswith(("AWS_", "SSL_CERT_")) or name.lower().endswith(("_proxy", "_ca_bundle")):
+        if re.fullmatch("(AWS|SSL_CERT)_.*|.*_(PROXY|CA_BUNDLE)", name.upper()):
             monkeypatch.delenv(name)
     monkeypatch.setenv("HOME", str(tmp_path))
     monkeypatch.setenv("AWS_ENDPOINT_URL", "http://127.0.0.1:1")

@@ -14,6 +14,9 @@ from urllib.parse import quote
 from xml.sax.saxutils import escape
 
 import pytest
+from botocore.auth import S3SigV4Auth
+from botocore.awsrequest import AWSRequest
+from botocore.credentials import Credentials
 
 from bench.proxy import Fault, reply
 from bench.s3_server import ACCESS_KEY, SECRET_KEY, free_ports
@@ -39,16 +42,13 @@ def test_any_key_is_signed_as_the_server_expects(s3, seaweed, key):
 
 
 def botocore_authorization(request, token):
-    auth = pytest.importorskip("botocore.auth")
-    from botocore.awsrequest import AWSRequest
-    from botocore.credentials import Credentials
-
     names = re.search(r"SignedHeaders=([^,]+)", request.headers["authorization"])[1].split(";")
     headers = {name: value for name, value in request.headers.items()
                if name in names or name.startswith("x-amz-") or name == "content-md5"}
-    theirs = AWSRequest(request.method, f"http://{request.headers['host']}{request.target}", headers)
+    url = f"http://{request.headers['host']}{request.target}"
+    theirs = AWSRequest(request.method, url, headers)
     theirs.context["timestamp"] = request.headers["x-amz-date"]
-    signer = auth.S3SigV4Auth(Credentials(ACCESS_KEY, SECRET_KEY, token), "s3", "eu-west-3")
+    signer = S3SigV4Auth(Credentials(ACCESS_KEY, SECRET_KEY, token), "s3", "eu-west-3")
     text = signer.string_to_sign(theirs, signer.canonical_request(theirs))
     signer._inject_signature_to_request(theirs, signer.signature(text, theirs))
     return theirs.headers["authorization"]
@@ -240,12 +240,24 @@ def test_the_parts_of_a_stream_have_one_size(web):
     web.fault, piece = accept_any_upload, random.Random(0).randbytes(MIB)
     member = tarfile.TarInfo("large")
     member.size = 130 * MIB
-    subprocess.run([STRIDEFS, "pack", "-q", "--force", "--compress=none", f"-os3_endpoint={web.url}",
-                    "-", "s3://data/stream"], input=member.tobuf() + piece * 130 + bytes(1024),
+    subprocess.run([STRIDEFS, "pack", "--force", "--compress=none", f"-os3_endpoint={web.url}", "-",
+                    "s3://data/stream"], input=member.tobuf() + piece * 130 + bytes(1024),
                    check=True)
     sizes = sorted(int(request.headers["content-length"]) // MIB for request in web.requests
                    if request.method == "PUT")
     assert sizes == [2, 64, 64]
+
+
+def test_more_than_an_upload_holds_is_refused_before_the_first_part(web, tmp_path):
+    web.fault = accept_any_upload
+    (tmp_path / "tree").mkdir()
+    for number in range(50):
+        with open(tmp_path / f"tree/{number}", "w") as file:
+            file.truncate(1 << 40)
+    result = stridefs("pack", "--force", f"-os3_endpoint={web.url}", tmp_path / "tree",
+                      "s3://data/huge", status=1)
+    assert "an upload holds 48.8 TiB" in result.stderr
+    assert "PUT" not in [request.method for request in web.requests]
 
 
 @pytest.mark.parametrize("step, fault", [
