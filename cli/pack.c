@@ -9,7 +9,7 @@
 #include "base/text.h"
 #include "cli/command.h"
 #include "cli/settings.h"
-#include "pack/members.h"
+#include "pack/file_type.h"
 #include "pack/pack.h"
 
 enum {
@@ -158,7 +158,7 @@ static int set_operands(struct pack_options *options, int count, char **operands
 	options->image = operands[count - 1];
 
 	/* `pack --force *.tar` must not replace the last shard. */
-	if (members_stem_bytes(basename(options->image)) || strcmp(options->image, "-") == 0)
+	if (file_type_stem_bytes(basename(options->image)) || strcmp(options->image, "-") == 0)
 		return command_misused(&pack_command,
 		                       "IMAGE comes last, and '%s' looks like a source",
 		                       options->image);
@@ -288,8 +288,8 @@ const struct command pack_command = {
 	.summary = "pack folders and archives into an image",
 	.help = "Usage: stridefs pack [OPTION]... SOURCE... IMAGE\n"
 		"Pack folders and archives into one image: a SquashFS with an index behind it.\n\n"
-		"A SOURCE is a folder, a tar (plain or compressed), a zip, or - for standard input.\n"
-		"A single folder is the image's root; among several sources, a folder keeps its name.\n"
+		"A SOURCE is a folder, a file, an archive (tar, zip, 7z, RAR), or - for standard input.\n"
+		"A single folder is the image's root; otherwise a folder or file keeps its name.\n"
 		"IMAGE is a path or s3://bucket/key.\n\n"
 		"  --order ORDER         how files lie in the image: path, shuffled, or as listed in\n"
 		"                        the file ORDER (default: folders by path, archives as they are)\n"

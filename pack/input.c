@@ -4,30 +4,34 @@
 #include <poll.h>
 #include <string.h>
 #include <zlib.h>
+#include <zstd.h>
 
 #include "base/io.h"
 
 #define BUFFER_BYTES (256 * KIB)
-#define MAGIC_BYTES 4
 #define PIPE_BYTES MIB
 #define INTERRUPT_POLL_MS 100
 #define GZIP_WINDOW_BITS (16 + MAX_WBITS)
 
 struct input {
 	struct input_spec spec;
-	int copy_fd;
-	enum input_format format;
+	struct spool copy;
+	struct head head;
 	uint64_t position;
 	uint64_t counted_bytes;
-	size_t unread_bytes; /* in the buffer, from the look at the magic number */
+	size_t unread_bytes; /* in the buffer, from the look at the head */
+	uint64_t patch_position;
+	uint8_t patch_value;
 
-	/* libarchive does not check gzip's checksum, and would pack a damaged download. */
-	bool is_gzip;
-	bool between_members;
-	z_stream inflater;
+	/* libarchive does not check gzip's checksum, and refuses the windows of zstd --long. */
+	enum file_type type;
+	bool between_frames;
+	ZSTD_inBuffer packed;
+	z_stream gzip;
+	ZSTD_DCtx *zstd;
 
 	uint8_t buffer[BUFFER_BYTES];
-	uint8_t inflated[BUFFER_BYTES];
+	uint8_t unpacked[BUFFER_BYTES];
 };
 
 static int check_interrupt(const struct input *input, struct error *error)
@@ -69,7 +73,7 @@ static ssize_t fill(struct input *input, size_t kept, struct error *error)
 		bytes = read_stream(input, buffer, BUFFER_BYTES - kept, error);
 		result = MIN(bytes, 0);
 	} else if (spec->kind == INPUT_RANGE) {
-		result = io_read_at(spec->fd, buffer, bytes, spec->offset + input->position);
+		result = input_read_at(input, input->position, buffer, bytes);
 		if (result < 0)
 			result = error_set(error, result, "cannot read");
 	} else if (bytes > 0) {
@@ -78,11 +82,13 @@ static ssize_t fill(struct input *input, size_t kept, struct error *error)
 	}
 	if (result < 0)
 		return result;
+	if (input->patch_position - input->position < (size_t)bytes)
+		buffer[input->patch_position - input->position] = input->patch_value;
 	input->position += bytes;
 
-	/* A zip is read from its end first, which is no progress. */
+	/* A directory at the end is read first, which is no progress. */
 	if (input->position > input->counted_bytes &&
-	    (input->format != FORMAT_ZIP ||
+	    (input->type < TYPE_ZIP ||
 	     input->position - input->counted_bytes <= 2 * BUFFER_BYTES)) {
 		progress_add(spec->progress, 0, input->position - input->counted_bytes);
 		input->counted_bytes = input->position;
@@ -98,86 +104,90 @@ static ssize_t next_bytes(struct input *input, struct error *error)
 	return unread ? (ssize_t)unread : fill(input, 0, error);
 }
 
-static int inflate_some(struct input *input, struct error *error)
+/* These two return NULL, or what is wrong with the data. */
+static const char *unpack_gzip(struct input *input, ZSTD_outBuffer *output)
 {
-	z_stream *stream = &input->inflater;
+	z_stream *stream = &input->gzip;
 
-	/* Zeros may pad the end. Anything else after one member has to be another. */
-	if (input->between_members && *stream->next_in == 0) {
-		stream->next_in++;
-		stream->avail_in--;
-		return 0;
-	}
+	stream->next_in = input->buffer + input->packed.pos;
+	stream->avail_in = input->packed.size - input->packed.pos;
+	stream->next_out = output->dst;
+	stream->avail_out = output->size;
 
 	int status = inflate(stream, Z_NO_FLUSH);
 
-	input->between_members = status == Z_STREAM_END;
-	if (input->between_members)
+	input->packed.pos = stream->next_in - input->buffer;
+	output->pos = output->size - stream->avail_out;
+	input->between_frames = status == Z_STREAM_END;
+	if (input->between_frames)
 		status = inflateReset(stream);
-	if (status != Z_OK)
-		return error_say(error, -EIO, "the archive is damaged: gzip says %s",
-		                 stream->msg ?: zError(status));
-	return 0;
+	return status == Z_OK ? NULL : stream->msg ?: zError(status);
 }
 
-static ssize_t read_gzip(struct input *input, struct error *error)
+static const char *unpack_zstd(struct input *input, ZSTD_outBuffer *output)
 {
-	z_stream *stream = &input->inflater;
+	size_t status = ZSTD_decompressStream(input->zstd, output, &input->packed);
 
-	stream->next_out = input->inflated;
-	stream->avail_out = BUFFER_BYTES;
-	while (stream->avail_out == BUFFER_BYTES) {
-		if (stream->avail_in == 0) {
-			ssize_t bytes = next_bytes(input, error);
+	input->between_frames = status == 0;
+	return ZSTD_isError(status) ? ZSTD_getErrorName(status) : NULL;
+}
 
-			if (bytes == 0 && !input->between_members)
-				return error_say(error, -EIO, "the archive is cut short");
-			if (bytes <= 0)
-				return bytes;
-			stream->next_in = input->buffer;
-			stream->avail_in = bytes;
-		}
-
-		int result = inflate_some(input, error);
-
-		if (result < 0)
-			return result;
-	}
-	return BUFFER_BYTES - stream->avail_out;
+static bool is_compressed(const struct input *input)
+{
+	return input->type == TYPE_GZIP || input->type == TYPE_ZSTD;
 }
 
 ssize_t input_read(struct input *input, const void **data, struct error *error)
 {
-	*data = input->is_gzip ? input->inflated : input->buffer;
-	return input->is_gzip ? read_gzip(input, error) : next_bytes(input, error);
+	ZSTD_outBuffer output = {input->unpacked, BUFFER_BYTES, 0};
+
+	*data = is_compressed(input) ? input->unpacked : input->buffer;
+	if (!is_compressed(input))
+		return next_bytes(input, error);
+	while (output.pos == 0) {
+		bool was_whole = input->between_frames;
+
+		if (input->packed.pos == input->packed.size) {
+			ssize_t bytes = next_bytes(input, error);
+
+			if (bytes <= 0)
+				return bytes < 0 || was_whole ? bytes
+				                              : error_say(error, -EIO, CUT_SHORT);
+			input->packed = (ZSTD_inBuffer){input->buffer, bytes, 0};
+		}
+
+		/* Zeros may pad the end. Anything else after one frame has to be another. */
+		if (was_whole && input->buffer[input->packed.pos] == 0) {
+			input->packed.pos++;
+			continue;
+		}
+
+		const char *fault =
+			(input->type == TYPE_GZIP ? unpack_gzip : unpack_zstd)(input, &output);
+
+		if (fault)
+			return error_say(error, -EIO, "the archive is damaged%s: %s",
+			                 was_whole ? OR_EXTRA_BYTES : "", fault);
+	}
+	return output.pos;
 }
 
 static int copy_to_file(struct input *input, struct error *error)
 {
-	uint64_t length = 0;
 	ssize_t bytes;
+	int result = 0;
 
-	input->copy_fd = spool_open_temporary(input->spec.temp_dir, error);
-	if (input->copy_fd < 0)
-		return input->copy_fd;
-	while ((bytes = next_bytes(input, error)) > 0) {
-		int result = io_write_at(input->copy_fd, input->buffer, bytes, length);
-
-		if (result < 0)
-			return spool_failed(input->spec.temp_dir, result, error);
-		length += bytes;
-	}
+	input->copy = (struct spool){.folder = input->spec.temp_dir};
+	while (result == 0 && (bytes = next_bytes(input, error)) != 0)
+		result =
+			bytes < 0 ? bytes : spool_append(&input->copy, input->buffer, bytes, error);
+	if (result == 0)
+		result = spool_flush(&input->copy, error);
 	input->spec.kind = INPUT_RANGE;
-	input->spec.fd = input->copy_fd;
-	input->spec.offset = input->position = 0;
-	input->spec.length = length;
-	return bytes;
-}
-
-static bool begins_with(const struct input *input, const char *magic)
-{
-	return input->unread_bytes >= strlen(magic) &&
-	       memcmp(input->buffer, magic, strlen(magic)) == 0;
+	input->spec.fd = input->copy.fd;
+	input->spec.offset = 0;
+	input_narrow(input, 0, spool_bytes(&input->copy));
+	return result;
 }
 
 int input_open(const struct input_spec *spec, struct input **out, struct error *error)
@@ -188,7 +198,7 @@ int input_open(const struct input_spec *spec, struct input **out, struct error *
 	if (!input)
 		return error_no_memory(error);
 	input->spec = *spec;
-	input->copy_fd = -1;
+	input->patch_position = UINT64_MAX;
 	if (spec->kind == INPUT_STREAM)
 		fcntl(spec->fd, F_SETPIPE_SZ, PIPE_BYTES);
 	do {
@@ -196,19 +206,23 @@ int input_open(const struct input_spec *spec, struct input **out, struct error *
 		if (bytes < 0)
 			return bytes;
 		input->unread_bytes += bytes;
-	} while (bytes > 0 && input->unread_bytes < MAGIC_BYTES);
+	} while (bytes > 0 && input->unread_bytes < HEAD_BYTES);
 	if (input->unread_bytes == 0)
-		return error_say(error, -ENODATA, "it is empty, not a tar or zip archive");
+		return error_say(error, -ENODATA, "it is empty, not an archive");
 
-	if (begins_with(input, "PK\3\4") || begins_with(input, "PK\7\10"))
-		input->format = FORMAT_ZIP;
-	else if (begins_with(input, "PK\5\6"))
-		input->format = FORMAT_EMPTY_ZIP;
-	input->is_gzip = begins_with(input, "\37\213\10");
-	if (input->is_gzip && inflateInit2(&input->inflater, GZIP_WINDOW_BITS) != Z_OK)
+	memcpy(input->head.bytes, input->buffer, HEAD_BYTES);
+	input->type = file_type_of(&input->head);
+	if (input->type == TYPE_GZIP && inflateInit2(&input->gzip, GZIP_WINDOW_BITS) != Z_OK)
 		return error_no_memory(error);
+	if (input->type == TYPE_ZSTD) {
+		input->zstd = ZSTD_createDCtx();
+		if (!input->zstd)
+			return error_no_memory(error);
+		ZSTD_DCtx_setParameter(input->zstd, ZSTD_d_windowLogMax,
+		                       ZSTD_dParam_getBounds(ZSTD_d_windowLogMax).upperBound);
+	}
 
-	int result = input->format == FORMAT_ZIP && spec->kind != INPUT_RANGE
+	int result = input->type >= TYPE_ZIP && spec->kind != INPUT_RANGE
 	                     ? copy_to_file(input, error)
 	                     : 0;
 
@@ -221,19 +235,43 @@ void input_close(struct input *input)
 {
 	if (!input)
 		return;
-	inflateEnd(&input->inflater);
-	cleanup_descriptor(&input->copy_fd);
+	inflateEnd(&input->gzip);
+	ZSTD_freeDCtx(input->zstd);
+	spool_release(&input->copy);
 	free(input);
 }
 
-enum input_format input_format(const struct input *input)
+const struct head *input_head(const struct input *input)
 {
-	return input->format;
+	return &input->head;
 }
 
 bool input_can_seek(const struct input *input)
 {
-	return input->spec.kind == INPUT_RANGE && !input->is_gzip;
+	return input->spec.kind == INPUT_RANGE && !is_compressed(input);
+}
+
+uint64_t input_length(const struct input *input)
+{
+	return input->spec.length;
+}
+
+int input_read_at(const struct input *input, uint64_t position, void *data, size_t length)
+{
+	return io_read_at(input->spec.fd, data, length, input->spec.offset + position);
+}
+
+void input_narrow(struct input *input, uint64_t start, uint64_t length)
+{
+	input->spec.offset += start;
+	input->spec.length = length;
+	input->position = input->unread_bytes = 0;
+}
+
+void input_patch(struct input *input, uint64_t position, uint8_t value)
+{
+	input->patch_position = position;
+	input->patch_value = value;
 }
 
 int64_t input_seek(struct input *input, int64_t offset, int whence)

@@ -2,19 +2,28 @@
 
 #include <archive.h>
 #include <archive_entry.h>
+#include <inttypes.h>
 #include <locale.h>
+#include <stdio.h>
 #include <string.h>
 #include <wchar.h>
+#include <zlib.h>
+
+#include "pack/zip.h"
 
 #define TAR_RECORD_BYTES 512
+/* A download that reserved its room and broke off ends in more zeros than tar pads with. */
+#define USUAL_PADDING_BYTES (22 * TAR_RECORD_BYTES)
+#define MAX_PADDING_BYTES (2050 * TAR_RECORD_BYTES)
 
 struct members {
+	struct members_options options;
 	struct archive *archive;
 	struct input *input;
-	bool is_zip;
-	bool converts_names;
+	struct zip *zip; /* NULL for other formats */
 	locale_t locale;
 	char *name;
+	char first_bytes[64]; /* that libarchive was given */
 
 	/* Of the current member: its size, and the piece that libarchive gave last. */
 	uint64_t size;
@@ -22,42 +31,42 @@ struct members {
 	uint64_t piece_offset;
 	size_t piece_bytes;
 	bool at_end;
+	uint32_t crc;
+	uint64_t header_end;
+	struct head head;
+	size_t head_bytes;
 
 	int input_status; /* libarchive would lose the cause of a failure of its input */
 	struct error input_error;
 };
 
-size_t members_stem_bytes(const char *name)
+static int format_of(const struct members *members)
 {
-	static const char *const suffixes[] = {
-		".tar", ".tar.gz", ".tgz",     ".tar.bz2", ".tbz2", ".tar.xz",
-		".txz", ".tzst",   ".tar.zst", ".tar.lz4", ".zip",
-	};
-	size_t bytes = strlen(name);
+	return archive_format(members->archive) & ARCHIVE_FORMAT_BASE_MASK;
+}
 
-	/* macOS keeps the attributes of x.tar in ._x.tar. */
-	if (strncmp(name, "._", 2) == 0)
-		return 0;
-	for (size_t i = 0; i < ARRAY_SIZE(suffixes); i++) {
-		size_t stem = bytes - strlen(suffixes[i]);
-
-		if (stem < bytes && strcasecmp(name + stem, suffixes[i]) == 0)
-			return strspn(name, ".") < stem ? stem : 0;
-	}
-	return 0;
+static bool is_rar(const struct members *members)
+{
+	return format_of(members) == ARCHIVE_FORMAT_RAR ||
+	       format_of(members) == ARCHIVE_FORMAT_RAR_V5;
 }
 
 static int explain(struct members *members, struct error *error)
 {
-	const char *cause = archive_error_string(members->archive);
+	const char *cause = archive_error_string(members->archive) ?: "truncated";
 
 	if (members->input_status < 0) {
 		*error = members->input_error;
 		return members->input_status;
 	}
-	if (!cause || strcasestr(cause, "truncated"))
-		return error_say(error, -EIO, "the archive is cut short or damaged");
-	return error_say(error, -EIO, "%.*s", (int)strcspn(cause, "\n"), cause);
+	if (strcasestr(cause, "truncated") && !is_rar(members))
+		return error_say(error, -EIO, CUT_SHORT);
+	return error_say(
+		error, -EIO, "%.*s%s; if the %s, unpack it with '%s x' and pack the folder",
+		(int)strcspn(cause, "\n"), cause,
+		strstr(cause, "deflation-64") ? ", which is Deflate64" : "",
+		is_rar(members) ? "RAR is not damaged or cut short" : "archive is not damaged",
+		is_rar(members) ? "unrar" : "7z");
 }
 
 static la_ssize_t read_input(UNUSED struct archive *archive, void *context, const void **data)
@@ -67,6 +76,9 @@ static la_ssize_t read_input(UNUSED struct archive *archive, void *context, cons
 
 	if (bytes < 0)
 		members->input_status = bytes;
+	else if (!*members->first_bytes)
+		snprintf(members->first_bytes, sizeof(members->first_bytes), "%.*s", (int)bytes,
+		         *(const char *)*data ? (const char *)*data : "\\x00");
 	return bytes < 0 ? ARCHIVE_FATAL : bytes;
 }
 
@@ -89,14 +101,15 @@ static void choose_formats(struct members *members)
 {
 	struct archive *archive = members->archive;
 
-	/* The reader that seeks does not recognise a zip without members. */
-	if (input_format(members->input) == FORMAT_EMPTY_ZIP) {
-		archive_read_support_format_zip_streamable(archive);
-		return;
-	}
-	if (members->is_zip) {
+	if (members->zip) {
 		archive_read_support_format_zip_seekable(archive);
 		archive_read_set_format_option(archive, "zip", "mac-ext", NULL);
+		return;
+	}
+	if (file_type_of(input_head(members->input)) > TYPE_ZIP) {
+		archive_read_support_format_7zip(archive);
+		archive_read_support_format_rar(archive);
+		archive_read_support_format_rar5(archive);
 		return;
 	}
 	archive_read_support_format_tar(archive);
@@ -104,21 +117,46 @@ static void choose_formats(struct members *members)
 	archive_read_support_filter_bzip2(archive);
 	archive_read_support_filter_xz(archive);
 	archive_read_support_filter_lzma(archive);
-	archive_read_support_filter_zstd(archive);
 	archive_read_support_filter_lz4(archive);
 	archive_read_support_filter_compress(archive);
 }
 
-static int start(struct members *members, const char *name_encoding, struct error *error)
+/*
+ * libarchive converts names to the locale's encoding. In "C" it leaves a tar's as they are, but
+ * drops those of the other formats; in UTF-8 it keeps all, but composes their accents.
+ */
+static bool converts_names(const struct members *members)
 {
-	struct archive *archive = members->archive;
+	return members->zip || members->options.name_encoding ||
+	       file_type_of(input_head(members->input)) >= TYPE_ZIP;
+}
 
+/* Gives -ENOMSG if libarchive does not recognize the input. */
+static int start(struct members *members, struct error *error)
+{
+	const char *encoding = members->options.name_encoding;
+
+	archive_read_free(members->archive);
+	if (members->locale)
+		freelocale(members->locale);
+
+	struct archive *archive = members->archive = archive_read_new();
+
+	members->locale =
+		newlocale(LC_CTYPE_MASK, converts_names(members) ? "C.UTF-8" : "C", (locale_t)0);
+	if (!archive || !members->locale)
+		return error_set(error, -errno, "cannot load libarchive in the locale C.UTF-8");
 	choose_formats(members);
-	if (name_encoding && archive_read_set_format_option(archive, NULL, "hdrcharset",
-	                                                    name_encoding) != ARCHIVE_OK)
+
+	locale_t previous = uselocale(members->locale);
+	int status = encoding
+	                     ? archive_read_set_format_option(archive, NULL, "hdrcharset", encoding)
+	                     : ARCHIVE_OK;
+
+	uselocale(previous);
+	if (status != ARCHIVE_OK)
 		return error_say(error, -EINVAL,
-		                 "unknown name encoding '%s'; 'iconv -l' lists them",
-		                 name_encoding);
+		                 "unknown name encoding '%s'; 'iconv -l' lists them", encoding);
 	archive_read_set_callback_data(archive, members);
 	archive_read_set_read_callback(archive, read_input);
 	if (input_can_seek(members->input)) {
@@ -127,49 +165,44 @@ static int start(struct members *members, const char *name_encoding, struct erro
 	}
 	if (archive_read_open1(archive) == ARCHIVE_OK)
 		return 0;
-	if (members->input_status < 0 || archive_errno(archive) != EILSEQ)
-		return explain(members, error);
-	if (members->is_zip)
-		return error_say(
-			error, -EINVAL,
-			"the archive is cut short or split: a zip's list of members is missing");
-	return error_say(error, -EINVAL, "not a tar or zip archive");
+	return members->input_status < 0 || archive_errno(archive) != EILSEQ
+	               ? explain(members, error)
+	               : -ENOMSG;
 }
 
-int members_open(const struct input_spec *spec, const char *name_encoding, struct members **out,
-                 struct error *error)
+int members_open(const struct input_spec *spec, struct members_options options,
+                 struct members **out, struct error *error)
 {
 	AUTO(members) members = calloc(1, sizeof(*members));
-
-	if (!members)
-		return error_no_memory(error);
-
-	int result = input_open(spec, &members->input, error);
+	int result = members ? input_open(spec, &members->input, error) : error_no_memory(error);
 
 	if (result < 0)
 		return result;
+	members->options = options;
 
-	/*
-	 * libarchive converts names to the locale's encoding. In "C" it leaves a tar's as they are,
-	 * but drops a zip's; in UTF-8 it keeps both, but composes their accents.
-	 */
-	members->is_zip = input_format(members->input) != FORMAT_TAR;
-	members->converts_names = members->is_zip || name_encoding;
-	members->locale =
-		newlocale(LC_CTYPE_MASK, members->converts_names ? "C.UTF-8" : "C", (locale_t)0);
-	if (!members->locale)
-		return error_set(error, -errno, "cannot load the locale C.UTF-8");
-	members->archive = archive_read_new();
-	if (!members->archive)
-		return error_no_memory(error);
+	bool is_zip = file_type_of(input_head(members->input)) == TYPE_ZIP;
 
-	locale_t previous = uselocale(members->locale);
-
-	result = start(members, name_encoding, error);
-	uselocale(previous);
+	/* Anything may lie before a zip, but the end of another archive may look like one too. */
+	result = is_zip ? -ENOMSG : start(members, error);
+	if (result == -ENOMSG && input_can_seek(members->input))
+		result = zip_open(members->input, &members->zip, error);
+	if (members->zip && zip_members_left(members->zip) > 0)
+		result = start(members, error);
+	if (result == -ENOMSG && is_zip)
+		return error_say(error, -EIO, CUT_SHORT ", and '7z x' unpacks a set of .z01 files");
+	if (result == -ENOMSG)
+		return error_say(
+			error, result,
+			"it is not a tar or zip, nor a 7z or RAR, nor the first part of one: it begins with '%s'",
+			members->first_bytes);
 	if (result == 0)
 		*out = TAKE(members);
 	return result;
+}
+
+bool members_are_zipped(const struct members *members)
+{
+	return members->zip;
 }
 
 void members_close(struct members *members)
@@ -177,6 +210,7 @@ void members_close(struct members *members)
 	if (!members)
 		return;
 	archive_read_free(members->archive);
+	zip_close(members->zip);
 	input_close(members->input);
 	if (members->locale)
 		freelocale(members->locale);
@@ -184,24 +218,61 @@ void members_close(struct members *members)
 	free(members);
 }
 
-/* To libarchive, a tar that is cut between two members ends as cleanly as a whole one. */
+/* What lies between the last member and the header that libarchive has just tried to read. */
+static int64_t passed_bytes(const struct members *members)
+{
+	return archive_filter_bytes(members->archive, 0) -
+	       archive_read_header_position(members->archive);
+}
+
+/* The last block of a RAR 4 and a RAR 5 that have no further volume. */
+static bool has_rar_end(const struct input *input)
+{
+	char end[8] = "";
+
+	input_read_at(input, input_length(input) - sizeof(end), end, sizeof(end));
+	return memcmp(end + 1, "\xc4\x3d\x7b\0\x40\7\0", 7) == 0 ||
+	       memcmp(end, "\x1d\x77\x56\x51\3\5\4\0", 8) == 0;
+}
+
+/* To libarchive, a tar or RAR that is cut between two members ends as cleanly as a whole one. */
 static int check_end(struct members *members, struct error *error)
 {
-	int64_t trailer_bytes = archive_filter_bytes(members->archive, 0) -
-	                        archive_read_header_position(members->archive);
+	int64_t zeros = passed_bytes(members);
 
 	if (members->input_status < 0)
 		return explain(members, error);
-	if (!members->is_zip && trailer_bytes < TAR_RECORD_BYTES)
+	if (is_rar(members) && !has_rar_end(members->input))
+		return error_say(
+			error, -EIO,
+			"the RAR is cut short, or is a volume of a split one; 'unrar x' unpacks those");
+	if (format_of(members) != ARCHIVE_FORMAT_TAR)
+		return members->zip ? error_say(error, -EIO, CUT_SHORT) : 0;
+	if (zeros < TAR_RECORD_BYTES)
+		return error_say(error, -EIO, CUT_SHORT);
+	if (zeros > MAX_PADDING_BYTES && input_can_seek(members->input))
 		return error_say(error, -EIO,
-		                 "the archive is cut short: a tar's end mark is missing");
+		                 "the archive seems cut short: it ends in %" PRId64
+		                 " zeros; if it is whole, give it on standard input",
+		                 zeros);
+	if (zeros > USUAL_PADDING_BYTES)
+		warnings_add(members->options.warnings, WARNING_IGNORED_BYTES,
+		             "%s ends in %" PRId64 " zeros, as a download that broke off may",
+		             members->options.label, zeros);
 	return 0;
 }
 
-/* In a name without '/', libarchive takes '\' for Windows' separator, if it can decode the name. */
-static int adopt_legacy_name(struct members *members, struct member *member, struct error *error)
+/* In a name without any '/', a '\' is Windows' separator. */
+static int adopt_zip_name(struct members *members, struct member *member, struct error *error)
 {
-	member->has_legacy_name = true;
+	int result = zip_next(members->zip, &member->name, &member->target, error);
+
+	if (result < 0 || !member->name)
+		return result;
+	if (mbstowcs(NULL, member->name, 0) == (size_t)-1)
+		warnings_add(members->options.warnings, WARNING_LEGACY_NAME,
+		             "%s: the name %s is not UTF-8; --name-encoding would convert it",
+		             members->options.label, member->name);
 	if (strchr(member->name, '/'))
 		return 0;
 	free(members->name);
@@ -217,30 +288,37 @@ static int describe(struct members *members, struct archive_entry *entry, struct
                     struct error *error)
 {
 	mode_t type = archive_entry_filetype(entry), permissions = archive_entry_perm(entry);
+	bool is_tar = format_of(members) == ARCHIVE_FORMAT_TAR;
 
 	if (archive_entry_is_encrypted(entry))
-		return error_say(error, -EACCES, "it is encrypted");
+		return error_say(error, -EACCES,
+		                 "it is encrypted; unpack it with '7z x', and pack the folder");
 	if (archive_entry_size(entry) < 0)
 		return error_say(error, -EIO, "its size is damaged");
-	if (members->is_zip && permissions == 0)
+	if (!is_tar && permissions == 0)
 		permissions = type == AE_IFDIR ? 0755 : 0644;
+	if (!is_tar && !members->zip && mbstowcs(NULL, member->name, 0) != strlen(member->name))
+		warnings_add(
+			members->options.warnings, WARNING_COMPOSED_NAME,
+			"%s: any accents in %s are now composed (NFC); to keep names as they are, unpack it first",
+			members->options.label, member->name);
 
 	member->hard_link = archive_entry_hardlink(entry);
-	if (type == AE_IFLNK)
-		member->target = archive_entry_symlink(entry) ?: "";
 	member->status.st_mode = type | permissions;
 	member->status.st_size = members->size = archive_entry_size(entry);
 	member->status.st_mtime = archive_entry_mtime(entry);
-	member->is_range = !members->is_zip && archive_filter_count(members->archive) == 1 &&
-	                   archive_entry_sparse_count(entry) == 0 &&
-	                   input_locate(members->input, archive_filter_bytes(members->archive, 0),
-	                                members->size, &member->offset);
-	members->piece_offset = members->piece_bytes = 0;
+	members->header_end = archive_filter_bytes(members->archive, 0);
+	member->is_range =
+		is_tar && archive_filter_count(members->archive) == 1 &&
+		archive_entry_sparse_count(entry) == 0 &&
+		input_locate(members->input, members->header_end, members->size, &member->offset);
+	members->piece_offset = members->piece_bytes = members->head_bytes = members->crc = 0;
 	members->at_end = false;
 
-	if (members->is_zip && mbstowcs(NULL, member->name, 0) == (size_t)-1)
-		return adopt_legacy_name(members, member, error);
-	return 0;
+	/* Only its checksum tells that a file is empty, and that its size is not damaged. */
+	return members->zip && type == AE_IFREG && members->size == 0
+	               ? members_read(members, 0, NULL, 0, error)
+	               : 0;
 }
 
 static int read_header(struct members *members, struct member *member, struct error *error)
@@ -248,34 +326,64 @@ static int read_header(struct members *members, struct member *member, struct er
 	struct archive_entry *entry;
 	int status = archive_read_next_header(members->archive, &entry);
 
-	*member = (struct member){0};
 	if (status == ARCHIVE_EOF)
 		return check_end(members, error);
-	if (status != ARCHIVE_OK && status != ARCHIVE_WARN)
+	if (status < ARCHIVE_WARN || status == ARCHIVE_RETRY) {
+		if (format_of(members) == ARCHIVE_FORMAT_TAR && members->input_status == 0 &&
+		    passed_bytes(members) >= 2 * TAR_RECORD_BYTES)
+			return error_say(error, -EIO,
+			                 "the archive is cut short or damaged" OR_EXTRA_BYTES);
 		return explain(members, error);
+	}
 
 	const char *warning =
 		status == ARCHIVE_WARN ? archive_error_string(members->archive) : NULL;
 	bool unconverted = warning && strstr(warning, "converted");
 
 	member->name = archive_entry_pathname(entry);
-	if (!member->name || (unconverted && members->converts_names))
+	if (archive_entry_filetype(entry) == AE_IFLNK)
+		member->target = archive_entry_symlink(entry) ?: "";
+
+	int result = members->zip ? adopt_zip_name(members, member, error) : 0;
+
+	if (result < 0)
+		return result;
+	if (!member->name || (unconverted && converts_names(members)))
 		return error_say(error, -EILSEQ, "a name is not valid in its encoding");
 	if (status == ARCHIVE_WARN && !unconverted)
 		return explain(members, error);
-
-	int result = describe(members, entry, member, error);
-
+	result = describe(members, entry, member, error);
 	return result < 0 ? result : 1;
 }
 
 int members_next(struct members *members, struct member *member, struct error *error)
 {
+	*member = (struct member){0};
+	if (members->zip && zip_members_left(members->zip) == 0) {
+		if (zip_ignored_bytes(members->zip) > 0)
+			warnings_add(members->options.warnings, WARNING_IGNORED_BYTES,
+			             "%s: ignoring %" PRIu64
+			             " extra bytes that belong to no member",
+			             members->options.label, zip_ignored_bytes(members->zip));
+		return 0;
+	}
+
 	locale_t previous = uselocale(members->locale);
 	int result = read_header(members, member, error);
 
 	uselocale(previous);
 	return result;
+}
+
+/* libarchive neither checks nor tells a RAR member's CRC, so it is looked for in the header. */
+static bool has_rar_crc(const struct members *members)
+{
+	uint8_t header[PATH_MAX];
+	size_t bytes = MIN(members->header_end, sizeof(header));
+	le32 crc = le32_of(members->crc);
+
+	return input_read_at(members->input, members->header_end - bytes, header, bytes) == 0 &&
+	       memmem(header, bytes, &crc, sizeof(crc));
 }
 
 /* What lies between two pieces, or behind the last, is a hole of a sparse member. */
@@ -291,12 +399,17 @@ static int next_piece(struct members *members, struct error *error)
 		members->at_end = true;
 		members->piece_offset = members->size;
 		members->piece_bytes = 0;
-		return members->is_zip && end != members->size
+		if (is_rar(members) && !has_rar_crc(members))
+			return error_say(error, -EIO,
+			                 "it is damaged or has no CRC-32; 'unrar x' can tell");
+		return format_of(members) != ARCHIVE_FORMAT_TAR && end != members->size
 		               ? error_say(error, -EIO, "it is shorter than its size says")
 		               : 0;
 	}
 	if (status != ARCHIVE_OK)
 		return explain(members, error);
+	if (is_rar(members) && piece)
+		members->crc = crc32(members->crc, piece, members->piece_bytes);
 	members->piece = piece;
 	members->piece_offset = members->piece_bytes ? (uint64_t)offset : end;
 	if (members->piece_offset < end ||
@@ -316,7 +429,10 @@ int members_read(void *context, uint64_t offset, void *buffer, size_t length, st
 		uint64_t piece_end = members->piece_offset + members->piece_bytes;
 		size_t bytes = 0;
 
-		if (offset < members->piece_offset) {
+		if (offset < members->head_bytes) {
+			bytes = MIN(end, members->head_bytes) - offset;
+			memcpy(output, members->head.bytes + offset, bytes);
+		} else if (offset < members->piece_offset) {
 			bytes = MIN(end, members->piece_offset) - offset;
 			memset(output, 0, bytes);
 		} else if (offset < piece_end) {
@@ -330,5 +446,18 @@ int members_read(void *context, uint64_t offset, void *buffer, size_t length, st
 	}
 	while (end == members->size && !members->at_end && result == 0)
 		result = next_piece(members, error);
+	return result;
+}
+
+int members_peek(struct members *members, const struct head **head, struct error *error)
+{
+	size_t bytes = MIN(members->size, HEAD_BYTES);
+
+	members->head = (struct head){0};
+	*head = &members->head;
+
+	int result = members_read(members, 0, members->head.bytes, bytes, error);
+
+	members->head_bytes = bytes;
 	return result;
 }

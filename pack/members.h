@@ -1,9 +1,10 @@
-/* Reads the members of a tar or zip archive, whatever the locale. The only user of libarchive. */
+/* Reads the members of a tar, zip, 7z or RAR, in any locale. The only user of libarchive. */
 #pragma once
 
 #include <sys/stat.h>
 
 #include "pack/input.h"
+#include "pack/warnings.h"
 
 struct members;
 
@@ -13,14 +14,19 @@ struct member {
 	const char *hard_link; /* the name of an earlier member, or NULL */
 	const char *target;    /* of a symbolic link, or NULL */
 	struct stat status;    /* mode, size and time */
-	bool has_legacy_name;  /* in a zip, and not UTF-8 */
 	bool is_range;         /* its bytes lie as they are at @offset of the input's file */
 	uint64_t offset;
 };
 
+struct members_options {
+	const char *name_encoding;
+	struct warnings *warnings;
+	const char *label; /* of the archive, for warnings */
+};
+
 /* Errors leave it to the caller to name the archive and the member. */
-int members_open(const struct input_spec *spec, const char *name_encoding, struct members **out,
-                 struct error *error);
+int members_open(const struct input_spec *spec, struct members_options options,
+                 struct members **out, struct error *error);
 void members_close(struct members *members);
 DEFINE_AUTO(members, members_close);
 
@@ -33,5 +39,7 @@ int members_next(struct members *members, struct member *member, struct error *e
  */
 int members_read(void *context, uint64_t offset, void *buffer, size_t length, struct error *error);
 
-/* The length of "n01" in "n01.tar.gz", or 0 if @name is not that of an archive. */
-size_t members_stem_bytes(const char *name);
+/* The first bytes of the current member. members_read() will still give them. */
+int members_peek(struct members *members, const struct head **head, struct error *error);
+
+bool members_are_zipped(const struct members *members);

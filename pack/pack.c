@@ -49,18 +49,27 @@ static const char *choose_temp_dir(struct packing *packing)
 	return packing->image_folder ? dirname(packing->image_folder) : NULL;
 }
 
-static int add_operand(struct packing *packing, const char *path, struct error *error)
+static int add_operand(struct packer *packer, const char *path, struct error *error)
 {
-	struct stat status = {0}, image;
+	const char *image = packer->options->image, *suffix = strrchr(path, '.');
+	struct stat status = {0}, old;
 
 	if (strcmp(path, "-") != 0 && stat(path, &status) < 0)
 		return error_set(error, -errno, "cannot read %s", path);
-	if (S_ISREG(status.st_mode) && stat(packing->packer.options->image, &image) == 0 &&
-	    image.st_dev == status.st_dev && image.st_ino == status.st_ino)
-		return error_say(error, -EINVAL, "%s is both a source and the image", path);
-	if (S_ISDIR(status.st_mode))
-		return sources_add_path(&packing->packer.sources, path, &status, error);
-	return sources_add_archive(&packing->packer.sources, path, &status, NO_ENTRY, error);
+	if (S_ISREG(status.st_mode) && stat(image, &old) == 0) {
+		if (old.st_dev == status.st_dev && old.st_ino == status.st_ino)
+			return error_say(error, -EINVAL, "%s is both a source and the image", path);
+
+		/* `pack --force *.npz` must not replace the last of them. */
+		if (suffix && strcmp(suffix, strrchr(image, '.') ?: "") == 0)
+			return error_say(error, -EINVAL,
+			                 "IMAGE comes last, and '%s' looks like a source", image);
+	}
+	if (S_ISDIR(status.st_mode) ||
+	    (S_ISREG(status.st_mode) &&
+	     !unpack_is_archive(packer, path, status.st_size, packer->sources.is_single)))
+		return sources_add_path(&packer->sources, path, &status, error);
+	return sources_add_archive(&packer->sources, path, &status, NO_ENTRY, error);
 }
 
 static int open_sink(const struct pack_options *options, uint64_t expected_bytes, struct sink **out,
@@ -111,7 +120,7 @@ static int prepare(struct packing *packing, struct error *error)
 	for (size_t i = 0; i < options->exclude_count && result == 0; i++)
 		result = excludes_add(&packer->excludes, options->excludes[i], error);
 	for (size_t i = 0; i < options->source_count && result == 0; i++)
-		result = add_operand(packing, options->sources[i], error);
+		result = add_operand(packer, options->sources[i], error);
 	return result < 0 ? result : check_destination(packer, error);
 }
 
@@ -152,7 +161,14 @@ static int start_image(struct packing *packing, struct error *error)
 static int lay_out(struct packing *packing, struct error *error)
 {
 	struct packer *packer = &packing->packer;
+	struct tree *tree = &packer->tree;
 
+	/* A root that no source describes has the time of its first entry. */
+	if (!packer->sources.folder_is_root && tree->entries.count > 1 &&
+	    tree_inode(tree, ROOT_ENTRY)->mtime == 0)
+		tree_describe_folder(tree, ROOT_ENTRY,
+		                     &(struct stat){.st_mode = tree_inode(tree, ROOT_ENTRY)->mode,
+		                                    .st_mtime = tree_inode(tree, 1)->mtime});
 	excludes_warn_of_unused(&packer->excludes, &packer->warnings);
 	warnings_add_clutter(&packer->warnings, &packer->tree);
 	progress_phase(packer->progress, "sorting", 0, 0);

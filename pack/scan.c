@@ -7,8 +7,9 @@
 
 #include "image/format.h"
 #include "pack/copies.h"
+#include "pack/file_type.h"
 #include "pack/links.h"
-#include "pack/members.h"
+#include "pack/unpack.h"
 
 struct scan {
 	struct packer *packer;
@@ -100,7 +101,8 @@ static int visit(struct scan *scan, uint32_t parent, int fd, const char *name, c
 
 	if (is_the_image(scan, &followed))
 		return 0;
-	if (packer->options->nested && S_ISREG(followed.st_mode) && members_stem_bytes(name))
+	if (packer->options->nested && S_ISREG(followed.st_mode) && file_type_stem_bytes(name) &&
+	    unpack_is_archive(packer, path, followed.st_size, false))
 		return sources_add_archive(&packer->sources, path, &followed, parent, scan->error);
 	if (!S_ISREG(status.st_mode) && !S_ISDIR(status.st_mode) && !S_ISLNK(status.st_mode)) {
 		warnings_add(&packer->warnings, WARNING_SPECIAL_FILE,
@@ -186,7 +188,7 @@ static int resolve_links(struct scan *scan)
 	return result;
 }
 
-/* The name that a source folder has in the image: as typed, unless that is "." or "..". */
+/* The name that a source has in the image: as typed, unless that is "." or "..". */
 static char *name_of_source(const char *path)
 {
 	size_t end = strlen(path);
@@ -224,7 +226,8 @@ static int add_source(struct scan *scan, const char *path)
 		                 path);
 	if (tree_find(tree, ROOT_ENTRY, name, strlen(name)) != NO_ENTRY)
 		return error_say(scan->error, -EEXIST,
-		                 "two source folders are named %s; the second is %s", name, path);
+		                 "two source %s are named %s; the second is %s",
+		                 S_ISDIR(status.st_mode) ? "folders" : "files", name, path);
 	return add_entry(scan, ROOT_ENTRY, name, &status, NULL);
 }
 

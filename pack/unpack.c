@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <string.h>
 
+#include "base/io.h"
 #include "pack/members.h"
 
 #define MAX_NESTING 8
@@ -17,6 +18,7 @@ struct unpacker {
 	uint32_t root;
 	unsigned nesting;
 	struct members *members;
+	time_t mtime; /* of the current member, which the folders that it implies get too */
 	struct error *error;
 };
 
@@ -54,8 +56,8 @@ static int make_folder(struct unpacker *unpacker, const struct place *place, uin
 	if (*entry != NO_ENTRY)
 		return S_ISDIR(tree_inode(tree, *entry)->mode) ? 0 : refuse_clash(unpacker, *entry);
 
-	int result = tree_add_inode(tree, &(struct stat){.st_mode = S_IFDIR | 0755}, NULL, &inode,
-	                            unpacker->error);
+	struct stat status = {.st_mode = S_IFDIR | 0755, .st_mtime = unpacker->mtime};
+	int result = tree_add_inode(tree, &status, NULL, &inode, unpacker->error);
 
 	if (result < 0)
 		return result;
@@ -210,18 +212,14 @@ static int add_file_or_link(struct unpacker *unpacker, const struct place *place
 
 /* Makes the folder that stands for an archive, unless it is excluded, and unpacks into it. */
 static int unpack_in_folder(struct unpacker *inner, struct input_spec *input,
-                            const struct place *place, time_t mtime)
+                            const struct place *place)
 {
 	if (is_excluded(inner, place, true))
 		return 0;
 
 	int result = make_folder(inner, place, &inner->root);
 
-	if (result < 0)
-		return result;
-	tree_describe_folder(&inner->packer->tree, inner->root,
-	                     &(struct stat){.st_mode = 0755, .st_mtime = mtime});
-	return unpack(inner, input);
+	return result < 0 ? result : unpack(inner, input);
 }
 
 static int add_archive(struct unpacker *outer, const struct place *place,
@@ -240,20 +238,7 @@ static int add_archive(struct unpacker *outer, const struct place *place,
 		return error_say(outer->error, -ELOOP, "archives may be nested at most %d deep",
 		                 MAX_NESTING);
 	inner.label = member->name;
-	return unpack_in_folder(&inner, &input, place, member->status.st_mtime);
-}
-
-static void warn_of_name(struct unpacker *unpacker, const struct member *member)
-{
-	struct warnings *warnings = &unpacker->packer->warnings;
-
-	if (member->name[0] == '/')
-		warnings_add(warnings, WARNING_ABSOLUTE_NAME, "%s: dropping the leading '/' of %s",
-		             unpacker->label, member->name);
-	if (member->has_legacy_name)
-		warnings_add(warnings, WARNING_LEGACY_NAME,
-		             "%s: the name %s is not UTF-8; --name-encoding would convert it",
-		             unpacker->label, member->name);
+	return unpack_in_folder(&inner, &input, place);
 }
 
 static int add_member(struct unpacker *unpacker, const struct member *member)
@@ -262,11 +247,16 @@ static int add_member(struct unpacker *unpacker, const struct member *member)
 	mode_t mode = member->status.st_mode;
 	struct place place;
 	uint32_t entry;
+
+	unpacker->mtime = member->status.st_mtime;
+
 	int result = find_place(unpacker, member->name, &place);
 
 	if (result < 0 || place.excluded || is_excluded(unpacker, &place, S_ISDIR(mode)))
 		return result;
-	warn_of_name(unpacker, member);
+	if (member->name[0] == '/')
+		warnings_add(&packer->warnings, WARNING_ABSOLUTE_NAME,
+		             "%s: dropping the leading '/' of %s", unpacker->label, member->name);
 	if (member->hard_link)
 		return add_hard_link(unpacker, &place, member->hard_link);
 	if (S_ISDIR(mode)) {
@@ -283,10 +273,16 @@ static int add_member(struct unpacker *unpacker, const struct member *member)
 	}
 
 	size_t stem_bytes = packer->options->nested && S_ISREG(mode) && place.name_bytes
-	                            ? members_stem_bytes(place.name)
+	                            ? file_type_stem_bytes(place.name)
 	                            : 0;
+	const struct head *head;
 
 	if (stem_bytes == 0 || stem_bytes >= place.name_bytes)
+		return add_file_or_link(unpacker, &place, member);
+	result = members_peek(unpacker->members, &head, unpacker->error);
+	if (result < 0)
+		return result;
+	if (file_type_is_checkpoint(place.name, head))
 		return add_file_or_link(unpacker, &place, member);
 	place.name_bytes = stem_bytes;
 	return add_archive(unpacker, &place, member);
@@ -317,13 +313,15 @@ static int add_members(struct unpacker *unpacker)
 
 static int unpack(struct unpacker *unpacker, struct input_spec *input)
 {
-	const struct packer *packer = unpacker->packer;
+	struct packer *packer = unpacker->packer;
+	struct members_options options = {packer->options->name_encoding, &packer->warnings,
+	                                  unpacker->label};
 	AUTO(members) members = NULL;
 
 	input->temp_dir = packer->temp_dir;
 	input->interrupted = packer->options->interrupted;
 
-	int result = members_open(input, packer->options->name_encoding, &members, unpacker->error);
+	int result = members_open(input, options, &members, unpacker->error);
 
 	if (result < 0)
 		return result;
@@ -349,6 +347,8 @@ static int unpack_file(struct packer *packer, uint32_t number, struct error *err
 	if (fd < 0 || fstat(fd, &unpacker.status) < 0)
 		return error_set(error, -errno, "cannot read %s", unpacker.label);
 
+	unpacker.mtime = unpacker.status.st_mtime;
+
 	bool is_file = !is_standard_input && S_ISREG(unpacker.status.st_mode);
 	struct input_spec input = {
 		.kind = is_file ? INPUT_RANGE : INPUT_STREAM,
@@ -357,10 +357,9 @@ static int unpack_file(struct packer *packer, uint32_t number, struct error *err
 		.progress = packer->progress,
 	};
 	const char *name = basename(source->path);
-	struct place place = {source->parent, name, members_stem_bytes(name), false};
+	struct place place = {source->parent, name, file_type_stem_bytes(name), false};
 	int result = source->parent == NO_ENTRY ? unpack(&unpacker, &input)
-	                                        : unpack_in_folder(&unpacker, &input, &place,
-	                                                           unpacker.status.st_mtime);
+	                                        : unpack_in_folder(&unpacker, &input, &place);
 
 	if (result < 0)
 		error_prefix(error, "%s", unpacker.label);
@@ -400,4 +399,40 @@ int unpack_archives(struct packer *packer, struct error *error)
 	if (result == 0)
 		warn_of_links(packer, first_entry);
 	return result;
+}
+
+bool unpack_is_archive(struct packer *packer, const char *path, uint64_t size, bool is_alone)
+{
+	AUTO_CLOSE int fd = open(path, O_RDONLY | O_CLOEXEC);
+	struct input_spec input = {INPUT_RANGE, fd, .length = size,
+	                           .interrupted = packer->options->interrupted};
+	const char *name = basename(path);
+	struct head head = {0};
+	AUTO(members) members = NULL;
+	struct error ignored;
+
+	/* Unpacking will name the cause. */
+	if (io_read_at(fd, head.bytes, MIN(size, HEAD_BYTES), 0) < 0)
+		return true;
+	if (file_type_is_checkpoint(name, &head))
+		return false;
+
+	enum file_type type = file_type_of(&head);
+
+	if (file_type_stem_bytes(name) || type == TYPE_7Z || type == TYPE_RAR ||
+	    (is_alone && !strchr(name, '.')))
+		return true;
+
+	bool is_open = type != TYPE_ZIP &&
+	               members_open(&input, (struct members_options){0}, &members, &ignored) == 0;
+
+	if (type == TYPE_ZIP || (is_open && members_are_zipped(members))
+	            ? file_type_may_be_zip(name)
+	            : is_open && members_next(members, &(struct member){0}, &ignored) > 0)
+		return true;
+	if (is_alone)
+		warnings_add(&packer->warnings, WARNING_ADVICE,
+		             "%s is packed as one file, not as an archive; it begins with '%.60s'",
+		             path, head.bytes);
+	return false;
 }

@@ -16,14 +16,33 @@ static const struct {
 	[WARNING_REPLACED] = {"names that are stored more than once", 10},
 	[WARNING_ABSOLUTE_NAME] = {"names that begin with '/'", 1},
 	[WARNING_LEGACY_NAME] = {"names that are not UTF-8", 1},
+	[WARNING_COMPOSED_NAME] = {"names of a 7z or RAR that are not ASCII", 1},
+	[WARNING_IGNORED_BYTES] = {"archives with extra bytes", 10},
 	[WARNING_UNKNOWN_PATH] = {"listed paths that are not in the image", 10},
 	[WARNING_ADVICE] = {"", UINT64_MAX},
 };
 
 /* A name, or with a final '*' the start of one. */
 static const char *const clutter[] = {
-	".ipynb_checkpoints", "__MACOSX", "__pycache__", ".git",
-	".DS_Store",          "._*",      "Thumbs.db",   "lost+found",
+	".ipynb_checkpoints",
+	"__MACOSX",
+	"__pycache__",
+	".git",
+	".DS_Store",
+	"._*",
+	"Thumbs.db",
+	"lost+found",
+	".cache",
+	".huggingface",
+	".dvc",
+	".svn",
+	".Trash*",
+	".Spotlight-V100",
+	".fseventsd",
+	"@eaDir",
+	"$RECYCLE.BIN",
+	"System Volume Information",
+	"desktop.ini",
 };
 
 void warnings_add(struct warnings *warnings, enum warning_kind kind, const char *format, ...)
@@ -31,7 +50,7 @@ void warnings_add(struct warnings *warnings, enum warning_kind kind, const char 
 	char text[3 * PATH_MAX];
 	va_list arguments;
 
-	if (warnings->counts[kind]++ >= kinds[kind].shown)
+	if (!warnings || warnings->counts[kind]++ >= kinds[kind].shown)
 		return;
 	va_start(arguments, format);
 	vsnprintf(text, sizeof(text), format, arguments);

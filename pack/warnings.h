@@ -10,6 +10,8 @@ enum warning_kind {
 	WARNING_REPLACED,
 	WARNING_ABSOLUTE_NAME,
 	WARNING_LEGACY_NAME,
+	WARNING_COMPOSED_NAME,
+	WARNING_IGNORED_BYTES,
 	WARNING_UNKNOWN_PATH,
 	WARNING_ADVICE,
 	WARNING_KIND_COUNT,
@@ -20,6 +22,7 @@ struct warnings {
 	uint64_t counts[WARNING_KIND_COUNT];
 };
 
+/* With NULL for @warnings, nothing is said. */
 void warnings_add(struct warnings *warnings, enum warning_kind kind, const char *format, ...)
 	PRINTF_LIKE(3, 4);
 

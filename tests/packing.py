@@ -3,8 +3,11 @@
 import contextlib
 import io
 import os
+import struct
 import subprocess
 import tarfile
+import zipfile
+import zlib
 
 from bench.system import kernel_mount, unmount
 from support import mounted, need, need_root, stridefs, tool
@@ -82,6 +85,51 @@ def tar_bytes(members, mode="w", **options):
                 info.size = len(content)
             archive.addfile(info, io.BytesIO(content) if info.size else None)
     return output.getvalue()
+
+
+def zip_bytes(members, system=3, method=zipfile.ZIP_DEFLATED):
+    """A name given as bytes is stored as it is, without the flag that says UTF-8."""
+    output, raw_names = io.BytesIO(), {}
+    with zipfile.ZipFile(output, "w") as archive:
+        for name, content in members:
+            if isinstance(name, bytes):
+                raw_names[name] = chr(ord("Q") + len(raw_names)) * len(name)
+            info = zipfile.ZipInfo(raw_names.get(name, name))
+            info.create_system, info.compress_type = system, method
+            if isinstance(content, str):
+                info.external_attr = 0o120777 << 16
+            archive.writestr(info, content)
+    packed = output.getvalue()
+    for name, stand_in in raw_names.items():
+        packed = packed.replace(stand_in.encode(), name)
+    return packed
+
+
+def rar4_bytes(members):
+    """No free program writes RAR, so these two store their members by hand."""
+    def block(kind, flags, body=b""):
+        rest = struct.pack("<BHH", kind, flags, 7 + len(body)) + body
+        return struct.pack("<H", zlib.crc32(rest) & 0xffff) + rest
+
+    files = [block(0x74, 0x8000, struct.pack(
+        "<IIBIIBBHI", len(data), len(data), 3, zlib.crc32(data), 0x50210000, 20, 0x30,
+        len(name), 0o100644) + name.encode()) + data for name, data in members]
+    return b"".join([b"Rar!\x1a\7\0", block(0x73, 0, bytes(6)), *files, block(0x7b, 0x4000)])
+
+
+def rar5_bytes(members):
+    def numbers(*values):
+        return b"".join(bytes([n]) if n < 128 else bytes([n & 127 | 128]) + numbers(n >> 7)
+                        for n in values)
+
+    def block(body):
+        rest = numbers(len(body)) + body
+        return struct.pack("<I", zlib.crc32(rest)) + rest
+
+    files = [block(numbers(2, 2, len(data), 4, len(data), 0o100644)
+                   + struct.pack("<I", zlib.crc32(data)) + numbers(0, 1, len(name))
+                   + name.encode()) + data for name, data in members]
+    return b"".join([b"Rar!\x1a\7\1\0", block(numbers(1, 0, 0)), *files, block(numbers(5, 4, 0))])
 
 
 def refusal(image, *arguments, status=1, **options):

@@ -162,10 +162,11 @@ def test_a_flood_of_warnings_becomes_a_count(source, image):
 
 
 def test_hidden_files_are_kept_and_clutter_is_named(source, image):
-    files = {".hidden/1": b"1", ".ipynb_checkpoints/x": b"2", "a/__MACOSX/y": b"3"}
+    files = {".hidden/1": b"1", ".ipynb_checkpoints/x": b"2", "a/__MACOSX/y": b"3",
+             ".cache/huggingface/z": b"4"}
     warnings = stridefs("pack", write_files(source, files), image).stderr
     assert "--exclude '.ipynb_checkpoints'" in warnings and "a/__MACOSX" in warnings
-    assert ".hidden" not in warnings
+    assert "keeping .cache," in warnings and ".hidden" not in warnings
     assert read_files(image) == files
 
 
@@ -211,7 +212,7 @@ def test_an_image_is_replaced_only_with_force_and_only_by_a_whole_one(source, im
     write_files(source, {"file": b"x"})
     image.write_bytes(b"precious")
     assert "--force" in refusal(image, source)
-    assert "not a tar or zip" in refusal(image, "--force", source, source / "file")
+    assert "not a tar or zip" in refusal(image, "--force", source, "-", input="x")
     assert "both a source and the image" in refusal(image, "--force", image)
     assert image.read_bytes() == b"precious"
     assert read_files(pack(source, "--force")) == {"file": b"x"}

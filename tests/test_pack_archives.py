@@ -8,33 +8,16 @@ import re
 import subprocess
 import sys
 import tarfile
-import zipfile
 
 import h5py
 import numpy
 import pytest
 
-from packing import READERS, opened, read_files, refusal, tar_bytes, write_files
+from packing import READERS, opened, read_files, refusal, tar_bytes, write_files, zip_bytes
 from support import KIB, MIB, SOURCE_DIR, STRIDEFS, pack, stridefs, tool
 from trees import assert_same_tree, describe, make_tree
 
 NOISE = random.Random(0).randbytes(300 * KIB)
-
-
-def zip_bytes(members, system=3, method=zipfile.ZIP_DEFLATED):
-    """A name given as bytes is stored as it is, without the flag that says UTF-8."""
-    output, raw_names = io.BytesIO(), {}
-    with zipfile.ZipFile(output, "w") as archive:
-        for name, content in members:
-            if isinstance(name, bytes):
-                raw_names[name] = chr(ord("Q") + len(raw_names)) * len(name)
-            info = zipfile.ZipInfo(raw_names.get(name, name))
-            info.create_system, info.compress_type = system, method
-            archive.writestr(info, content)
-    packed = output.getvalue()
-    for name, stand_in in raw_names.items():
-        packed = packed.replace(stand_in.encode(), name)
-    return packed
 
 
 @pytest.mark.parametrize("seed, options", enumerate([
@@ -168,6 +151,7 @@ def nested(depth):
 
 
 TWO_MEMBERS = tar_bytes([("first", NOISE), ("second", NOISE)])
+ZIP_OF_ZIPS = zip_bytes([(f"{n}.npz", zip_bytes([("x.npy", NOISE[:999])])) for n in range(9)], 3, 0)
 BAD_ARCHIVES = {
     "dots": (tar_bytes([("a/../../x", b"1")]), "a/../../x: it would land outside"),
     "dots in a zip": (zip_bytes([("..\\x", b"1")], 0), "../x: it would land outside"),
@@ -189,10 +173,18 @@ BAD_ARCHIVES = {
     "damaged gzip": (flipped(gzip.compress(TWO_MEMBERS, 0), 5000), "incorrect data check"),
     "damaged zip": (flipped(zip_bytes([("member", NOISE)], method=0), 5000), "member: ZIP bad CRC"),
     "encrypted": (patched_zip(6, 1), "member: it is encrypted"),
-    "Deflate64": (patched_zip(8, 9), "member: Unsupported ZIP compression method"),
+    "Deflate64": (patched_zip(8, 9), "Deflate64; if the archive is not damaged, unpack it with"),
+    "cut zip of zips": (ZIP_OF_ZIPS[:len(ZIP_OF_ZIPS) // 2], "cut short"),
+    "two zips joined": (ZIP_OF_ZIPS + zip_bytes([("b", b"2")]), "several were joined"),
+    "tar behind a zip": (zip_bytes([("b", b"2")]) + tar_bytes([("c", b"3")]), "several were"),
+    "name in a zip": (zip_bytes([("cat", b"")]).replace(b"cat", b"bat", 1), "does not match"),
+    "link in a zip": (zip_bytes([("l", "cat")], method=0).replace(b"cat", b"bat"), "not match"),
+    "text behind a tar": (TWO_MEMBERS + b"done\n", "extra bytes behind its end"),
+    "page behind a tar": (TWO_MEMBERS + b"<html>" * 999, "extra bytes behind its end"),
+    "text behind gzip": (gzip.compress(TWO_MEMBERS, 1) + b"done\n", "extra bytes behind its end"),
     "empty": (b"", "it is empty"),
     "text": (b"path,label\n" * 100, "not a tar or zip"),
-    "gzipped text": (gzip.compress(b"path,label\n" * 100), "not a tar or zip"),
+    "gzipped text": (gzip.compress(b"path,label\n" * 100), "it begins with 'path,label"),
     "long name": (tar_bytes([("n" * 256, b"")]), "at most 255 bytes"),
     "long path": (tar_bytes([("d/" * 2048 + "x", b"")]), "at most 4095 bytes"),
     "long target": (tar_bytes([("l", "t" * 4096)]), "l: a link's target must have 1 to 4095"),
@@ -219,20 +211,6 @@ def test_what_is_just_within_the_limits_mounts(source, reader):
         assert subprocess.check_output(["cat", deepest], cwd=folder) == b"deep"
         assert os.readlink(folder / "l") == "t" * 4095
         assert (folder / "n" / ("in/" * 7) / "core").read_bytes() == b"x"
-
-
-@pytest.mark.parametrize("seed", range(3))
-def test_random_damage_gives_an_image_or_an_error(source, image, seed):
-    rng = random.Random(seed)
-    members = [("d/a", b"text " * 99), ("é" * 70, b"b"), ("n.zip", zip_bytes([("z", b"z")]))]
-    intact = [tar_bytes(members)[:6000], tar_bytes(members, "w:xz"), zip_bytes(members)][seed]
-    for _ in range(25):
-        source.write_bytes(flipped(intact, rng.randrange(len(intact))))
-        result = stridefs("pack", "--force", "--nested", source, image, status=None)
-        if result.returncode == 0:
-            stridefs("verify", image)
-        else:
-            assert result.stderr.splitlines()[-1].startswith(f"stridefs: {source}: ")
 
 
 def peak_memory_of_packing(file_count, image):

@@ -1,0 +1,25 @@
+/*
+ * Checks a zip against its directory, which libarchive does not do: it takes any directory near the
+ * end of the file, even that of a stored member, and reads names and links unchecked.
+ */
+#pragma once
+
+#include "pack/input.h"
+
+struct zip;
+
+/* Narrows @input to the zip, in a form that libarchive finds. -ENOMSG if there is no directory. */
+int zip_open(struct input *input, struct zip **out, struct error *error);
+void zip_close(struct zip *zip);
+DEFINE_AUTO(zip, zip_close);
+
+size_t zip_members_left(const struct zip *zip);
+
+/* The bytes so far that belong to no member, such as a self-extractor or padding. */
+uint64_t zip_ignored_bytes(const struct zip *zip);
+
+/*
+ * Checks the next member in the order of the file, as libarchive gives them. Where it has composed
+ * accents, *@name and a link's *@target become what the zip says, until the next call.
+ */
+int zip_next(struct zip *zip, const char **name, const char **target, struct error *error);
