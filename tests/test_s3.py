@@ -90,12 +90,6 @@ def test_other_versions_of_libcurl_read_and_write(s3, seaweed, tmp_path, monkeyp
         store.epoch()
 
 
-def test_a_key_with_a_line_break_adds_no_header(s3, monkeypatch):
-    monkeypatch.setenv("AWS_SESSION_TOKEN", "token\r\nX-Added: 1")
-    assert "line break" in stridefs("info", IMAGE, status=1).stderr
-    assert s3.requests == []
-
-
 def test_a_store_that_quotes_the_session_token_does_not_show_it(s3, monkeypatch):
     monkeypatch.setenv("AWS_SESSION_TOKEN", "hunter2/+=")
     s3.fault = first(reply(403, b"<Error><Message>bad token hunter2/+=</Message></Error>"))

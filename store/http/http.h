@@ -46,7 +46,7 @@ struct http_range {
 struct http_exchange {
 	const char *method;
 	const char *url;
-	const char *headers[HTTP_MAX_HEADERS]; /* "Name: value"; a NULL is skipped */
+	const char *headers[HTTP_MAX_HEADERS]; /* "Name: value" on one line, or NULL */
 	const void *body;
 	size_t body_bytes;
 	struct http_range range;

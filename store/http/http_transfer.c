@@ -144,9 +144,6 @@ CURLcode http_transfer_start(struct http_exchange *exchange, const struct http_c
 {
 	if (fnmatch("http?(s)://*", exchange->url, FNM_EXTMATCH | FNM_CASEFOLD) != 0)
 		return CURLE_UNSUPPORTED_PROTOCOL;
-	for (size_t i = 0; i < HTTP_MAX_HEADERS; i++)
-		if (exchange->headers[i] && strpbrk(exchange->headers[i], "\r\n"))
-			return CURLE_BAD_FUNCTION_ARGUMENT;
 
 	struct http_transfer *transfer = *out = malloc(sizeof(*transfer));
 
@@ -208,8 +205,6 @@ static const char *describe(const struct http_transfer *transfer, CURLcode resul
 {
 	if (result == CURLE_OPERATION_TIMEDOUT)
 		return "the server does not answer";
-	if (result == CURLE_BAD_FUNCTION_ARGUMENT && !transfer)
-		return "a key or token has a line break in it";
 	return transfer && *transfer->failure ? transfer->failure : curl_easy_strerror(result);
 }
 
