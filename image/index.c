@@ -73,8 +73,7 @@ int index_open_memory(int fd, struct index **out, struct error *error)
 
 	if (!index)
 		return error_no_memory(error);
-	if (size < FOOTER_BYTES)
-		return error_say(error, -ENOMSG, "it is too short to hold a stridefs index");
+	assert(size >= FOOTER_BYTES);
 
 	uint8_t *mapping = mmap(NULL, size, PROT_READ, MAP_SHARED, fd, 0);
 

@@ -23,6 +23,7 @@ struct writer {
 	struct disk_footer footer;
 	struct index_summary totals;
 	uint64_t stream_bytes;
+	uint64_t name_offset;                /* of the next node */
 	struct disk_page batch[BATCH_PAGES]; /* the end of the stream */
 };
 
@@ -82,125 +83,102 @@ static void add_to_totals(struct index_summary *totals, uint32_t number, const s
 	}
 }
 
-static int emit_nodes(struct writer *writer)
+static int emit_node(struct writer *writer, uint64_t number)
 {
-	const struct index_source *source = writer->source;
-	uint64_t name_offset = 0;
-	int status = 0;
+	const char *name, *target;
+	struct node node = {0};
+	int status = writer->source->node(writer->source->context, number, &node, &name, &target);
 
-	for (uint32_t number = 0; status == 0 && number < source->node_count; number++) {
-		const char *name, *target;
-		struct node node = {0};
+	if (status < 0)
+		return source_failed(writer, status);
 
-		status = source->node(source->context, number, &node, &name, &target);
-		if (status < 0)
-			return source_failed(writer, status);
+	struct disk_node disk = {
+		.size = le64_of(node.size),
+		.first = le64_of(S_ISLNK(node.mode) ? writer->name_offset + node.name_bytes
+	                                            : node.first),
+		.name_offset = le40_of(writer->name_offset),
+		.name_bytes = node.name_bytes,
+		.mode = le16_of(node.mode),
+		.mtime = le32_of(node.mtime),
+		.parent = le32_of(node.parent),
+		.inode = le32_of(node.inode),
+		.links = le32_of(node.links),
+	};
 
-		struct disk_node disk = {
-			.size = le64_of(node.size),
-			.first = le64_of(S_ISLNK(node.mode) ? name_offset + node.name_bytes
-		                                            : node.first),
-			.name_offset = le40_of(name_offset),
-			.name_bytes = node.name_bytes,
-			.mode = le16_of(node.mode),
-			.mtime = le32_of(node.mtime),
-			.parent = le32_of(node.parent),
-			.inode = le32_of(node.inode),
-			.links = le32_of(node.links),
-		};
-
-		name_offset += node.name_bytes + (S_ISLNK(node.mode) ? node.size : 0);
-		add_to_totals(&writer->totals, number, &node);
-		status = emit(writer, &disk, sizeof(disk));
-	}
-	return status;
+	writer->name_offset += node.name_bytes + (S_ISLNK(node.mode) ? node.size : 0);
+	add_to_totals(&writer->totals, number, &node);
+	return emit(writer, &disk, sizeof(disk));
 }
 
-static int emit_names(struct writer *writer)
+static int emit_name(struct writer *writer, uint64_t number)
 {
-	const struct index_source *source = writer->source;
-	int status = 0;
+	const char *name = NULL, *target = NULL;
+	struct node node = {0};
+	int status = writer->source->node(writer->source->context, number, &node, &name, &target);
 
-	for (uint32_t number = 0; status == 0 && number < source->node_count; number++) {
-		const char *name = NULL, *target = NULL;
-		struct node node = {0};
-
-		status = source->node(source->context, number, &node, &name, &target);
-		if (status < 0)
-			return source_failed(writer, status);
-		status = emit(writer, name, node.name_bytes);
-		if (status == 0 && S_ISLNK(node.mode))
-			status = emit(writer, target, node.size);
-	}
-	return status;
+	if (status < 0)
+		return source_failed(writer, status);
+	status = emit(writer, name, node.name_bytes);
+	return status == 0 && S_ISLNK(node.mode) ? emit(writer, target, node.size) : status;
 }
 
-static int emit_blocks(struct writer *writer)
+static int emit_block(struct writer *writer, uint64_t record)
 {
-	const struct index_source *source = writer->source;
-	int status = 0;
+	struct block block = {0};
+	int status = writer->source->block(writer->source->context, record, &block);
 
-	for (uint64_t record = 0; status == 0 && record < source->block_count; record++) {
-		struct block block = {0};
+	if (status < 0)
+		return source_failed(writer, status);
 
-		status = source->block(source->context, record, &block);
-		if (status < 0)
-			return source_failed(writer, status);
+	struct disk_block disk = {
+		.offset = le64_of(block.offset),
+		.checksum = le64_of(block.checksum),
+		.stored_bytes = le32_of(block.stored_bytes),
+		.skip_bytes = le24_of(block.skip_bytes),
+		.codec = block.codec,
+	};
 
-		struct disk_block disk = {
-			.offset = le64_of(block.offset),
-			.checksum = le64_of(block.checksum),
-			.stored_bytes = le32_of(block.stored_bytes),
-			.skip_bytes = le24_of(block.skip_bytes),
-			.codec = block.codec,
-		};
-
-		writer->totals.data_end =
-			MAX(writer->totals.data_end, block.offset + block.stored_bytes);
-		status = emit(writer, &disk, sizeof(disk));
-	}
-	return status;
+	writer->totals.data_end = MAX(writer->totals.data_end, block.offset + block.stored_bytes);
+	return emit(writer, &disk, sizeof(disk));
 }
 
-static int emit_disk_order(struct writer *writer)
+static int emit_file_on_disk(struct writer *writer, uint64_t rank)
 {
-	const struct index_source *source = writer->source;
-	int status = 0;
+	uint32_t number;
+	int status = writer->source->file_on_disk(writer->source->context, rank, &number);
 
-	for (uint32_t rank = 0; status == 0 && rank < source->disk_order_count; rank++) {
-		uint32_t number;
+	if (status < 0)
+		return source_failed(writer, status);
 
-		status = source->file_on_disk(source->context, rank, &number);
-		if (status < 0)
-			return source_failed(writer, status);
+	le32 disk = le32_of(number);
 
-		le32 disk = le32_of(number);
-
-		status = emit(writer, &disk, sizeof(disk));
-	}
-	return status;
+	return emit(writer, &disk, sizeof(disk));
 }
 
 static int emit_sections(struct writer *writer)
 {
-	static const struct {
+	const struct {
 		enum section_type type;
-		int (*emit)(struct writer *writer);
+		int (*emit)(struct writer *writer, uint64_t number);
+		uint64_t count;
 	} sections[] = {
-		{SECTION_NODES, emit_nodes},
-		{SECTION_NAMES, emit_names},
-		{SECTION_BLOCKS, emit_blocks},
-		{SECTION_DISK_ORDER, emit_disk_order},
+		{SECTION_NODES, emit_node, writer->source->node_count},
+		{SECTION_NAMES, emit_name, writer->source->node_count},
+		{SECTION_BLOCKS, emit_block, writer->source->block_count},
+		{SECTION_DISK_ORDER, emit_file_on_disk, writer->source->disk_order_count},
 	};
 
-	writer->stream_bytes = 0;
+	writer->stream_bytes = writer->name_offset = 0;
 	writer->totals = (struct index_summary){0};
 	for (size_t i = 0; i < ARRAY_SIZE(sections); i++) {
 		uint64_t start = writer->stream_bytes;
-		int status = sections[i].emit(writer);
 
-		if (status < 0)
-			return status;
+		for (uint64_t number = 0; number < sections[i].count; number++) {
+			int status = sections[i].emit(writer, number);
+
+			if (status < 0)
+				return status;
+		}
 		writer->footer.sections[i] = (struct disk_section){
 			.type = le32_of(sections[i].type),
 			.offset = le64_of(start),
