@@ -9,8 +9,8 @@ static int extract(const struct inspection *inspection, struct image *image, str
 	AUTO(progress) progress = progress_start();
 
 	umask(0); /* the modes are the image's */
-	return extract_image(image, inspection->second_operand,
-	                     inspection->settings.mount.memory_bytes, progress, error);
+	return extract_image(image, inspection->second_operand, inspection->memory_bytes, progress,
+	                     error);
 }
 
 static int run_extract(int argc, char **argv)

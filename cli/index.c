@@ -37,7 +37,7 @@ static int write_index(struct image *image, const char *location,
 static int make_index(const struct inspection *inspection, UNUSED struct image *unopened,
                       struct error *error)
 {
-	const struct store_options *options = &inspection->settings.mount.store;
+	const struct store_options *options = &inspection->store;
 	AUTO_FREE char *location = image_index_location(inspection->location);
 	AUTO(image) image = NULL;
 	int status = location ? image_open_unindexed(inspection->location, options, &image, error)

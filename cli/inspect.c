@@ -7,7 +7,7 @@ enum {
 };
 
 static int parse_options(const struct command *command, unsigned flags, int argc, char **argv,
-                         struct inspection *inspection)
+                         struct inspection *inspection, struct settings *settings)
 {
 	static const struct option with_json[] = {{"json", no_argument, NULL, OPTION_JSON}, {0}};
 	const struct option *long_options = flags & TAKES_JSON ? with_json : with_json + 1;
@@ -24,17 +24,17 @@ static int parse_options(const struct command *command, unsigned flags, int argc
 			inspection->recursive = true;
 		else if (option != 'c' && option != 'o')
 			return command_bad_option(command, option, argv);
-		else if (settings_add_option(&inspection->settings, option, optarg, &error) < 0)
+		else if (settings_add_option(settings, option, optarg, &error) < 0)
 			return command_fail(&error);
 	}
 	return EXIT_OK;
 }
 
 static int parse(const struct command *command, unsigned flags, int argc, char **argv,
-                 struct inspection *inspection)
+                 struct inspection *inspection, struct settings *settings)
 {
 	int most = flags & (TAKES_LISTING | TAKES_FOLDER) ? 2 : 1;
-	int status = parse_options(command, flags, argc, argv, inspection);
+	int status = parse_options(command, flags, argc, argv, inspection, settings);
 
 	if (status != EXIT_OK)
 		return status;
@@ -46,26 +46,26 @@ static int parse(const struct command *command, unsigned flags, int argc, char *
 		return command_misused(command, "unexpected argument '%s'", argv[optind + most]);
 	inspection->location = argv[optind];
 	inspection->second_operand = argv[optind + 1];
-	return command_load_settings(command, &inspection->settings);
+	return command_load_settings(command, settings);
 }
 
 int inspect_run(const struct command *command, unsigned flags, inspect_action *action, int argc,
                 char **argv)
 {
 	struct inspection inspection = {0};
-	struct store_options *store = &inspection.settings.mount.store;
-	struct image *image = NULL;
+	AUTO_SETTINGS settings = {0};
+	AUTO(image) image = NULL;
 	struct error error;
-	int status = parse(command, flags, argc, argv, &inspection);
+	int status = parse(command, flags, argc, argv, &inspection, &settings);
 
+	if (status != EXIT_OK)
+		return status;
+	inspection.store = settings.mount.store;
+	inspection.memory_bytes = settings.mount.memory_bytes;
 	if (flags & SKIPS_DISK_CACHE)
-		store->cache_dir = NULL;
-	if (status == EXIT_OK && !(flags & OPENS_IMAGE_ITSELF) &&
-	    image_open(inspection.location, store, &image, &error) < 0)
-		status = command_fail(&error);
-	if (status == EXIT_OK && action(&inspection, image, &error) < 0)
-		status = command_fail(&error);
-	image_close(image);
-	settings_release(&inspection.settings);
-	return status;
+		inspection.store.cache_dir = NULL;
+	if (!(flags & OPENS_IMAGE_ITSELF) &&
+	    image_open(inspection.location, &inspection.store, &image, &error) < 0)
+		return command_fail(&error);
+	return action(&inspection, image, &error) < 0 ? command_fail(&error) : EXIT_OK;
 }

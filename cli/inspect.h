@@ -6,7 +6,8 @@
 #include "image/image.h"
 
 struct inspection {
-	struct settings settings;
+	struct store_options store;
+	uint64_t memory_bytes;
 	bool json, long_form, recursive;
 	const char *location;
 	const char *second_operand; /* or NULL */

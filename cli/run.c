@@ -173,7 +173,7 @@ static int parse(int argc, char **argv, struct invocation *invocation, struct se
 static int run(int argc, char **argv)
 {
 	AUTO_SETTINGS settings = {0};
-	struct run_mount mount = {.control = -1, .cleaner = -1};
+	struct run_mount mount;
 	struct invocation invocation = {0};
 	struct error error;
 	int status = parse(argc, argv, &invocation, &settings);
@@ -201,8 +201,8 @@ const struct command run_command = {
 	.summary = "mount an image for one command, and follow its PyTorch loaders",
 	.help = "Usage: stridefs run [OPTION]... IMAGE DIR -- COMMAND [ARGUMENT]...\n"
 		"Mount IMAGE on DIR, run COMMAND, unmount, and exit with COMMAND's status.\n"
-		"Its PyTorch loaders tell the mount each epoch's order. A DIR that is mounted\n"
-		"already is used and left.\n\n"
+		"Its PyTorch loaders tell the mount each epoch's order. A DIR that shows IMAGE\n"
+		"already, as it is now, is used and left.\n\n"
 		"  --shuffle exact   keep the script's order (the default)\n"
 		"  --shuffle extents replace a plain shuffle by one that streams at any size\n"
 		"  --window SIZE     how much data that shuffle mixes at a time\n" SETTINGS_HELP

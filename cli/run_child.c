@@ -82,8 +82,7 @@ static int forward_signals(pid_t child, sigset_t signals)
 				                           : WEXITSTATUS(status);
 		if (sigwaitinfo(&signals, &signal) < 0 || signal.si_signo == SIGCHLD)
 			continue;
-		/* A terminal has sent its Ctrl-C there as well, and a second would mean "at once".
-		 */
+		/* A terminal sends Ctrl-C there too, and a second would mean "at once". */
 		if (!is_from_keyboard(&signal) || getpgid(child) != getpgrp())
 			kill(child, signal.si_signo);
 	}
@@ -96,6 +95,7 @@ static int forward_signals(pid_t child, sigset_t signals)
 static void await_orphans(sigset_t signals)
 {
 	uint64_t deadline_ns = clock_now_ns() + ORPHANS_GRACE_S * NS_PER_S;
+	const struct timespec quiet = {.tv_nsec = 300 * NS_PER_MS};
 	bool has_told = false;
 	siginfo_t signal;
 
@@ -103,7 +103,7 @@ static void await_orphans(sigset_t signals)
 	     (ended = waitpid(-1, NULL, WNOHANG)) >= 0 && clock_now_ns() < deadline_ns;) {
 		if (ended > 0)
 			continue;
-		if (sigtimedwait(&signals, &signal, &(struct timespec){.tv_sec = 1}) > 0) {
+		if (sigtimedwait(&signals, &signal, &quiet) > 0) {
 			if (is_from_keyboard(&signal))
 				return;
 		} else if (!has_told) {
@@ -120,8 +120,7 @@ void run_child_prepare(void)
 	signal(SIGCHLD, SIG_DFL);
 	sigprocmask(SIG_BLOCK, &warnings, &original_mask);
 
-	/* A container's first process inherits the daemon, and would wait for it as for an orphan.
-	 */
+	/* A container's first process would inherit the daemon, and take it for an orphan. */
 	pid_t child = getpid() == 1 ? fork() : 0;
 
 	if (child > 0)

@@ -174,6 +174,7 @@ int run_mount_acquire(struct run_mount *mount, const char *location, const char 
 {
 	UNUSED AUTO_CLOSE int lock = lock_parent(folder);
 
+	*mount = (struct run_mount){.control = -1, .cleaner = -1};
 	mount->removes_folder = mkdir(folder, 0777) == 0;
 	if (!mount->removes_folder && errno != EEXIST)
 		return error_set(error, -errno, "cannot make the folder %s", folder);

@@ -13,7 +13,6 @@
 
 #include "fs/mount.h"
 
-/* All zeros but for descriptors of -1 holds nothing. */
 struct run_mount {
 	char folder[PATH_MAX]; /* absolute */
 	int control;

@@ -59,7 +59,7 @@ static void print_intact(const struct image *image)
 static int verify(const struct inspection *inspection, struct image *image, struct error *error)
 {
 	const struct index_summary *summary = index_summary(image->index);
-	struct verify_options options = {inspection->settings.mount.memory_bytes, progress_start(),
+	struct verify_options options = {inspection->memory_bytes, progress_start(),
 	                                 inspection->json ? print_damage_json : print_damage};
 	struct verify_result result;
 

@@ -50,7 +50,8 @@ def test_a_signal_unmounts_even_while_a_file_is_open(image, tmp_path, ending):
 
     mount = tmp_path / "mount"
     mount.mkdir()
-    with subprocess.Popen([STRIDEFS, "mount", "-f", image, mount], preexec_fn=block_signals) as daemon:
+    command = [STRIDEFS, "mount", "-f", image, mount]
+    with subprocess.Popen(command, preexec_fn=block_signals) as daemon:
         try:
             wait_until(lambda: is_mounted(mount))
             held = os.open(mount / "public", os.O_RDONLY)
@@ -178,6 +179,14 @@ def test_allow_other_admits_others_as_far_as_the_modes_do(in_namespace):
         owner stridefs unmount mount
     """)
     assert output.startswith("secretpublic") and "Permission denied" in output
+
+
+def test_the_mount_of_an_ordinary_user_goes_with_a_killed_run(in_namespace):
+    output = in_namespace("""
+        refused owner stridefs run my,image.sqfs mount -- sh -c 'cat mount/public; kill -9 $PPID'
+        while grep -q "$PWD/mount" /proc/self/mounts; do sleep 0.05; done
+    """)
+    assert "public" in output
 
 
 def test_mount_and_fstab_find_the_program(in_namespace):

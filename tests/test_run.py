@@ -12,6 +12,7 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -23,13 +24,18 @@ FORWARDED = [*ENDINGS, signal.SIGUSR1, signal.SIGUSR2, signal.SIGALRM, signal.SI
              signal.SIGXCPU]
 
 # Tells its pid and each signal that it gets. On a line of input it reads the mount, and ends.
+# A handler would not do: Python puts it off if the signal comes just before a read.
 JOB = f"""
-import os, signal, sys
-for number in {[int(number) for number in FORWARDED]}:
-    signal.signal(number, lambda number, _: os.write(1, b"%d\\n" % number))
+import _thread, os, signal, sys
+numbers = {[int(number) for number in FORWARDED]}
+def tell_signals():
+    while True:
+        os.write(1, b"%d\\n" % signal.sigwait(numbers))
+signal.pthread_sigmask(signal.SIG_BLOCK, numbers)
+_thread.start_new_thread(tell_signals, ())
 os.write(1, b"%d\\n" % os.getpid())
-if input() == "read":
-    print(open(sys.argv[1] + "/file").read())
+if sys.stdin.readline() == "read\\n":
+    os.write(1, open(sys.argv[1] + "/file", "rb").read() + b"\\n")
 sys.exit(3)
 """
 SHELL = ["sh", "-c", 'ulimit -c 0; "$@"; :', "sh"]
@@ -54,6 +60,16 @@ def folder(tmp_path):
     if is_mounted(path):
         subprocess.run(["fusermount3", "-uz", path], check=False, timeout=30)
         pytest.fail("the mount was left behind")
+
+
+@pytest.fixture
+def terminal():
+    """A session's leader that opens a terminal gets it as its own."""
+    keyboard, device = pty.openpty()
+    yield SimpleNamespace(keyboard=keyboard,
+                          wrapper=["sh", "-c", f'exec "$@" 9<>{os.ttyname(device)}', "sh"])
+    os.close(keyboard)
+    os.close(device)
 
 
 def is_mounted(folder):
@@ -117,7 +133,7 @@ class Task(subprocess.Popen):
 
     def assert_checkpoints(self, status=3):
         output, returned = self.checkpoint()
-        assert (output[-1:], returned) == (["content"], status)
+        assert "content" in output and returned == status
 
 
 def test_the_command_sees_the_mount_and_gives_the_status(image, folder):
@@ -167,17 +183,21 @@ def test_a_signal_from_the_kernel_is_forwarded_too(image, folder):
 
 
 @pytest.mark.parametrize("key, number", [(b"\3", signal.SIGINT), (b"\x1c", signal.SIGQUIT)])
-def test_the_keyboard_reaches_the_command_once(image, folder, key, number):
-    terminal, other_end = pty.openpty()
-    in_terminal = ["sh", "-c", f'exec 9<>{os.ttyname(other_end)}; exec "$@"', "sh"]
-    with Task(image, folder, outer=in_terminal) as task:
-        os.write(terminal, key)
+def test_the_keyboard_reaches_the_command_once(image, folder, terminal, key, number):
+    with Task(image, folder, outer=terminal.wrapper) as task:
+        os.write(terminal.keyboard, key)
         assert task.next_number() == number
         task.send_signal(signal.SIGURG)  # `run` deals with the lower number first
         assert task.next_number() == signal.SIGURG
         assert task.checkpoint() == (["content"], 3)
-    os.close(terminal)
-    os.close(other_end)
+
+
+def test_ctrl_c_ends_the_wait_for_what_a_shell_has_left(image, folder, terminal):
+    with Task(image, folder, outer=terminal.wrapper, inner=SHELL) as task:
+        task.terminate()
+        task.await_notice("waiting for the programs")
+        os.write(terminal.keyboard, b"\3")
+        assert task.wait(30) == 128 + signal.SIGTERM
 
 
 @each(FORWARDED)
