@@ -67,13 +67,21 @@ void map_remove(struct map *map, struct map_entry *entry)
 	map->count--;
 }
 
+struct map_entry *map_next(const struct map *map, const struct map_entry *entry)
+{
+	struct map_entry *next = entry ? entry->next : NULL;
+
+	for (size_t i = entry ? bucket_of(map, entry->key) - map->buckets + 1 : 0;
+	     !next && i < bucket_count(map); i++)
+		next = map->buckets[i];
+	return next;
+}
+
 void map_clear(struct map *map, void (*release)(struct map_entry *entry))
 {
-	for (size_t i = 0; i < bucket_count(map); i++) {
-		for (struct map_entry *entry = map->buckets[i], *next; entry; entry = next) {
-			next = entry->next;
-			release(entry);
-		}
+	for (struct map_entry *entry = map_next(map, NULL), *next; entry; entry = next) {
+		next = map_next(map, entry);
+		release(entry);
 	}
 	free(map->buckets);
 	*map = (struct map){0};

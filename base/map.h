@@ -21,5 +21,8 @@ struct map_entry *map_find(const struct map *map, uint64_t key);
 int map_insert(struct map *map, struct map_entry *entry);
 void map_remove(struct map *map, struct map_entry *entry);
 
+/* The entry after @entry in no particular order, the first after NULL, or NULL at the end. */
+struct map_entry *map_next(const struct map *map, const struct map_entry *entry);
+
 /* Passes each entry to @release, and leaves the map empty. */
 void map_clear(struct map *map, void (*release)(struct map_entry *entry));

@@ -44,7 +44,7 @@ static void *workers_run(void *argument)
 static int workers_grow(struct workers *workers)
 {
 	pthread_t *thread = &workers->threads[workers->thread_count];
-	int status = thread_start(thread, "store worker", workers_run, workers);
+	int status = thread_start(thread, "worker", workers_run, workers);
 
 	workers->thread_count += status == 0;
 	return status;

@@ -1,6 +1,7 @@
 #include "cache/budget.h"
 
-#include "cache/schedule/demand.h"
+#include "cache/access.h"
+#include "cache/schedule/block_table.h"
 
 /* Code, stacks, FUSE's buffers and unpacked blocks, measured on a busy mount. */
 #define DAEMON_BYTES (12 * MIB)
@@ -73,5 +74,9 @@ struct budget budget_divide(const struct index_summary *summary, uint64_t total_
 		budget.kernel_bytes += budget.scheduler_bytes - needed_bytes;
 		budget.scheduler_bytes = needed_bytes;
 	}
+	assert(daemon_bytes(summary) + other_bytes + budget.index_bytes + budget.kernel_bytes +
+	                       budget.scheduler_bytes <=
+	               total_bytes ||
+	       budget.scheduler_bytes <= 2 * SCHEDULER_SPARE_BYTES);
 	return budget;
 }

@@ -9,6 +9,10 @@
 /* The kernel's inode, dentry and page tree for one cached file. */
 #define KERNEL_INODE_BYTES 1640
 
+/*
+ * The shares, the daemon's own size and what others hold add up to at most the total, unless that
+ * would leave the scheduler less than it can work with. budget_divide() asserts this.
+ */
 struct budget {
 	uint64_t total_bytes;
 	uint64_t index_bytes;
@@ -26,6 +30,6 @@ uint64_t budget_total(uint64_t setting_bytes, struct memory_state memory, uint64
 
 bool budget_holds_footprint(const struct index_summary *summary, uint64_t total_bytes);
 
-/* @other_bytes is what the predictors, the store and a crowd of readers hold. */
+/* @other_bytes is what the predictors and a crowd of readers hold. */
 struct budget budget_divide(const struct index_summary *summary, uint64_t total_bytes,
                             bool kernel_holds_data, uint64_t other_bytes);

@@ -25,15 +25,8 @@ static void unmap_oldest(struct buffers *buffers)
 	buffers->mapped_bytes -= buffer.capacity;
 }
 
-struct buffer buffers_take(struct buffers *buffers, size_t length)
+static struct buffer take_mapped(struct buffers *buffers, size_t capacity)
 {
-	const size_t slack = 2 * STORE_ALIGNMENT;
-	size_t capacity = ROUND_UP(length, STORE_ALIGNMENT) + slack;
-
-	if (capacity < MAPPED_BUFFER_BYTES / 2)
-		return (struct buffer){aligned_alloc(STORE_ALIGNMENT, capacity), capacity};
-
-	capacity = ROUND_UP(length, MAPPED_BUFFER_BYTES) + slack;
 	for (size_t at = buffers->idle_count; at-- > 0;)
 		if (buffers->idle[at].capacity >= capacity &&
 		    buffers->idle[at].capacity <= 2 * capacity)
@@ -54,20 +47,42 @@ struct buffer buffers_take(struct buffers *buffers, size_t length)
 	return (struct buffer){data, capacity};
 }
 
-void buffers_return(struct buffers *buffers, struct buffer buffer, uint64_t limit_bytes)
+struct buffer buffers_take(struct buffers *buffers, size_t length)
+{
+	const size_t slack = 2 * STORE_ALIGNMENT;
+	size_t capacity = ROUND_UP(length, STORE_ALIGNMENT) + slack;
+
+	if (capacity < MAPPED_BUFFER_BYTES / 2)
+		return (struct buffer){aligned_alloc(STORE_ALIGNMENT, capacity), capacity};
+	pthread_mutex_lock(&buffers->lock);
+	struct buffer buffer = take_mapped(buffers, ROUND_UP(length, MAPPED_BUFFER_BYTES) + slack);
+
+	pthread_mutex_unlock(&buffers->lock);
+	return buffer;
+}
+
+static void trim_and_unlock(struct buffers *buffers, uint64_t limit_bytes)
+{
+	while (buffers->idle_count == ARRAY_SIZE(buffers->idle) ||
+	       (buffers->idle_count && buffers->mapped_bytes > limit_bytes))
+		unmap_oldest(buffers);
+	pthread_mutex_unlock(&buffers->lock);
+}
+
+void buffers_return(struct buffers *buffers, struct buffer buffer)
 {
 	if (buffer.capacity < MAPPED_BUFFER_BYTES) {
 		free(buffer.data);
 		return;
 	}
-	if (buffers->idle_count == ARRAY_SIZE(buffers->idle))
-		unmap_oldest(buffers);
+	pthread_mutex_lock(&buffers->lock);
 	buffers->idle[buffers->idle_count++] = buffer;
-	buffers_trim(buffers, limit_bytes);
+	trim_and_unlock(buffers, buffers->limit_bytes);
 }
 
-void buffers_trim(struct buffers *buffers, uint64_t limit_bytes)
+void buffers_set_limit(struct buffers *buffers, uint64_t limit_bytes, bool unmaps_idle)
 {
-	while (buffers->idle_count && buffers->mapped_bytes > limit_bytes)
-		unmap_oldest(buffers);
+	pthread_mutex_lock(&buffers->lock);
+	buffers->limit_bytes = limit_bytes;
+	trim_and_unlock(buffers, unmaps_idle ? 0 : limit_bytes);
 }

@@ -4,6 +4,8 @@
  */
 #pragma once
 
+#include <pthread.h>
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -15,16 +17,18 @@ struct buffer {
 	size_t capacity;
 };
 
-/* All zeros is ready for use. */
+/* All zeros is ready for use. Any thread may call. */
 struct buffers {
+	pthread_mutex_t lock;
 	struct buffer idle[64];
 	size_t idle_count;
-	uint64_t mapped_bytes;
+	_Atomic uint64_t mapped_bytes;
+	uint64_t limit_bytes;
 };
 
 /* For a store request of @length bytes. The data are NULL if out of memory. */
 struct buffer buffers_take(struct buffers *buffers, size_t length);
+void buffers_return(struct buffers *buffers, struct buffer buffer);
 
-/* Keeps it for reuse, as far as @limit_bytes allows for all buffers together. */
-void buffers_return(struct buffers *buffers, struct buffer buffer, uint64_t limit_bytes);
-void buffers_trim(struct buffers *buffers, uint64_t limit_bytes);
+/* Idle buffers are kept only while all together take no more than this. */
+void buffers_set_limit(struct buffers *buffers, uint64_t limit_bytes, bool unmaps_idle);

@@ -1,60 +1,134 @@
-/* A cache's life, and what the control channel asks of it. */
-#include <stdlib.h>
+#include "cache/cache.h"
 
-#include "base/clock.h"
+#include <semaphore.h>
+#include <signal.h>
+
 #include "base/log.h"
-#include "base/size.h"
-#include "base/thread.h"
+#include "cache/decoder.h"
+#include "cache/fetcher.h"
+#include "cache/memory.h"
 #include "cache/predict/trace.h"
-#include "cache/private.h"
+#include "cache/searcher.h"
 
-static int set_first_budget(struct cache *cache, struct error *error)
+#define ABANDON_CHECK_NS (200 * NS_PER_MS)
+/* The stack and request buffer of the thread that a read occupies. */
+#define THREAD_BYTES (64 * KIB)
+
+#ifdef STRIDEFS_DEBUG
+#define CHECK_INTERVAL 1
+#else
+#define CHECK_INTERVAL 0
+#endif
+
+struct cache {
+	struct image *image;
+	uint64_t start_ns;
+	FILE *trace;
+
+	struct scheduler *scheduler;
+	struct planner *planner;
+	struct fetcher fetcher;
+	struct decoder decoder;
+	struct memory_monitor memory;
+	struct searcher searcher;
+	struct background planner_thread, preload_thread;
+};
+
+static uint64_t host_now_ns(UNUSED void *context)
 {
-	const struct index_summary *summary = index_summary(cache->image->index);
-	uint64_t setting_bytes = cache->memory_setting_bytes;
-	uint64_t total_bytes =
-		budget_total(setting_bytes, memory_measure(), memory_resident_bytes());
+	return clock_now_ns();
+}
 
-	if (total_bytes < setting_bytes)
-		log_warning("memory is set to %s, but only %s is free: using that for now",
-		            size_format(setting_bytes).text, size_format(total_bytes).text);
+static int host_submit(void *context, const struct fetch *fetch, bool data_fit)
+{
+	return fetcher_submit(&((struct cache *)context)->fetcher, fetch, data_fit);
+}
 
+static void host_wake_planner(void *context, uint64_t due_ns)
+{
+	background_wake(&((struct cache *)context)->planner_thread, due_ns);
+}
+
+static bool host_run_search(void *context, struct search *search, bool may_run)
+{
+	return searcher_run(&((struct cache *)context)->searcher, search, may_run);
+}
+
+static void host_preload_index(void *context)
+{
+	background_wake(&((struct cache *)context)->preload_thread, 0);
+}
+
+static bool host_has_ended(uint32_t process)
+{
+	return process <= INT32_MAX && kill((pid_t)process, 0) < 0 && errno == ESRCH;
+}
+
+static uint64_t plan(void *planner)
+{
+	return planner_step(planner, clock_now_ns());
+}
+
+static uint64_t preload(void *index)
+{
+	index_preload(index);
+	return NEVER_NS;
+}
+
+static int start(struct cache *cache, const struct cache_options *options)
+{
+	struct index *index = cache->image->index;
+	struct store *store = cache->image->store;
 	/* A trace must see every access, which it would not if the kernel answered them. */
-	bool kernel_holds_data = !cache->trace && budget_holds_footprint(summary, total_bytes);
+	struct budget budget =
+		memory_first_budget(index_summary(index), options->memory_bytes, !cache->trace);
 
-	if (kernel_holds_data && handoff_init(&cache->handoff, summary->block_count) < 0)
-		return error_no_memory(error);
-	cache->budget = budget_divide(summary, total_bytes, kernel_holds_data, 0);
-	memory_review_memory(cache);
-	return 0;
+	cache->scheduler = scheduler_new(
+		&(struct scheduler_options){.image = index_summary(index),
+	                                    .is_remote = store_is_remote(store),
+	                                    .hands_off = budget.kernel_holds_data,
+	                                    .check_interval = CHECK_INTERVAL},
+		&(struct scheduler_host){cache, host_now_ns, host_submit, host_wake_planner});
+	if (!cache->scheduler)
+		return -ENOMEM;
+	cache->planner = planner_new(
+		&(struct planner_options){.index = index,
+	                                  .store = store_has_disk_cache(store) ? store : NULL,
+	                                  .scheduler = cache->scheduler,
+	                                  .predict = options->predict,
+	                                  .trace = cache->trace},
+		&(struct planner_host){cache, host_run_search, host_preload_index, host_has_ended});
+	if (!cache->planner)
+		return -ENOMEM;
+	cache->fetcher = (struct fetcher){.image = cache->image, .scheduler = cache->scheduler};
+	cache->decoder = (struct decoder){.index = index};
+	cache->searcher = (struct searcher){.planner = &cache->planner_thread};
+	cache->memory = (struct memory_monitor){.index = index,
+	                                        .scheduler = cache->scheduler,
+	                                        .planner = cache->planner,
+	                                        .buffers = &cache->fetcher.buffers,
+	                                        .setting_bytes = options->memory_bytes};
+
+	int status = background_start(&cache->planner_thread, "planner", plan, cache->planner);
+
+	if (status == 0)
+		status = background_start(&cache->preload_thread, "index preload", preload, index);
+	if (status == 0)
+		status = memory_monitor_start(&cache->memory, &budget);
+	if (status == 0)
+		background_wake(&cache->planner_thread, 0);
+	return status;
 }
 
 int cache_open(struct image *image, const struct cache_options *options, struct cache **out,
                struct error *error)
 {
-	AUTO(cache) cache = malloc(sizeof(*cache));
+	AUTO(cache) cache = calloc(1, sizeof(*cache));
 
 	if (!cache)
 		return error_no_memory(error);
-	memory_prepare_allocator();
-	*cache = (struct cache){
-		.image = image,
-		.unpacker = unpacker_new(),
-		.memory_setting_bytes = options->memory_bytes,
-		.start_ns = clock_now_ns(),
-		.planner_lock = PTHREAD_MUTEX_INITIALIZER,
-		.planner = planner_new(image->index, image->store, options->predict),
-		.reviewed_ns = clock_now_ns(),
-		.lock = PTHREAD_MUTEX_INITIALIZER,
-		.planning_wanted = PTHREAD_COND_INITIALIZER,
-		.fetch_ended = PTHREAD_COND_INITIALIZER,
-	};
-	list_init(&cache->waiters);
-	scheduler_init(&cache->scheduler, index_summary(image->index)->data_end,
-	               store_is_remote(image->store));
-	if (!cache->unpacker || !cache->planner)
-		return error_no_memory(error);
-
+	cache->image = image;
+	cache->start_ns = clock_now_ns();
 	if (options->trace_file) {
 		cache->trace = fopen(options->trace_file, "we");
 		if (!cache->trace)
@@ -62,14 +136,10 @@ int cache_open(struct image *image, const struct cache_options *options, struct 
 		trace_write_header(cache->trace, image->index);
 	}
 
-	int status = set_first_budget(cache, error);
+	int status = start(cache, options);
 
 	if (status < 0)
-		return status;
-	status = thread_start(&cache->planning_thread, "planner", planning_run, cache);
-	if (status < 0)
-		return error_set(error, status, "cannot start a thread");
-	cache->planning_started = true;
+		return error_set(error, status, "cannot start the cache");
 	*out = TAKE(cache);
 	return 0;
 }
@@ -79,72 +149,188 @@ void cache_close(struct cache *cache)
 	if (!cache)
 		return;
 	image_cancel(cache->image);
-	pthread_mutex_lock(&cache->lock);
-	cache->closing = true;
-	pthread_cond_signal(&cache->planning_wanted);
-	while (cache->scheduler.flights)
-		pthread_cond_wait(&cache->fetch_ended, &cache->lock);
-	pthread_mutex_unlock(&cache->lock);
-	if (cache->planning_started)
-		pthread_join(cache->planning_thread, NULL);
+	if (cache->scheduler)
+		scheduler_stop(cache->scheduler);
+	memory_monitor_stop(&cache->memory);
+	background_stop(&cache->planner_thread);
+	background_stop(&cache->preload_thread);
+	searcher_stop(&cache->searcher);
 
+	planner_free(cache->planner);
+	scheduler_free(cache->scheduler);
+	buffers_set_limit(&cache->fetcher.buffers, 0, true);
+	decoder_destroy(&cache->decoder);
 	if (cache->trace && (ferror(cache->trace) | fclose(cache->trace)))
 		log_error("the trace could not be written in full");
-	if (cache->planner)
-		planner_withdraw(cache->planner, &cache->scheduler);
-	planner_free(cache->planner);
-	handoff_stop(&cache->handoff);
-	buffers_trim(&cache->buffers, 0);
-	scheduler_destroy(&cache->scheduler);
-	unpacker_free(cache->unpacker);
-	free(cache->accesses.items);
-	free(cache->observed.items);
 	free(cache);
 }
 
 struct budget cache_budget(struct cache *cache)
 {
-	pthread_mutex_lock(&cache->lock);
-	struct budget budget = cache->budget;
-
-	pthread_mutex_unlock(&cache->lock);
-	return budget;
+	return scheduler_budget(cache->scheduler);
 }
 
-int cache_hint(struct cache *cache, void *payload, size_t length, size_t capacity, uint32_t process)
+void cache_note_open(struct cache *cache, const struct node *file, struct requester reader)
 {
-	pthread_mutex_lock(&cache->planner_lock);
-	/* The reads so far belong to the order before. */
-	planning_catch_up(cache);
+	struct access open = {.kind = ACCESS_OPEN,
+	                      .node = file->number,
+	                      .process = reader.process,
+	                      .parent = reader.parent};
 
-	int status = planner_hint(cache->planner, payload, length, capacity, process);
+	scheduler_note_open(cache->scheduler, open, demand_first_offset(cache->image->index, file));
+}
 
-	planning_catch_up(cache);
-	pthread_mutex_unlock(&cache->planner_lock);
+struct waiter {
+	struct demand demand;
+	sem_t served;
+};
+
+static void wake_waiter(struct demand *demand)
+{
+	sem_post(&CONTAINER_OF(demand, struct waiter, demand)->served);
+}
+
+static int wait_for_blocks(struct waiter *waiter, const struct cache_read *read,
+                           struct error *error)
+{
+	while (waiter->demand.access.missed) {
+		struct timespec deadline = clock_timespec(clock_now_ns() + ABANDON_CHECK_NS);
+
+		if (sem_clockwait(&waiter->served, CLOCK_MONOTONIC, &deadline) == 0)
+			break;
+		if (read->is_abandoned(read->context))
+			return -EINTR;
+	}
+	if (waiter->demand.status < 0)
+		*error = waiter->demand.error;
+	return waiter->demand.status;
+}
+
+static int deliver(struct decoder *decoder, const struct demand *demand,
+                   const struct cache_read *read, struct error *error)
+{
+	struct iovec parts[MAX_DEMAND_BLOCKS];
+	AUTO_FREE uint8_t *spare = NULL;
+	int status = 0;
+
+	/* All are checked, so that only the damaged ones are fetched again. */
+	for (unsigned i = 0; i < demand->needed; i++)
+		if (!decoder_verify(decoder, &demand->pieces[i], demand->entries[i]))
+			status = -EBADMSG;
+
+	for (size_t i = 0, done = 0; status == 0 && i < demand->needed;
+	     done += parts[i++].iov_len) {
+		const struct piece *piece = &demand->pieces[i];
+
+		if (!spare && decoder_needs_spare(piece))
+			spare = malloc(read->length);
+		status = decoder_lend(decoder, piece, demand->entries[i],
+		                      piece_overlap(piece, read->offset, read->length),
+		                      spare ? spare + done : NULL, &parts[i]);
+	}
+	if (status < 0)
+		return error_say(error, status,
+		                 status == -EBADMSG ? "its data are damaged" : "out of memory");
+	read->deliver(read->context, parts, (int)demand->needed);
+	return 0;
+}
+
+static int attempt_read(struct cache *cache, struct waiter *waiter, const struct cache_read *read,
+                        struct error *error)
+{
+	scheduler_begin_read(cache->scheduler, &waiter->demand, read->implies_open);
+
+	int status = wait_for_blocks(waiter, read, error);
+
+	if (status == 0)
+		status = deliver(&cache->decoder, &waiter->demand, read, error);
+	scheduler_end_read(cache->scheduler, &waiter->demand, status, read->is_cached);
 	return status;
 }
 
-int cache_warm(struct cache *cache, const struct node *scope)
+int cache_read(struct cache *cache, const struct cache_read *read, struct error *error)
 {
-	pthread_mutex_lock(&cache->planner_lock);
-	int status = planner_warm(cache->planner, scope);
+	struct access access = {.kind = ACCESS_READ,
+	                        .node = read->file->number,
+	                        .process = read->reader.process,
+	                        .parent = read->reader.parent,
+	                        .offset = read->offset,
+	                        .length = read->length};
+	int64_t held_bytes = THREAD_BYTES + read->length;
+	struct waiter waiter;
+	int status =
+		demand_init(&waiter.demand, cache->image->index, read->file, &access, wake_waiter);
 
-	planning_catch_up(cache);
-	pthread_mutex_unlock(&cache->planner_lock);
+	if (status < 0)
+		return error_set(error, status, "cannot find its blocks in the index");
+	sem_init(&waiter.served, 0, 0);
+	memory_monitor_charge(&cache->memory, held_bytes);
+	status = attempt_read(cache, &waiter, read, error);
+
+	/* The damage may have happened on the way, or in a cache. */
+	if (status == -EBADMSG)
+		status = attempt_read(cache, &waiter, read, error);
+	memory_monitor_charge(&cache->memory, -held_bytes);
+	sem_destroy(&waiter.served);
+	return status;
+}
+
+void cache_offer(struct cache *cache,
+                 bool (*push)(void *context, uint32_t inode, uint64_t offset,
+                              const struct iovec *data),
+                 void *context)
+{
+	AUTO_FREE uint8_t *spare = malloc(BLOCK_BYTES);
+	struct offer offer = {0};
+	struct iovec data;
+
+	for (bool was_taken = false; scheduler_next_offer(cache->scheduler, &offer, was_taken);) {
+		const struct piece *piece = &offer.piece;
+		struct piece_range whole = {0, piece->block.bytes};
+
+		was_taken = decoder_verify(&cache->decoder, piece, offer.entry) &&
+		            decoder_lend(&cache->decoder, piece, offer.entry, whole, spare,
+		                         &data) == 0 &&
+		            push(context, piece->inode, piece->offset, &data);
+	}
+}
+
+void cache_stop_offering(struct cache *cache)
+{
+	scheduler_stop_offers(cache->scheduler);
+}
+
+int cache_hint(struct cache *cache, void *payload, size_t length, size_t capacity,
+               struct hint_sender sender)
+{
+	return planner_hint(cache->planner, payload, length, capacity, sender);
+}
+
+int cache_warm(struct cache *cache, const struct node *scope, uint32_t process)
+{
+	int status = planner_warm(cache->planner, scope, process);
+
+	background_wake(&cache->planner_thread, 0);
 	return status;
 }
 
 struct warm_progress cache_warm_progress(struct cache *cache)
 {
-	struct store_counters storage;
+	return planner_warm_progress(cache->planner);
+}
 
-	store_count(cache->image->store, &storage);
-	pthread_mutex_lock(&cache->lock);
-	struct warm_progress progress = cache->warm;
+void cache_describe(struct cache *cache, struct cache_stats *stats)
+{
+	const struct index_summary *summary = index_summary(cache->image->index);
 
-	progress.finished &= cache->handoff.next_offer == cache->handoff.offers.count;
-	pthread_mutex_unlock(&cache->lock);
-	progress.disk_cache_pending_bytes = storage.disk_cache_pending_bytes;
-	progress.disk_cache_status = storage.disk_cache_status;
-	return progress;
+	*stats = (struct cache_stats){
+		.uptime_ns = clock_now_ns() - cache->start_ns,
+		.daemon_bytes = memory_resident_bytes(),
+		.data_bytes = summary->data_end,
+		.footprint_bytes = budget_footprint(summary),
+	};
+	store_count(cache->image->store, &stats->storage);
+	snprintf(stats->engine, sizeof(stats->engine), "%s", store_engine(cache->image->store));
+	scheduler_describe(cache->scheduler, stats);
+	planner_describe(cache->planner, stats);
 }

@@ -1,12 +1,19 @@
-/* Serves an image's files within a memory budget, fetching ahead. Any thread may call. */
+/*
+ * The one entry to cache/: serves an image's files within a memory budget, fetching ahead. Any
+ * thread may call.
+ *
+ *   predict/    what will be read          schedule/   what to fetch when, and what to evict
+ *   replay/     both on simulated storage
+ *
+ * The files beside this one give those two what they lack: threads, a clock, a store and memory.
+ */
 #pragma once
 
 #include <sys/uio.h>
 
 #include "cache/budget.h"
-#include "cache/schedule/demand.h"
+#include "cache/predict/hint.h"
 #include "cache/stats.h"
-#include "cache/warm.h"
 #include "image/image.h"
 
 struct cache;
@@ -17,7 +24,7 @@ struct cache_options {
 	const char *trace_file;
 };
 
-/* Starts a thread. The image must outlive the cache. */
+/* Starts threads. The image must outlive the cache. */
 int cache_open(struct image *image, const struct cache_options *options, struct cache **out,
                struct error *error);
 
@@ -60,10 +67,10 @@ void cache_stop_offering(struct cache *cache);
 
 /* As hint_receive(). */
 int cache_hint(struct cache *cache, void *payload, size_t length, size_t capacity,
-               uint32_t process);
+               struct hint_sender sender);
 
-/* Starts to load a file or folder. Gives -EBUSY while an earlier request is being served. */
-int cache_warm(struct cache *cache, const struct node *scope);
+/* Loads a file or folder for as long as @process lives. Gives -EBUSY during an earlier request. */
+int cache_warm(struct cache *cache, const struct node *scope, uint32_t process);
 struct warm_progress cache_warm_progress(struct cache *cache);
 
 void cache_describe(struct cache *cache, struct cache_stats *stats);

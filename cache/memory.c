@@ -1,11 +1,10 @@
-/* Keeps the daemon's real memory in step with a budget that follows what is free. */
+#include "cache/memory.h"
+
 #include <inttypes.h>
 #include <malloc.h>
 
-#include "base/clock.h"
 #include "base/log.h"
 #include "base/size.h"
-#include "cache/private.h"
 
 #define TRIM_INTERVAL_NS (100 * NS_PER_MS)
 #define USUAL_READING_BYTES (2 * MIB)
@@ -14,7 +13,7 @@
  * Blocks are allocated by one thread and freed by another, so arenas of their own would each keep
  * their holes. A fixed threshold keeps large buffers, libfuse's too, out from among the blocks.
  */
-void memory_prepare_allocator(void)
+static void prepare_allocator(void)
 {
 	mallopt(M_ARENA_MAX, 1);
 	mallopt(M_MXFAST, 0); /* millions of small frees, merged all at once, would stall readers */
@@ -36,30 +35,50 @@ uint64_t memory_resident_bytes(void)
 	return pages * sysconf(_SC_PAGESIZE);
 }
 
-/* What a crowd of readers takes beyond the daemon's usual size. It is given back over a minute. */
-static uint64_t crowd_bytes(struct cache *cache)
+struct budget memory_first_budget(const struct index_summary *summary, uint64_t setting_bytes,
+                                  bool may_hand_off)
 {
-	pthread_mutex_lock(&cache->lock);
-	uint64_t bytes = cache->most_reading_bytes;
+	uint64_t total_bytes =
+		budget_total(setting_bytes, memory_measure(), memory_resident_bytes());
 
-	cache->most_reading_bytes = MAX(bytes - bytes / 256, cache->reading_bytes);
-	pthread_mutex_unlock(&cache->lock);
+	prepare_allocator();
+	if (total_bytes < setting_bytes)
+		log_warning("memory is set to %s, but only %s is free: using that for now",
+		            size_format(setting_bytes).text, size_format(total_bytes).text);
+	return budget_divide(summary, total_bytes,
+	                     may_hand_off && budget_holds_footprint(summary, total_bytes), 0);
+}
+
+/* A peak that is lost in a race is found again by the next read. */
+void memory_monitor_charge(struct memory_monitor *monitor, int64_t bytes)
+{
+	uint64_t reading_bytes = monitor->reading_bytes += bytes;
+
+	if (reading_bytes > monitor->most_reading_bytes)
+		monitor->most_reading_bytes = reading_bytes;
+}
+
+/* What a crowd of readers takes beyond the daemon's usual size. It is given back over a minute. */
+static uint64_t crowd_bytes(struct memory_monitor *monitor)
+{
+	uint64_t bytes = monitor->most_reading_bytes, reading_bytes = monitor->reading_bytes;
+
+	monitor->most_reading_bytes = MAX(bytes - bytes / 256, reading_bytes);
 	return bytes - MIN(bytes, USUAL_READING_BYTES);
 }
 
-static struct budget next_budget(struct cache *cache, uint64_t resident_bytes)
+static struct budget next_budget(struct memory_monitor *monitor, uint64_t resident_bytes)
 {
-	const struct index_summary *summary = index_summary(cache->image->index);
+	const struct index_summary *summary = index_summary(monitor->index);
 	struct memory_state memory = memory_measure();
-	struct budget last = cache_budget(cache);
-	uint64_t total_bytes = budget_total(cache->memory_setting_bytes, memory, resident_bytes);
-	bool kernel_holds_data = last.kernel_holds_data;
+	uint64_t last_bytes = monitor->budget.total_bytes;
+	uint64_t total_bytes = budget_total(monitor->setting_bytes, memory, resident_bytes);
+	bool kernel_holds_data = monitor->budget.kernel_holds_data;
 
 	/* Free memory flickers, and a budget that followed it would keep refetching its margin. */
-	if (total_bytes != cache->memory_setting_bytes &&
-	    MAX(total_bytes, last.total_bytes) - MIN(total_bytes, last.total_bytes) <
-	            last.total_bytes / 16)
-		total_bytes = last.total_bytes;
+	if (total_bytes != monitor->setting_bytes &&
+	    MAX(total_bytes, last_bytes) - MIN(total_bytes, last_bytes) < last_bytes / 16)
+		total_bytes = last_bytes;
 
 	/* The kernel's copy gives way by itself, so it may stay for as long as it fits at all. */
 	if (kernel_holds_data && !budget_holds_footprint(summary, total_bytes) &&
@@ -68,75 +87,88 @@ static struct budget next_budget(struct cache *cache, uint64_t resident_bytes)
 		           size_format(total_bytes).text);
 		kernel_holds_data = false;
 	}
-	struct store_counters storage;
-
-	store_count(cache->image->store, &storage);
 	return budget_divide(summary, total_bytes, kernel_holds_data,
-	                     planner_memory_bytes(cache->planner) + crowd_bytes(cache) +
-	                             cache->unfreed_bytes +
-	                             MIN(storage.disk_cache_pending_bytes, STORE_KEEP_BYTES));
+	                     planner_memory_bytes(monitor->planner) + crowd_bytes(monitor) +
+	                             monitor->unfreed_bytes);
+}
+
+/* Holes in the heap are worth keeping while we may fill them: fresh pages fault. */
+static uint64_t allowed_resident_bytes(const struct memory_monitor *monitor,
+                                       const struct scheduler_status *status)
+{
+	const struct budget *budget = &monitor->budget;
+	uint64_t needed_bytes = status->used_bytes + monitor->buffers->mapped_bytes +
+	                        index_memory_bytes(monitor->index) + 32 * MIB;
+
+	if (!budget->kernel_holds_data)
+		return budget->total_bytes - budget->kernel_bytes;
+	if (!status->is_streaming)
+		return needed_bytes;
+
+	/* A stream that passes through to the kernel would fault each freed page in again. */
+	return MAX(needed_bytes,
+	           budget->total_bytes - MIN(status->kernel_bytes, budget->total_bytes));
 }
 
 /*
  * Small blocks that go at random leave few whole pages free. So where memory is really short,
  * what a trim leaves above the limit is taken from the cache, until enough pages have come free.
  */
-static void trim_heap(struct cache *cache, const struct budget *budget, uint64_t allowed_bytes)
+static void trim_heap(struct memory_monitor *monitor, uint64_t allowed_bytes)
 {
+	const struct budget *budget = &monitor->budget;
 	uint64_t start_ns = clock_now_ns();
 
 	malloc_trim(0);
-	cache->next_trim_ns = start_ns + MAX(TRIM_INTERVAL_NS, 20 * (clock_now_ns() - start_ns));
+	monitor->next_trim_ns = start_ns + MAX(TRIM_INTERVAL_NS, 20 * (clock_now_ns() - start_ns));
 
 	uint64_t resident_bytes = memory_resident_bytes();
+	uint64_t excess_bytes = resident_bytes - MIN(allowed_bytes, resident_bytes);
 
-	if (!budget->kernel_holds_data && budget->total_bytes != cache->memory_setting_bytes)
-		cache->unfreed_bytes = MIN(cache->unfreed_bytes + resident_bytes -
-		                                   MIN(allowed_bytes, resident_bytes),
-		                           budget->total_bytes);
+	if (!budget->kernel_holds_data && budget->total_bytes != monitor->setting_bytes)
+		monitor->unfreed_bytes =
+			MIN(monitor->unfreed_bytes + excess_bytes, budget->total_bytes);
 }
 
-void memory_review_memory(struct cache *cache)
+static uint64_t review(void *context)
 {
+	struct memory_monitor *monitor = context;
 	uint64_t resident_bytes = memory_resident_bytes();
-	struct budget budget = next_budget(cache, resident_bytes);
-	uint64_t now_ns = clock_now_ns();
+	uint64_t last_bytes = monitor->budget.total_bytes;
 
-	index_set_memory_limit(cache->image->index, budget.index_bytes);
-	planner_set_budget(cache->planner, &budget);
+	monitor->budget = next_budget(monitor, resident_bytes);
+	index_set_memory_limit(monitor->index, monitor->budget.index_bytes);
+	scheduler_set_budget(monitor->scheduler, &monitor->budget);
 
-	pthread_mutex_lock(&cache->lock);
-	bool has_shrunk = budget.total_bytes < cache->budget.total_bytes;
+	struct scheduler_status status = scheduler_status(monitor->scheduler);
 
-	cache->budget = budget;
-	if (!budget.kernel_holds_data && cache->handoff.records) {
-		handoff_stop(&cache->handoff);
-		pthread_cond_broadcast(&cache->fetch_ended);
-	}
-	scheduler_set_memory(&cache->scheduler, budget.scheduler_bytes);
+	buffers_set_limit(monitor->buffers, status.buffer_bytes + MIB, status.idle_ns > NS_PER_S);
 
-	if (now_ns - cache->scheduler.last_read_ns > NS_PER_S && !cache->scheduler.flights)
-		buffers_trim(&cache->buffers, 0);
-
-	uint64_t used_bytes = cache->scheduler.blocks.used_bytes + cache->buffers.mapped_bytes;
-	/* A stream that passes through to the kernel would fault each freed page in again. */
-	uint64_t streaming_bytes =
-		cache->scheduler.fill_flights
-			? budget.total_bytes - MIN(cache->handoff.kernel_bytes, budget.total_bytes)
-			: 0;
-
-	pthread_mutex_unlock(&cache->lock);
-
-	/* Holes in the heap are worth keeping while we may fill them: fresh pages fault. */
-	uint64_t allowed_bytes =
-		budget.kernel_holds_data
-			? MAX(used_bytes + index_memory_bytes(cache->image->index) + 32 * MIB,
-	                      streaming_bytes)
-			: budget.total_bytes - budget.kernel_bytes;
+	uint64_t allowed_bytes = allowed_resident_bytes(monitor, &status);
 
 	if (resident_bytes <= allowed_bytes)
-		cache->unfreed_bytes -=
-			MIN(cache->unfreed_bytes, (allowed_bytes - resident_bytes) / 8);
-	else if (has_shrunk || now_ns >= cache->next_trim_ns)
-		trim_heap(cache, &budget, allowed_bytes);
+		monitor->unfreed_bytes -=
+			MIN(monitor->unfreed_bytes, (allowed_bytes - resident_bytes) / 8);
+	else if (monitor->budget.total_bytes < last_bytes ||
+	         clock_now_ns() >= monitor->next_trim_ns)
+		trim_heap(monitor, allowed_bytes);
+
+	bool is_idle = status.idle_ns > IDLE_AFTER_NS && status.used_bytes < MIN_BUDGET_BYTES;
+
+	return clock_now_ns() + (is_idle ? IDLE_REVIEW_NS : REVIEW_NS);
+}
+
+int memory_monitor_start(struct memory_monitor *monitor, const struct budget *budget)
+{
+	int status = background_start(&monitor->thread, "memory monitor", review, monitor);
+
+	monitor->budget = *budget;
+	review(monitor);
+	background_wake(&monitor->thread, clock_now_ns() + REVIEW_NS);
+	return status;
+}
+
+void memory_monitor_stop(struct memory_monitor *monitor)
+{
+	background_stop(&monitor->thread);
 }

@@ -6,6 +6,33 @@
 #include "base/size.h"
 #include "base/text.h"
 
+static const struct {
+	const char *name, *reason;
+} activities[] = {
+	[ACTIVITY_IDLE] = {"idle", "nothing is being read"},
+	[ACTIVITY_WARMING] = {"warming", "loading what `stridefs warm` asked for"},
+	[ACTIVITY_STREAMING] = {"streaming",
+                                "the order is unknown, so a fixed part is loaded and kept"},
+	[ACTIVITY_SWEEPING] = {"sweeping",
+                               "the order is known, and what is due is read in disk order"},
+	[ACTIVITY_PREFETCHING] = {"prefetching",
+                                  "the order is known, and is read ahead of the loader"},
+	[ACTIVITY_INFERRING] = {"inferring",
+                                "searching for the seed of a shuffle; until then each miss waits"},
+	[ACTIVITY_SERVING] = {"serving", "the order is unknown, so each miss waits for storage"},
+};
+
+static const char *reason_for(const struct cache_stats *stats)
+{
+	if (stats->activity == ACTIVITY_IDLE && stats->kernel_holds_data && stats->kernel_bytes)
+		return "the kernel's page cache answers any reads";
+	if (stats->activity == ACTIVITY_STREAMING && stats->data_fit)
+		return "the reads look like an epoch, and the data fit";
+	if (stats->activity == ACTIVITY_SERVING && stats->data_fit)
+		return "the data fit, and are kept as they are read";
+	return activities[stats->activity].reason;
+}
+
 static double share(uint64_t part, uint64_t whole)
 {
 	return whole ? (double)part / (double)whole : 0;
@@ -54,7 +81,7 @@ void stats_print_text(FILE *stream, const struct cache_stats *stats)
 {
 	const struct read_counters *counters = &stats->counters;
 
-	fprintf(stream, "now      %s: %s\n", stats->activity, stats->reason);
+	fprintf(stream, "now      %s: %s\n", activities[stats->activity].name, reason_for(stats));
 	fprintf(stream, "reads    %" PRIu64 " (%s), %.1f%% from memory, %.1f%% predicted",
 	        counters->reads, size_format(counters->read_bytes).text,
 	        100 * share(counters->hits, counters->reads),
@@ -124,8 +151,8 @@ void stats_print_json(FILE *stream, const struct cache_stats *stats)
 	const struct read_counters *counters = &stats->counters;
 
 	fputc('{', stream);
-	json_text(stream, "activity", stats->activity, ", ");
-	json_text(stream, "reason", stats->reason, ", ");
+	json_text(stream, "activity", activities[stats->activity].name, ", ");
+	json_text(stream, "reason", reason_for(stats), ", ");
 	json_text(stream, "advice", stats->advice, ", ");
 	json_real(stream, "uptime_seconds", seconds(stats->uptime_ns));
 
@@ -150,7 +177,7 @@ void stats_print_json(FILE *stream, const struct cache_stats *stats)
 	json_count(stream, "page_cache_bytes", stats->storage.page_cache_bytes);
 	json_count(stream, "disk_cache_bytes", stats->storage.disk_cache_bytes);
 	json_count(stream, "disk_cache_held_bytes", stats->storage.disk_cache_held_bytes);
-	json_count(stream, "disk_cache_pending_bytes", stats->storage.disk_cache_pending_bytes);
+	json_count(stream, "disk_cache_pending_bytes", stats->copy_pending_bytes);
 
 	json_count(stream, "budget_bytes", stats->budget_bytes);
 	json_count(stream, "memory_bytes", stats->daemon_bytes + stats->kernel_bytes);

@@ -8,6 +8,17 @@
 #include "store/store.h"
 
 #define MAX_REPORTED_LOADERS 32
+#define ADVICE_BYTES 512
+
+enum activity {
+	ACTIVITY_IDLE,
+	ACTIVITY_WARMING,
+	ACTIVITY_STREAMING,
+	ACTIVITY_SWEEPING,
+	ACTIVITY_PREFETCHING,
+	ACTIVITY_INFERRING,
+	ACTIVITY_SERVING,
+};
 
 struct loader_stats {
 	char predictor[16];
@@ -37,6 +48,7 @@ struct cache_stats {
 	uint64_t uptime_ns;
 	struct read_counters counters;
 	struct store_counters storage;
+	uint64_t copy_pending_bytes; /* of files, which the disk cache has yet to be given */
 	char engine[16];
 	bool seek_bound;
 	uint64_t request_ns;
@@ -52,11 +64,20 @@ struct cache_stats {
 	bool data_fit;
 	bool kernel_holds_data;
 
-	char activity[16];
-	char reason[160];
-	char advice[512];
+	enum activity activity;
+	char advice[ADVICE_BYTES];
 	uint32_t loader_count;
 	struct loader_stats loaders[MAX_REPORTED_LOADERS];
+};
+
+/* Of the latest request to load a file or folder ahead of time. Sizes are those of the files. */
+struct warm_progress {
+	uint64_t total_bytes; /* 0 until it is known */
+	uint64_t done_bytes;  /* in memory */
+	uint64_t disk_cache_pending_bytes;
+	int32_t status; /* 0 or a negative errno: -ENOSPC if memory is full */
+	bool finished;
+	int32_t disk_cache_status; /* why the disk cache took no more, or 0 */
 };
 
 void stats_print_text(FILE *stream, const struct cache_stats *stats);

@@ -18,7 +18,7 @@
 #define SHUFFLE_SEED 0x7f4a7c15
 
 struct request {
-	enum device_kind device;
+	enum storage_kind storage;
 	const char *memory;
 	bool list;
 	uint64_t file_count, file_bytes;
@@ -44,7 +44,7 @@ static void print_result(const struct replay_result *result)
 static int start_replay(const struct request *request, struct index *index, struct replay **out,
                         struct error *error)
 {
-	struct replay_options options = {.device = request->device, .search = true};
+	struct replay_options options = {.storage = request->storage, .search = true};
 
 	size_parse(request->memory, index_summary(index)->data_end, &options.memory_bytes);
 	if (options.memory_bytes < MIN_BUDGET_BYTES)
@@ -137,12 +137,12 @@ static int use_trace(const struct request *request, const char *location, const 
 	return status;
 }
 
-static bool parse_device(const char *text, enum device_kind *device)
+static bool parse_storage(const char *text, enum storage_kind *storage)
 {
 	static const char *const names[] = {"disk", "network", "object"};
 
-	for (*device = 0; *device < ARRAY_SIZE(names); ++*device)
-		if (strcmp(text, names[*device]) == 0)
+	for (*storage = 0; *storage < ARRAY_SIZE(names); ++*storage)
+		if (strcmp(text, names[*storage]) == 0)
 			return true;
 	return false;
 }
@@ -154,7 +154,7 @@ static bool parse_option(struct request *request, int option, const char *text)
 
 	switch (option) {
 	case 's':
-		return parse_device(text, &request->device);
+		return parse_storage(text, &request->storage);
 	case 'm':
 		request->memory = text;
 		return size_parse(text, 100, &bytes) == 0;

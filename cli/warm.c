@@ -1,39 +1,44 @@
-#include "cache/warm.h"
-
 #include <getopt.h>
-#include <stdio.h>
+#include <libgen.h>
 #include <string.h>
+#include <sys/stat.h>
 
 #include "base/log.h"
 #include "base/progress.h"
 #include "base/size.h"
+#include "cache/stats.h"
 #include "cli/command.h"
 #include "fs/control.h"
 
 #define POLL_US 20000
 
-static int start_warming(int fd, struct error *error)
+/* The path is open only for the moment, so that the mount can be unmounted meanwhile. */
+static int ask(const char *path, struct control_message *message, struct error *error)
 {
-	for (;; usleep(POLL_US)) {
-		struct control_message message = {.command = CONTROL_WARM};
-		int status = control_call(fd, &message, error);
+	AUTO_CLOSE int fd = control_open(path, error);
 
-		if (status != -EBUSY)
-			return status;
-	}
+	return fd < 0 ? fd : control_call(fd, message, error);
 }
 
-static int follow_warming(int fd, struct warm_progress *warm, struct error *error)
+static int follow_warming(const char *path, struct warm_progress *warm, struct error *error)
 {
 	AUTO(progress) progress = progress_start();
+	AUTO_FREE char *real_path = realpath(path, NULL);
 	uint64_t shown_bytes = 0, total_bytes = 0;
+	struct stat attributes;
+
+	if (!real_path || stat(real_path, &attributes) < 0)
+		return error_set(error, -errno, "cannot find %s", path);
+
+	/* Opening a file again would drop its pages. */
+	const char *folder = S_ISDIR(attributes.st_mode) ? real_path : dirname(real_path);
 
 	for (;; usleep(POLL_US)) {
 		struct control_message message = {.command = CONTROL_WARM_STATUS};
-		int status = control_call(fd, &message, error);
 
-		if (status < 0)
-			return status;
+		if (ask(folder, &message, error) < 0)
+			return error_say(error, -ENOTCONN, "%s was unmounted before it was loaded",
+			                 path);
 		memcpy(warm, message.payload, sizeof(*warm));
 		if (warm->finished && !warm->disk_cache_pending_bytes)
 			return 0;
@@ -54,11 +59,13 @@ static int follow_warming(int fd, struct warm_progress *warm, struct error *erro
 static int warm_path(const char *path, struct error *error)
 {
 	struct warm_progress warm = {0};
-	AUTO_CLOSE int fd = control_open(path, error);
-	int status = fd < 0 ? fd : start_warming(fd, error);
+	int status;
 
+	while ((status = ask(path, &(struct control_message){.command = CONTROL_WARM}, error)) ==
+	       -EBUSY)
+		usleep(POLL_US);
 	if (status == 0)
-		status = follow_warming(fd, &warm, error);
+		status = follow_warming(path, &warm, error);
 	if (status < 0)
 		return status;
 	if (warm.status == -ENOSPC)
@@ -94,7 +101,7 @@ const struct command warm_command = {
 	.summary = "load a mount, or part of it, ahead of time",
 	.help = "Usage: stridefs warm PATH\n"
 		"Stream a mount, or a folder or file in it, into memory and into the disk cache,\n"
-		"as far as they have room. Returns when that is done.\n"
+		"as far as they have room. Returns when that is done; interrupt it to stop.\n"
 		"\nExample:\n"
 		"  stridefs warm /mnt/imagenet/val\n",
 	.run = warm_main,

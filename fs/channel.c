@@ -2,6 +2,7 @@
 
 #define FUSE_USE_VERSION 312
 #include <assert.h>
+#include <errno.h>
 #include <fuse_lowlevel.h>
 #include <linux/fuse.h>
 #include <pthread.h>

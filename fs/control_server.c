@@ -14,12 +14,15 @@ static int reply(struct control_message *message, const void *data, size_t lengt
 	return 0;
 }
 
-static int reply_stats(struct server *server, struct control_message *message)
+static int reply_stats(struct server *server, struct control_message *message, bool is_owner)
 {
 	struct cache_stats stats;
 
 	cache_describe(server->cache, &stats);
 	stats.kernel_bytes += kernel_copy_bytes(server->kernel_copy);
+	/* It can name a folder that the sender may not list. */
+	if (!is_owner)
+		memset(stats.advice, 0, sizeof(stats.advice));
 	if (message->command == CONTROL_COUNTERS)
 		return reply(message, &stats, sizeof(stats));
 
@@ -33,19 +36,21 @@ static int reply_stats(struct server *server, struct control_message *message)
 	return fclose(stream) == 0 ? 0 : -EMSGSIZE;
 }
 
-static int start_warming(struct server *server, struct control_message *message, uint32_t node)
+static int start_warming(struct server *server, struct control_message *message, uint32_t node,
+                         uint32_t process)
 {
 	struct node scope;
 	int status = index_node(server->image->index, node, &scope);
 
 	message->length = 0;
-	return status < 0 ? status : cache_warm(server->cache, &scope);
+	return status < 0 ? status : cache_warm(server->cache, &scope, process);
 }
 
-static int receive_hint(struct server *server, struct control_message *message, uint32_t process)
+static int receive_hint(struct server *server, struct control_message *message,
+                        struct hint_sender sender)
 {
 	int length = cache_hint(server->cache, message->payload, message->length,
-	                        sizeof(message->payload), process);
+	                        sizeof(message->payload), sender);
 
 	message->length = MAX(length, 0);
 	return MIN(length, 0);
@@ -74,7 +79,7 @@ static int probe_image(const struct server *server)
 }
 
 int server_control(struct server *server, struct control_message *message, uint32_t node,
-                   struct requester sender)
+                   struct hint_sender sender)
 {
 	if (message->length > sizeof(message->payload))
 		return -EINVAL;
@@ -85,16 +90,16 @@ int server_control(struct server *server, struct control_message *message, uint3
 	case CONTROL_STATS_TEXT:
 	case CONTROL_STATS_JSON:
 	case CONTROL_COUNTERS:
-		return reply_stats(server, message);
+		return reply_stats(server, message, sender.folder_mode == 0);
 	case CONTROL_WARM:
-		return start_warming(server, message, node);
+		return start_warming(server, message, node, sender.process);
 	case CONTROL_WARM_STATUS: {
 		struct warm_progress progress = cache_warm_progress(server->cache);
 
 		return reply(message, &progress, sizeof(progress));
 	}
 	case CONTROL_HINT:
-		return receive_hint(server, message, sender.process);
+		return receive_hint(server, message, sender);
 	case CONTROL_DESCRIBE:
 		return describe_mount(server, message);
 	case CONTROL_PROBE:

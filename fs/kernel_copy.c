@@ -1,32 +1,32 @@
 #include "fs/kernel_copy.h"
 
+#include <linux/fuse.h>
 #include <string.h>
 #include <sys/stat.h>
 
+#include "base/background.h"
 #include "base/clock.h"
-#include "base/thread.h"
 #include "fs/guard.h"
 #include "fs/server.h"
 
-/*
- * Dropping a name frees its inode and its pages in one call, so a small file is charged in full
- * when it is looked up. A large one may stay open for days, and is taken back range by range.
- */
-#define SMALL_FILE_BYTES MIB
 #define RANGES_MERGED 8
+/* FUSE_NOTIFY_PRUNE, of Linux 6.18. */
+#define NOTIFY_PRUNE 9
+/* A program that mounts over a file looks few names up, and a loader many. */
+#define LOOKUPS_OF_A_MOUNT 16
 
-/* A name in the folder @node if @length is 0, else a range of that inode's pages. */
-struct loan {
+/* Something that the kernel has cached: pages of an inode, or a name in a folder. */
+struct cached {
 	struct list link;
-	uint32_t node;
-	uint32_t length;
+	uint32_t inode; /* ROOT_NODE for a name that is missing */
+	uint32_t folder;
 	uint64_t offset;
 	uint64_t bytes;
-	char name[];
+	char name[]; /* empty for pages */
 };
 
-struct ledger {
-	struct list loans; /* oldest first */
+struct fifo {
+	struct list items; /* oldest first */
 	uint64_t bytes;
 };
 
@@ -34,16 +34,16 @@ struct kernel_copy {
 	struct fuse_session *session;
 	struct cache *cache;
 	struct guard *guard;
-	pthread_t thread;
-	bool is_running;
-	atomic_bool is_limited;
+	struct background thread;
+	bool has_offered;
+	atomic_bool is_limited, can_prune, is_stopping;
 
 	pthread_mutex_t lock;
-	pthread_cond_t overdrawn;
-	struct ledger data;
-	struct ledger large_names;
+	struct fifo pages, names;
 	uint64_t limit_bytes;
-	bool stopping;
+	struct {
+		uint32_t process, count;
+	} lookups[256];
 };
 
 static bool push_pages(void *context, uint32_t inode, uint64_t offset, const struct iovec *data)
@@ -56,71 +56,73 @@ static bool push_pages(void *context, uint32_t inode, uint64_t offset, const str
 	                                  &buffer, 0) == 0;
 }
 
+/* Drops an inode and its names unless they are in use. False if the kernel has no such call. */
+static bool prune(struct kernel_copy *copy, uint32_t inode)
+{
+	struct {
+		struct fuse_out_header header;
+		uint32_t count, unused[3];
+		uint64_t inode;
+	} message = {{sizeof(message), NOTIFY_PRUNE, 0}, .count = 1, .inode = inode_number(inode)};
+
+	return write(fuse_session_fd(copy->session), &message, sizeof(message)) >= 0;
+}
+
 /* The kernel may have dropped it already, so failure means nothing. */
-static void take_back(struct kernel_copy *copy, const struct loan *loan)
+static void take_back(struct kernel_copy *copy, const struct cached *item)
 {
-	if (loan->length)
-		fuse_lowlevel_notify_inval_inode(copy->session, inode_number(loan->node),
-		                                 (off_t)loan->offset, loan->length);
+	if (!item->name[0])
+		fuse_lowlevel_notify_inval_inode(copy->session, inode_number(item->inode),
+		                                 (off_t)item->offset, (off_t)item->bytes);
+	else if (item->inode != ROOT_NODE && copy->can_prune)
+		prune(copy, item->inode);
 	else
-		fuse_lowlevel_notify_inval_entry(copy->session, inode_number(loan->node),
-		                                 loan->name, strlen(loan->name));
+		fuse_lowlevel_notify_inval_entry(copy->session, inode_number(item->folder),
+		                                 item->name, strlen(item->name));
 }
 
-static uint64_t lent_bytes(const struct kernel_copy *copy)
+static uint64_t cached_bytes(const struct kernel_copy *copy)
 {
-	return copy->data.bytes + copy->large_names.bytes;
+	return copy->pages.bytes + copy->names.bytes;
 }
 
-static struct loan *take_oldest(struct ledger *ledger)
+static struct cached *take_oldest(struct fifo *fifo)
 {
-	struct loan *loan = CONTAINER_OF(ledger->loans.next, struct loan, link);
+	struct cached *item = CONTAINER_OF(fifo->items.next, struct cached, link);
 
-	list_remove(&loan->link);
-	ledger->bytes -= loan->bytes;
-	return loan;
+	list_remove(&item->link);
+	fifo->bytes -= item->bytes;
+	return item;
 }
 
-static void limit_copy(struct kernel_copy *copy)
+static uint64_t kernel_copy_step(void *context)
 {
-	for (;;) {
-		uint64_t limit_bytes = cache_budget(copy->cache).kernel_bytes;
+	struct kernel_copy *copy = context;
 
-		pthread_mutex_lock(&copy->lock);
-		copy->limit_bytes = limit_bytes;
+	if (!copy->has_offered) {
+		guard_isolate_thread(copy->guard);
+		cache_offer(copy->cache, push_pages, copy);
+		copy->has_offered = copy->is_limited = true;
+	}
+	if (!copy->can_prune)
+		copy->can_prune = prune(copy, ROOT_NODE);
 
-		/* Going well below the limit saves a wake-up for each file. */
-		uint64_t target_bytes = limit_bytes - MIN(limit_bytes / 4, 4 * MIB);
+	uint64_t limit_bytes = cache_budget(copy->cache).kernel_bytes;
+	/* Going well below the limit saves a wake-up for each file. */
+	uint64_t target_bytes = limit_bytes - MIN(limit_bytes / 4, 4 * MIB);
 
-		while (!copy->stopping && lent_bytes(copy) > target_bytes) {
-			bool names_crowd = copy->large_names.bytes > target_bytes / 4;
-			AUTO_FREE struct loan *loan =
-				take_oldest(names_crowd ? &copy->large_names : &copy->data);
-
-			pthread_mutex_unlock(&copy->lock);
-			take_back(copy, loan);
-			pthread_mutex_lock(&copy->lock);
-		}
-		if (!copy->stopping)
-			clock_wait_until(&copy->overdrawn, &copy->lock, clock_now_ns() + NS_PER_S);
-
-		bool stopping = copy->stopping;
+	pthread_mutex_lock(&copy->lock);
+	copy->limit_bytes = limit_bytes;
+	while (!copy->is_stopping && cached_bytes(copy) > target_bytes) {
+		AUTO_FREE struct cached *item = take_oldest(
+			copy->names.bytes > target_bytes / 4 ? &copy->names : &copy->pages);
 
 		pthread_mutex_unlock(&copy->lock);
-		if (stopping)
-			return;
+		take_back(copy, item);
+		pthread_mutex_lock(&copy->lock);
 	}
-}
-
-static void *kernel_copy_run(void *argument)
-{
-	struct kernel_copy *copy = argument;
-
-	guard_isolate_thread(copy->guard);
-	cache_offer(copy->cache, push_pages, copy);
-	copy->is_limited = true;
-	limit_copy(copy);
-	return NULL;
+	pthread_mutex_unlock(&copy->lock);
+	return clock_now_ns() + NS_PER_S;
 }
 
 int kernel_copy_start(struct fuse_session *session, struct cache *cache, struct kernel_copy **out,
@@ -134,47 +136,37 @@ int kernel_copy_start(struct fuse_session *session, struct cache *cache, struct 
 		.session = session,
 		.guard = guard_start(fuse_session_fd(session)),
 		.cache = cache,
-		.is_running = true,
 		.is_limited = !cache_budget(cache).kernel_holds_data,
-		.lock = PTHREAD_MUTEX_INITIALIZER,
-		.overdrawn = PTHREAD_COND_INITIALIZER,
 	};
-	list_init(&copy->data.loans);
-	list_init(&copy->large_names.loans);
+	list_init(&copy->pages.items);
+	list_init(&copy->names.items);
 
-	int status = thread_start(&copy->thread, "kernel copy", kernel_copy_run, copy);
+	int status = background_start(&copy->thread, "kernel copy", kernel_copy_step, copy);
 
 	if (status < 0) {
 		guard_stop(copy->guard);
 		return error_set(error, status, "cannot start a thread");
 	}
+	background_wake(&copy->thread, 0);
 	*out = TAKE(copy);
 	return 0;
 }
 
 void kernel_copy_stop(struct kernel_copy *copy)
 {
-	if (!copy || !copy->is_running)
+	if (!copy)
 		return;
-	pthread_mutex_lock(&copy->lock);
-	copy->stopping = true;
-	pthread_cond_signal(&copy->overdrawn);
-	pthread_mutex_unlock(&copy->lock);
+	copy->is_stopping = true;
 	cache_stop_offering(copy->cache);
-	pthread_join(copy->thread, NULL);
-	guard_stop(copy->guard);
-	copy->is_running = false;
+	background_stop(&copy->thread);
+	guard_stop(TAKE(copy->guard));
 }
 
 void kernel_copy_free(struct kernel_copy *copy)
 {
-	if (!copy)
-		return;
 	kernel_copy_stop(copy);
-	while (copy->data.bytes)
-		free(take_oldest(&copy->data));
-	while (copy->large_names.bytes)
-		free(take_oldest(&copy->large_names));
+	while (copy && cached_bytes(copy))
+		free(take_oldest(copy->pages.bytes ? &copy->pages : &copy->names));
 	free(copy);
 }
 
@@ -184,72 +176,83 @@ bool kernel_copy_is_limited(struct kernel_copy *copy)
 }
 
 /* A mapped row comes a page at a time, and several workers take turns. */
-static bool extend_range(struct ledger *ledger, const struct loan *added)
+static bool extend_range(struct fifo *pages, const struct cached *added)
 {
-	struct list *link = ledger->loans.previous;
+	struct list *link = pages->items.previous;
 
-	for (int i = 0; i < RANGES_MERGED && link != &ledger->loans; i++, link = link->previous) {
-		struct loan *loan = CONTAINER_OF(link, struct loan, link);
+	for (int i = 0; i < RANGES_MERGED && link != &pages->items; i++, link = link->previous) {
+		struct cached *item = CONTAINER_OF(link, struct cached, link);
 
-		if (loan->node == added->node && loan->length && loan->length < 256 * KIB &&
-		    loan->offset + loan->length == added->offset) {
-			loan->length += added->length;
-			loan->bytes += added->bytes;
-			ledger->bytes += added->bytes;
+		if (item->inode == added->inode && item->bytes < 256 * KIB &&
+		    item->offset + item->bytes == added->offset) {
+			item->bytes += added->bytes;
+			pages->bytes += added->bytes;
 			return true;
 		}
 	}
 	return false;
 }
 
-static void record(struct kernel_copy *copy, struct ledger *ledger, const struct loan *added,
-                   const char *name)
+static void record(struct kernel_copy *copy, const struct cached *added, const char *name)
 {
-	pthread_mutex_lock(&copy->lock);
-	if (!added->length || !extend_range(ledger, added)) {
-		struct loan *loan = malloc(sizeof(*loan) + strlen(name) + 1);
+	struct fifo *fifo = name[0] ? &copy->names : &copy->pages;
+	struct cached *item;
 
-		if (loan) {
-			*loan = *added;
-			memcpy(loan->name, name, strlen(name) + 1);
-			list_append(&ledger->loans, &loan->link);
-			ledger->bytes += loan->bytes;
-		}
+	pthread_mutex_lock(&copy->lock);
+	if ((name[0] || !extend_range(fifo, added)) &&
+	    (item = malloc(sizeof(*item) + strlen(name) + 1))) {
+		*item = *added;
+		memcpy(item->name, name, strlen(name) + 1);
+		list_append(&fifo->items, &item->link);
+		fifo->bytes += item->bytes;
 	}
-	if (lent_bytes(copy) > copy->limit_bytes)
-		pthread_cond_signal(&copy->overdrawn);
+	if (cached_bytes(copy) > copy->limit_bytes)
+		background_wake(&copy->thread, 0);
 	pthread_mutex_unlock(&copy->lock);
 }
 
-void kernel_copy_note_lookup(struct kernel_copy *copy, const struct node *entry, const char *name)
+/* Without pruning, to drop a name also drops whatever is mounted on it. */
+static bool may_be_mounted_on(struct kernel_copy *copy, uint32_t process)
 {
-	bool is_small = entry->size <= SMALL_FILE_BYTES;
-	uint64_t page_bytes = is_small ? ROUND_UP(entry->size, PAGE_BYTES) : 0;
+	size_t at = process % ARRAY_SIZE(copy->lookups);
 
+	pthread_mutex_lock(&copy->lock);
+	uint32_t count = copy->lookups[at].process == process ? copy->lookups[at].count : 0;
+
+	copy->lookups[at].process = process;
+	copy->lookups[at].count = MIN(count + 1, LOOKUPS_OF_A_MOUNT);
+	pthread_mutex_unlock(&copy->lock);
+	return count < LOOKUPS_OF_A_MOUNT;
+}
+
+void kernel_copy_note_lookup(struct kernel_copy *copy, const struct node *entry, const char *name,
+                             uint32_t process)
+{
 	/* A folder stays: dropping its name would pull it from under a process that is in it. */
-	if (copy->is_limited && !S_ISDIR(entry->mode))
-		record(copy, is_small ? &copy->data : &copy->large_names,
-		       &(struct loan){.node = entry->parent,
-		                      .bytes = KERNEL_INODE_BYTES + page_bytes},
+	if (copy->is_limited && !S_ISDIR(entry->mode) &&
+	    (copy->can_prune || !may_be_mounted_on(copy, process)))
+		record(copy,
+		       &(struct cached){.inode = entry->inode,
+		                        .folder = entry->parent,
+		                        .bytes = KERNEL_INODE_BYTES},
 		       name);
 }
 
 void kernel_copy_note_read(struct kernel_copy *copy, const struct node *file, uint64_t offset,
                            uint32_t length)
 {
-	if (copy->is_limited && file->size > SMALL_FILE_BYTES)
-		record(copy, &copy->data,
-		       &(struct loan){.node = file->inode,
-		                      .offset = offset,
-		                      .length = length,
-		                      .bytes = ROUND_UP(length, PAGE_BYTES)},
+	if (copy->is_limited)
+		record(copy,
+		       &(struct cached){.inode = file->inode,
+		                        .offset = offset,
+		                        .bytes = ROUND_UP(length, PAGE_BYTES)},
 		       "");
 }
 
 uint64_t kernel_copy_bytes(struct kernel_copy *copy)
 {
 	pthread_mutex_lock(&copy->lock);
-	uint64_t bytes = lent_bytes(copy);
+	uint64_t bytes = cached_bytes(copy);
 
 	pthread_mutex_unlock(&copy->lock);
 	return bytes;

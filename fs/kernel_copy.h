@@ -1,7 +1,7 @@
 /*
  * Manages the kernel's copy of our files. Where it may hold all of them, data are pushed into its
  * page cache as they arrive. Otherwise the oldest pages and inodes are taken back, to keep that
- * copy within its share of the budget.
+ * copy within its share of the budget. Pages go by range, since a file may stay open or mapped.
  *
  * Both can wait for a lock that a request holds, so they run on a thread that answers none.
  */
@@ -22,7 +22,8 @@ void kernel_copy_free(struct kernel_copy *copy);
 /* The rest never block, and any thread may call them. */
 
 bool kernel_copy_is_limited(struct kernel_copy *copy);
-void kernel_copy_note_lookup(struct kernel_copy *copy, const struct node *entry, const char *name);
+void kernel_copy_note_lookup(struct kernel_copy *copy, const struct node *entry, const char *name,
+                             uint32_t process);
 void kernel_copy_note_read(struct kernel_copy *copy, const struct node *file, uint64_t offset,
                            uint32_t length);
 uint64_t kernel_copy_bytes(struct kernel_copy *copy);

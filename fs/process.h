@@ -4,7 +4,7 @@
 #include <stdbool.h>
 #include <sys/types.h>
 
-#include "cache/schedule/plan_set.h"
+#include "cache/access.h"
 
 struct process_table;
 

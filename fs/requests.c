@@ -126,7 +126,7 @@ static void on_lookup(fuse_req_t request, fuse_ino_t parent, const char *name)
 	else
 		node = (struct node){
 			.parent = folder.number}; /* the kernel keeps a missing name too */
-	kernel_copy_note_lookup(server->kernel_copy, &node, name);
+	kernel_copy_note_lookup(server->kernel_copy, &node, name, fuse_req_ctx(request)->pid);
 	fuse_reply_entry(request, &entry);
 }
 
@@ -340,6 +340,26 @@ static void on_statfs(fuse_req_t request, UNUSED fuse_ino_t inode)
 	fuse_reply_statfs(request, &totals);
 }
 
+/* The kernel checks permissions on paths, but not on what the control channel tells of them. */
+static struct hint_sender sender_of(fuse_req_t request)
+{
+	const struct mount_options *options = server_of(request)->options;
+	const struct fuse_ctx *sender = fuse_req_ctx(request);
+	uint32_t process = reader_of(request).process;
+	gid_t groups[1024];
+
+	if (!options->allow_other || sender->uid == 0 || sender->uid == options->uid)
+		return (struct hint_sender){process, 0};
+
+	int count = fuse_req_getgroups(request, ARRAY_SIZE(groups), groups);
+	bool is_member = sender->gid == options->gid;
+
+	for (int i = 0; i < MIN(count, (int)ARRAY_SIZE(groups)); i++)
+		is_member |= groups[i] == options->gid;
+	return (struct hint_sender){process,
+	                            S_IRGRP | S_IXGRP | (is_member ? 0 : S_IROTH | S_IXOTH)};
+}
+
 /* Python asks of every file that it opens whether it is a terminal, and nothing turns that off. */
 static void on_ioctl(fuse_req_t request, fuse_ino_t inode, unsigned command, UNUSED void *address,
                      UNUSED struct fuse_file_info *file, UNUSED unsigned flags, const void *in,
@@ -355,7 +375,7 @@ static void on_ioctl(fuse_req_t request, fuse_ino_t inode, unsigned command, UNU
 	memcpy(&message, in, sizeof(message));
 
 	int status = server_control(server_of(request), &message, inode - FUSE_ROOT_ID,
-	                            reader_of(request));
+	                            sender_of(request));
 
 	if (status < 0)
 		fuse_reply_err(request, -status);

@@ -35,4 +35,4 @@ extern const struct fuse_lowlevel_ops server_operations;
 /* Answers a message of the control channel in place. Returns 0 or a negative errno. */
 struct control_message;
 int server_control(struct server *server, struct control_message *message, uint32_t node,
-                   struct requester sender);
+                   struct hint_sender sender);

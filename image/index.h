@@ -107,6 +107,10 @@ int index_lookup(struct index *index, const struct node *folder, const char *nam
  */
 int index_resolve(struct index *index, const char *path, struct node *node);
 
+/* The same, but gives -EACCES for a path through a folder that lacks any of @folder_mode. */
+int index_resolve_as(struct index *index, const char *path, uint16_t folder_mode,
+                     struct node *node);
+
 /* The path of a node relative to the root, "." for the root. */
 int index_path(struct index *index, uint32_t number, char path[PATH_MAX]);
 

@@ -50,13 +50,16 @@ static int step(struct index *index, const char *name, struct node *node)
 }
 
 /* Moves @node along @path. */
-static int descend(struct index *index, const char *path, struct node *node, int *links_left)
+static int descend(struct index *index, const char *path, uint16_t folder_mode, struct node *node,
+                   int *links_left)
 {
 	AUTO_FREE char *copy = strdup(path);
 	AUTO_FREE char *target = NULL;
 	int status = copy ? 0 : -ENOMEM;
 
 	for (char *rest = copy; status == 0 && rest;) {
+		if (S_ISDIR(node->mode) && (node->mode & folder_mode) != folder_mode)
+			return -EACCES;
 		status = step(index, strsep(&rest, "/"), node);
 		if (status < 0 || !S_ISLNK(node->mode))
 			continue;
@@ -68,17 +71,22 @@ static int descend(struct index *index, const char *path, struct node *node, int
 		if (status == 0)
 			status = target[0] == '/' ? -EXDEV : index_node(index, node->parent, node);
 		if (status == 0)
-			status = descend(index, target, node, links_left);
+			status = descend(index, target, folder_mode, node, links_left);
 	}
 	return status;
 }
 
-int index_resolve(struct index *index, const char *path, struct node *node)
+int index_resolve_as(struct index *index, const char *path, uint16_t folder_mode, struct node *node)
 {
 	int links_left = MAX_LINKS_FOLLOWED;
 	int status = index_node(index, ROOT_NODE, node);
 
-	return status < 0 ? status : descend(index, path, node, &links_left);
+	return status < 0 ? status : descend(index, path, folder_mode, node, &links_left);
+}
+
+int index_resolve(struct index *index, const char *path, struct node *node)
+{
+	return index_resolve_as(index, path, 0, node);
 }
 
 int index_path(struct index *index, uint32_t number, char path[PATH_MAX])

@@ -14,7 +14,6 @@ struct store_operations {
 	/* These may be NULL. */
 	void (*cancel)(struct store *store);
 	void (*count)(struct store *store, struct store_counters *counters);
-	void (*keep)(struct store *store, uint64_t offset, uint64_t length);
 	int (*attach)(struct store *store, const uint64_t identity[2], struct error *error);
 };
 
@@ -24,6 +23,7 @@ struct store {
 	char *name;
 	const char *engine;
 	bool is_remote;
+	bool has_disk_cache;
 	uint64_t size;
 	struct workers *workers;
 

@@ -103,10 +103,9 @@ int store_attach_disk_cache(struct store *store, const uint64_t identity[2], str
 	return store->operations->attach ? store->operations->attach(store, identity, error) : 0;
 }
 
-void store_keep(struct store *store, uint64_t offset, uint64_t length)
+bool store_has_disk_cache(const struct store *store)
 {
-	if (store->operations->keep && offset < store->size)
-		store->operations->keep(store, offset, MIN(length, store->size - offset));
+	return store->has_disk_cache;
 }
 
 void store_finish(struct store_request *request, int status)
@@ -153,6 +152,7 @@ void store_submit(struct store *store, struct store_request *request)
 	request->store = store;
 	request->data = request->buffer;
 	request->was_cached = false;
+	request->disk_cache_status = 0;
 	pthread_mutex_lock(&store->lock);
 	store->in_flight++;
 	pthread_mutex_unlock(&store->lock);

@@ -60,7 +60,8 @@ struct store_request {
 	 */
 	int status;
 	const uint8_t *data;
-	bool was_cached; /* the storage was spared, so the time taken says nothing about it */
+	bool was_cached;       /* the storage was spared, so the time taken says nothing about it */
+	int disk_cache_status; /* why the disk cache did not keep them: -ENOSPC if full. Else 0 */
 	struct error error;
 
 	/* The store's. */
@@ -75,9 +76,6 @@ struct store_counters {
 	uint64_t page_cache_bytes; /* found in the image's page cache */
 	uint64_t disk_cache_bytes; /* found in the disk cache */
 	uint64_t disk_cache_held_bytes;
-	uint64_t disk_cache_pending_bytes; /* asked of store_keep() and still to come */
-	/* Why the latest store_keep() was given up: -ENOSPC for want of room. Else 0. */
-	int disk_cache_status;
 };
 
 /* Whether @location is s3://bucket/key or an http(s) URL, and so not a path. */
@@ -116,8 +114,7 @@ int store_read(struct store *store, uint64_t offset, size_t length, void *data,
  */
 int store_attach_disk_cache(struct store *store, const uint64_t identity[2], struct error *error);
 
-/* The most memory that store_keep() works with. */
-#define STORE_KEEP_BYTES (16 * MIB)
+bool store_has_disk_cache(const struct store *store);
 
-/* Streams a range into the disk cache in the background, as far as it has room. Else no effect. */
-void store_keep(struct store *store, uint64_t offset, uint64_t length);
+/* For a store that has one. It looks at the local disk. */
+bool store_disk_cache_holds(struct store *store, uint64_t offset, uint64_t length);

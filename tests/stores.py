@@ -61,10 +61,13 @@ class Store:
         code, _, text = self.process.stdout.readline().decode().rstrip("\n").partition(" ")
         return -int(code), text
 
-    def check(self, ranges, flags=None, content=CONTENT):
-        """Reads the ranges, all at once, and compares them."""
+    def start_reading(self, ranges, flags=None):
         self._send("read", self.flags if flags is None else flags,
                    *(number for pair in ranges for number in pair))
+
+    def check(self, ranges, flags=None, content=CONTENT):
+        """Reads the ranges, all at once, and compares them."""
+        self.start_reading(ranges, flags)
         failure = None
         for offset, length in ranges:
             code, message = self._answer()
@@ -80,18 +83,14 @@ class Store:
         for start in range(0, len(ranges), 16):
             self.check(ranges[start:start + 16], **options)
 
-    def keep(self, offset=0, length=len(CONTENT)):
-        self._send("keep", offset, length)
+    def counters(self):
+        self._send("count")
         return SimpleNamespace(**json.loads(self.process.stdout.readline()))
 
-    def counters(self):
-        return self.keep(0, 0)
-
-    def fill(self, *extent):
-        """Gives the errno with which the fill gave up, or 0."""
-        self.keep(*extent)
-        wait_until(lambda: self.counters().pending == 0)
-        return self.counters().fill_error
+    def fill(self, length=len(CONTENT)):
+        """Reads the start in one request. Gives the errno of the disk cache, or 0."""
+        self.check([(0, length)])
+        return self.counters().disk_cache_error
 
 
 def pieces(seed, count=100):

@@ -228,6 +228,33 @@ def test_the_default_budget_yields_to_a_growing_neighbour(tmp_path):
         assert neighbour.returncode == 0
 
 
+def test_small_files_that_stay_open_keep_to_the_budget(source, image, tmp_path):
+    need_root()
+    holder = ("import mmap, os, resource, sys\nresource.setrlimit(resource.RLIMIT_NOFILE, (4096, 4096))\n"
+              "held = [mmap.mmap(os.open(name, os.O_RDONLY), 0, prot=mmap.PROT_READ) for name in sys.argv[1:]]\n"
+              "assert all(view[:] for view in held); print(flush=True); sys.stdin.read()")
+    with (memory_cgroup() as group,
+          mounted(image, tmp_path / "mount", "memory=64M", preexec_fn=group.join) as mount,
+          subprocess.Popen([sys.executable, "-c", holder, *names(source)[:1500]], cwd=mount,
+                           stdin=subprocess.PIPE, stdout=subprocess.PIPE,
+                           preexec_fn=group.join) as reader):
+        assert reader.stdout.readline() == b"\n"
+        wait_until(lambda: group.page_cache_bytes() < 16 * MIB)
+
+
+def test_a_bind_mount_over_a_file_outlasts_an_epoch(source, image, tmp_path):
+    need_root()
+    (tmp_path / "mended").write_text("mended")
+    covered, *others = names(source)
+    with mounted(image, tmp_path / "mount", "memory=64M") as mount:
+        subprocess.run(["mount", "--bind", tmp_path / "mended", mount / covered], check=True)
+        try:
+            epoch(source, mount, others)
+            assert read(mount / covered) == b"mended"
+        finally:
+            subprocess.run(["umount", mount / covered], check=False)
+
+
 def test_missing_names_count_against_the_budget(image, tmp_path):
     with mounted(image, tmp_path / "mount", "memory=64M") as mount:
         assert not any((mount / f"{number}.txt").exists() for number in range(1000))

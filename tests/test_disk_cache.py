@@ -8,10 +8,11 @@ import shutil
 import signal
 import stat
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from bench.proxy import Fault, reply
+from bench.proxy import Fault
 from stores import CONTENT, FRESH, Store, StoreError, first, pieces
 from support import KIB, MIB, need_root, wait_until
 
@@ -51,43 +52,18 @@ def test_an_epoch_of_unaligned_reads_leaves_it_complete(web, cached):
     assert web.requests == []
 
 
-def test_the_fill_streams_what_reads_have_not_brought(web, cached):
-    with cached() as store:
-        store.check([(3 * MIB, 2 * MIB)])
-        store.fill()
-        assert web.body_bytes == SIZE and len(web.requests) <= 6
-        assert fetched_by_an_epoch(store) == 0
-
-
-def test_the_fill_keeps_to_its_range(web, cached):
-    with cached() as store:
-        store.fill(MIB, 2 * MIB)
-    assert web.body_bytes == 2 * MIB
-
-
-def test_reads_and_the_fill_fetch_nothing_twice(web, cached):
-    web.delay_s = 0.2
-    with cached() as store:
-        store.keep()
-        wait_until(lambda: web.requests)
-        store.epoch()
-        store.fill()
-    assert web.body_bytes < 1.05 * SIZE
-
-
-def test_the_fill_gives_way_to_a_stream(web, cached):
+def test_overlapping_reads_fetch_nothing_twice(web, cached):
     web.delay_s = 0.1
     with cached() as store:
-        store.keep()
-        store.check([(offset, MIB) for offset in range(0, 12 * MIB, MIB)])
-    assert all(request.body_bytes <= MIB for request in web.requests)
+        store.check([(0, 8 * MIB), *pieces(0)])
+    assert web.body_bytes < 1.05 * SIZE
 
 
 def test_a_cache_smaller_than_the_data_keeps_what_it_has(cached, folder):
     with cached("cache_size=6M") as store:
-        assert store.fill(0, MIB) == 0
+        assert store.fill(MIB) == 0
         assert store.fill() == errno.ENOSPC
-        assert store.fill(0, MIB) == 0
+        assert store.fill(MIB) == 0
         file, = folder.glob("*.v1")
         written = file.stat().st_mtime_ns
         assert all(fetched_by_an_epoch(store) < SIZE - 5 * MIB for _ in range(3))
@@ -127,14 +103,21 @@ def test_a_cache_that_is_deleted_in_use_does_not_outgrow_its_bound(cached, folde
             assert os.fstat(deleted.fileno()).st_blocks * 512 <= 2 * MIB
 
 
-def test_two_mounts_share_one_fill(web, cached):
-    web.delay_s = 0.05
-    with cached() as one, cached() as two:
-        two.keep()
-        one.fill()
-        two.fill()
-        assert fetched_by_an_epoch(one) == fetched_by_an_epoch(two) == 0
+def test_two_mounts_fetch_nothing_twice(web, cached):
+    web.delay_s = 0.1
+    with cached() as one, cached() as two, ThreadPoolExecutor() as readers:
+        assert list(readers.map(Store.fill, [one, two])) == [0, 0]
     assert web.body_bytes <= SIZE
+
+
+def test_a_mount_that_hangs_does_not_hold_up_another(web, cached):
+    with cached("patience=1h") as hung, cached() as other:
+        web.fault = first(Fault.STALL)
+        hung.start_reading([(0, SIZE)])
+        wait_until(lambda: web.requests)
+        assert other.fill() == 0
+        hung.process.kill()
+        hung.process.communicate()
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -158,7 +141,7 @@ def test_a_killed_mount_leaves_a_cache_that_serves(web, cached):
         store.check(pieces(0)[:50])
         web.fault = lambda request: Fault.STALL_BODY
         count = len(web.requests)
-        store.keep()
+        store.start_reading([(0, SIZE)])
         wait_until(lambda: len(web.requests) > count)
         store.process.kill()
         store.process.communicate()
@@ -166,22 +149,6 @@ def test_a_killed_mount_leaves_a_cache_that_serves(web, cached):
     with cached() as store:
         assert fetched_by_an_epoch(store) < 0.8 * SIZE
         store.fill()
-
-
-def test_a_fill_that_the_origin_refuses_says_so_and_can_be_repeated(web, cached):
-    with cached() as store:
-        web.fault = first(reply(403))
-        assert store.fill() == errno.EACCES
-        assert store.fill() == 0
-        assert fetched_by_an_epoch(store) == 0
-
-
-def test_closing_does_not_wait_for_a_stalled_fill(web, cached):
-    with cached("patience=1h") as store:
-        web.fault = lambda request: Fault.STALL
-        store.keep()
-        wait_until(lambda: web.requests)
-    assert store.process.returncode == 0
 
 
 def test_a_fresh_read_replaces_what_the_origin_got_wrong(web, cached):
@@ -239,6 +206,17 @@ def test_it_is_private_and_leaves_other_files_alone(cached, folder):
     assert stat.S_IMODE(folder.stat().st_mode) == 0o700
     assert [stat.S_IMODE(file.stat().st_mode) for file in folder.glob("*.v1")] == [0o600]
     assert (folder / "notes").read_bytes() == CONTENT
+
+
+@pytest.mark.parametrize("mode", [0o1777, 0o2770, 0o700])
+def test_a_new_cache_dir_is_as_open_as_its_parent(web, tmp_path, mode):
+    (tmp_path / "scratch").mkdir()
+    (tmp_path / "scratch").chmod(mode)
+    folder = tmp_path / "scratch/caches/stridefs"
+    Store(web.image, f"cache_dir={folder}", umask=0o077).close()
+    made = folder.parent, folder, folder / f"stridefs-{os.geteuid()}"
+    assert [stat.S_IMODE(path.stat().st_mode) & ~stat.S_ISGID for path in made] == [
+        mode & ~stat.S_ISGID, mode & ~stat.S_ISGID, 0o700]
 
 
 def test_a_folder_of_another_user_or_a_link_is_refused(cached, folder):

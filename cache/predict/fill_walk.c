@@ -1,127 +1,132 @@
 #include "cache/predict/fill_walk.h"
 
-#include <stdlib.h>
 #include <sys/stat.h>
 
-/* Opening an HDF5 file or a checkpoint jumps about too, so within one file it takes more. */
-#define JUMPS_PER_MISS 4
-/* A label file or two, read before the samples, must not widen the scope. */
-#define STRAYS 2
+#include "store/store.h"
 
-static int compare_nodes(const void *a, const void *b)
+/* Picking a scope's files from all costs at most this many times what the scope holds. */
+#define LISTED_SHARE 16
+
+static int begin_stage(struct fill_walk *walk, enum walk_stage stage)
 {
-	uint32_t left = *(const uint32_t *)a, right = *(const uint32_t *)b;
-
-	return (left > right) - (left < right);
+	walk->stage = stage;
+	walk->next = 0;
+	return 0;
 }
 
-static int find_common_folder(struct index *index, uint32_t low, uint32_t high, struct node *scope)
+int fill_walk_start(struct fill_walk *walk, struct index *index, struct store *store,
+                    const struct node *scope, unsigned scope_tiers, unsigned rest_tiers)
 {
-	uint32_t first = 0, end = 0;
-	int status = index_node(index, low, scope);
+	const struct index_summary *summary = index_summary(index);
+	bool is_root = scope->number == ROOT_NODE;
 
-	while (status == 0 && low != high && end <= high && scope->number != ROOT_NODE) {
-		status = index_node(index, scope->parent, scope);
-		if (status == 0)
-			status = index_descendants(index, scope, &first, &end);
-	}
+	fill_walk_end(walk);
+	*walk = (struct fill_walk){
+		.index = index,
+		.store = store,
+		.first = scope->number,
+		.end = is_root ? summary->node_count : scope->number + 1,
+		.scope_tiers = scope_tiers,
+		.rest_tiers = is_root ? 0 : rest_tiers,
+		.covers_all = is_root || rest_tiers,
+		.total_bytes = is_root || rest_tiers ? summary->file_bytes : 0,
+	};
+
+	int status = S_ISDIR(scope->mode) && !is_root
+	                     ? index_descendants(index, scope, &walk->first, &walk->end)
+	                     : 0;
+
+	walk->is_listed =
+		!is_root && walk->end - walk->first <= DIVIDE_UP(summary->node_count, LISTED_SHARE);
+	if (walk->covers_all && !walk->is_listed)
+		begin_stage(walk, WALK_SCOPE);
 	return status;
 }
 
-bool epoch_detect(struct epoch_detector *detector, struct index *index, const struct access *access,
-                  struct node *scope)
+void fill_walk_end(struct fill_walk *walk)
 {
-	if (access->kind != ACCESS_READ || !access->missed || access->predicted)
-		return false;
-
-	bool same_file = detector->count && detector->nodes[detector->count - 1] == access->node;
-	bool continues =
-		access->offset - detector->next_offset + 4 * BLOCK_BYTES <= 8 * BLOCK_BYTES;
-
-	detector->next_offset = access->offset + access->length;
-	if (same_file && (continues || ++detector->jumps_in_file % JUMPS_PER_MISS))
-		return false;
-	detector->nodes[detector->count++] = access->node;
-	if (detector->count < EPOCH_MISSES)
-		return false;
-
-	detector->count = 0;
-	qsort(detector->nodes, EPOCH_MISSES, sizeof(detector->nodes[0]), compare_nodes);
-	return find_common_folder(index, detector->nodes[STRAYS], detector->nodes[EPOCH_MISSES - 1],
-	                          scope) == 0;
+	free(walk->files.items);
+	*walk = (struct fill_walk){0};
 }
 
-int fill_walk_start(struct fill_walk *walk, struct index *index, const struct node *scope,
-                    bool with_rest)
+static int compare_places(const void *a, const void *b)
 {
-	if (!S_ISDIR(scope->mode)) {
-		*walk = (struct fill_walk){.file = *scope};
-		return S_ISREG(scope->mode) ? 0 : -EINVAL;
-	}
-	*walk = (struct fill_walk){
-		.covers_all = with_rest || scope->number == ROOT_NODE,
-		.with_rest = with_rest && scope->number != ROOT_NODE,
-		.ranks_left = index_summary(index)->disk_order_count,
-	};
-	return index_descendants(index, scope, &walk->first, &walk->end);
+	const struct placed_file *left = a, *right = b;
+
+	return (left->offset > right->offset) - (left->offset < right->offset);
 }
 
-static int next_file(struct fill_walk *walk, struct index *index)
+static int scan_node(struct fill_walk *walk)
 {
-	uint32_t file_count = index_summary(index)->disk_order_count;
+	struct node file;
+	struct block block;
 
-	for (;;) {
-		if (!walk->ranks_left && walk->with_rest && !walk->in_rest) {
-			walk->in_rest = true;
-			walk->next_rank = walk->rest_from;
-			walk->ranks_left = file_count;
-		}
-		if (!walk->ranks_left)
-			return -ENOENT;
-
-		int status = index_file_on_disk(index, walk->next_rank++ % file_count, &walk->file);
-
-		if (status < 0)
-			return status;
-		walk->ranks_left--;
-		walk->next_block = 0;
-
-		bool in_scope = walk->file.number >= walk->first && walk->file.number < walk->end;
-
-		if (in_scope && !walk->in_rest)
-			walk->rest_from = walk->next_rank;
-		if (in_scope != walk->in_rest)
-			return 0;
-		walk->file.size = 0;
+	if (walk->first + walk->next == walk->end) {
+		if (walk->files.count)
+			qsort(walk->files.items, walk->files.count, sizeof(struct placed_file),
+			      compare_places);
+		walk->total_bytes = MAX(walk->total_bytes, walk->scanned_bytes);
+		return begin_stage(walk, WALK_SCOPE);
 	}
+
+	int status = index_node(walk->index, walk->first + walk->next++, &file);
+
+	if (status < 0 || !S_ISREG(file.mode) || file.size == 0)
+		return status;
+	walk->scanned_bytes += file.size;
+	if (!walk->is_listed || (status = index_block(walk->index, &file, 0, &block)) < 0)
+		return status;
+	return array_push(&walk->files, (struct placed_file){block.offset, file.number});
 }
 
-int fill_walk_next(struct fill_walk *walk, struct index *index, struct piece *piece)
+static int next_file(struct fill_walk *walk)
 {
-	while (walk->next_block >= node_block_count(&walk->file)) {
-		int status = next_file(walk, index);
+	bool in_rest = walk->stage == WALK_REST, from_list = walk->is_listed && !in_rest;
+	uint64_t count =
+		from_list ? walk->files.count : index_summary(walk->index)->disk_order_count;
 
-		if (status < 0)
-			return status;
-	}
-	return piece_look_up(piece, index, &walk->file, walk->next_block++);
+	if (walk->next == count)
+		return begin_stage(walk, !in_rest && walk->rest_tiers ? WALK_REST : WALK_TAIL);
+
+	uint64_t rank = walk->next++;
+	int status = from_list ? index_node(walk->index, walk->files.items[rank].node, &walk->file)
+	                       : index_file_on_disk(walk->index, rank, &walk->file);
+	bool in_scope = walk->file.number >= walk->first && walk->file.number < walk->end;
+
+	walk->next_block = in_scope != in_rest ? 0 : UINT64_MAX;
+	return status;
 }
 
-int fill_measure(struct index *index, const struct node *scope, struct fill_extent *extent)
+static int next_of_tail(struct fill_walk *walk, struct piece *piece)
 {
-	struct fill_walk walk;
-	struct piece piece;
-	int status = fill_walk_start(&walk, index, scope, false);
+	if (!walk->covers_all || !(walk->scope_tiers & TIER_DISK))
+		return -ENOENT;
 
-	*extent = (struct fill_extent){.low_offset = UINT64_MAX};
-	while (status == 0 && (status = fill_walk_next(&walk, index, &piece)) == 0) {
-		extent->file_bytes += piece.block.bytes;
-		if (piece.block.codec == CODEC_HOLE)
-			continue;
-		extent->low_offset = MIN(extent->low_offset, piece.block.offset);
-		extent->high_offset =
-			MAX(extent->high_offset, piece.block.offset + piece.block.stored_bytes);
+	uint64_t offset = index_summary(walk->index)->data_end + walk->next++ * BLOCK_BYTES;
+	uint64_t image_bytes = store_size(walk->store);
+
+	*piece = (struct piece){.tiers = TIER_DISK,
+	                        .block.offset = offset,
+	                        .block.stored_bytes = MIN(image_bytes - offset, BLOCK_BYTES)};
+	return offset < image_bytes ? 0 : -ENOENT;
+}
+
+int fill_walk_step(struct fill_walk *walk, struct piece *piece)
+{
+	int status;
+
+	if (walk->stage == WALK_SCAN)
+		return scan_node(walk);
+	if (walk->stage == WALK_TAIL) {
+		status = next_of_tail(walk, piece);
+	} else if (walk->next_block < node_block_count(&walk->file)) {
+		status = piece_look_up(piece, walk->index, &walk->file, walk->next_block++);
+		piece->tiers = walk->stage == WALK_SCOPE ? walk->scope_tiers : walk->rest_tiers;
+	} else {
+		return next_file(walk);
 	}
-	extent->low_offset = MIN(extent->low_offset, extent->high_offset);
-	return status == -ENOENT ? 0 : status;
+	if (status == 0 && piece->tiers & TIER_DISK &&
+	    store_disk_cache_holds(walk->store, piece->block.offset, piece->block.stored_bytes))
+		piece->tiers &= ~TIER_DISK;
+	return status < 0 ? status : 1;
 }

@@ -1,46 +1,46 @@
-/* Filling the cache without a prediction: when to start, and which blocks, in disk order. */
+/*
+ * Goes through the pieces of a file or folder, the scope, in the order of the disk; then perhaps
+ * through the rest of the image. A scope costs time and memory in proportion to what it holds.
+ */
 #pragma once
 
-#include "cache/predict/predictor.h"
-#include "cache/schedule/handoff.h"
+#include "cache/schedule/piece.h"
 
-#define EPOCH_MISSES 16
-
-/* Watches for reads that look like an epoch. All zeros is ready for use. */
-struct epoch_detector {
-	uint32_t nodes[EPOCH_MISSES];
-	unsigned count;
-	unsigned jumps_in_file;
-	uint64_t next_offset;
+enum walk_stage {
+	WALK_SCAN, /* the scope's nodes, for their sizes and places */
+	WALK_SCOPE,
+	WALK_REST,
+	WALK_TAIL, /* what lies behind the data, for the disk cache: tables and the index */
 };
 
-/* True once enough has been missed. *@scope is then the file or folder that is in use. */
-bool epoch_detect(struct epoch_detector *detector, struct index *index, const struct access *access,
-                  struct node *scope);
-
-/* Goes through the blocks of a file or folder, and then optionally through all the others. */
+/* All zeros is ready to be started. */
 struct fill_walk {
+	struct index *index;
+	struct store *store;
 	uint32_t first, end; /* the nodes in scope */
+	unsigned scope_tiers, rest_tiers;
 	bool covers_all;
-	bool with_rest;
-	bool in_rest;
-	uint32_t next_rank;
-	uint32_t rest_from; /* the rank after the scope's last file */
-	uint32_t ranks_left;
+	uint64_t total_bytes; /* of the files that it will visit; 0 until the scan is over */
+	uint64_t scanned_bytes;
+
+	/* A small scope's files are listed and sorted. A large one's are picked from all. */
+	bool is_listed;
+	ARRAY(struct placed_file {
+		uint64_t offset;
+		uint32_t node;
+	})
+	files;
+
+	enum walk_stage stage;
+	uint64_t next; /* in this stage */
 	struct node file;
 	uint64_t next_block;
 };
 
-int fill_walk_start(struct fill_walk *walk, struct index *index, const struct node *scope,
-                    bool with_rest);
+/* @store is asked what its disk cache lacks, if TIER_DISK is among the tiers. */
+int fill_walk_start(struct fill_walk *walk, struct index *index, struct store *store,
+                    const struct node *scope, unsigned scope_tiers, unsigned rest_tiers);
+void fill_walk_end(struct fill_walk *walk);
 
-/* Gives 0, -ENOENT at the end, or another negative errno. Holes are included. */
-int fill_walk_next(struct fill_walk *walk, struct index *index, struct piece *piece);
-
-struct fill_extent {
-	uint64_t file_bytes;
-	uint64_t low_offset, high_offset;
-};
-
-/* How much a walk without the rest will cover, and where in the image. */
-int fill_measure(struct index *index, const struct node *scope, struct fill_extent *extent);
+/* Gives 1 with a piece, 0 for a step without one, -ENOENT at the end, or another errno. */
+int fill_walk_step(struct fill_walk *walk, struct piece *piece);

@@ -149,12 +149,12 @@ static int receive_status(struct hints *hints, const struct request *request)
 	return reply_with(request, &status, sizeof(status));
 }
 
-static struct hint_place place_of(struct index *index, const char *path)
+static struct hint_place place_of(struct index *index, const char *path, uint16_t folder_mode)
 {
 	struct block block = {0};
 	struct node file;
 
-	if (index_resolve(index, path, &file) < 0 || !S_ISREG(file.mode) ||
+	if (index_resolve_as(index, path, folder_mode, &file) < 0 || !S_ISREG(file.mode) ||
 	    (file.size > 0 && index_block(index, &file, 0, &block) < 0))
 		return (struct hint_place){0};
 	return (struct hint_place){file.inode, block.offset, file.size};
@@ -173,7 +173,8 @@ static int receive_resolve(struct hints *hints, const struct request *request)
 		return -ENOMEM;
 	memcpy(paths, request->body, request->length);
 	for (const char *path = paths; path < paths + request->length; path += strlen(path) + 1) {
-		struct hint_place place = place_of(hints->index, path);
+		struct hint_place place =
+			place_of(hints->index, path, request->context->sender.folder_mode);
 
 		if (length + sizeof(place) > request->capacity)
 			return -EMSGSIZE;
@@ -192,8 +193,11 @@ static int receive_name(struct hints *hints, const struct request *request)
 	    node >= index_summary(hints->index)->node_count)
 		return -EINVAL;
 
+	uint16_t folder_mode = request->context->sender.folder_mode;
 	int status = index_path(hints->index, node, path);
 
+	if (status == 0 && folder_mode)
+		status = index_resolve_as(hints->index, path, folder_mode, &(struct node){0});
 	return status < 0 ? status : reply_with(request, path, strlen(path));
 }
 
@@ -230,7 +234,7 @@ static int receive_begin(struct hints *hints, const struct request *request)
 	*hinted = (struct hinted_order){
 		.order.predictor = "hint",
 		.order.identity = request->loader,
-		.order.owner = request->context->process,
+		.order.owner = request->context->sender.process,
 		.order.start = begin.start,
 		.order.spread = MIN(begin.spread, MAX_SPREAD),
 		.order.sequential = begin.follows_disk,
@@ -296,8 +300,9 @@ static int receive_mark(struct hints *hints, const struct request *request)
 	if (!read_body(request, &mark, sizeof(mark)))
 		return -EINVAL;
 
-	int finished = hint_watch_mark(&hints->watch, request->loader, request->context->process,
-	                               mark.index, request->context->cache_bytes / 64);
+	int finished =
+		hint_watch_mark(&hints->watch, request->loader, request->context->sender.process,
+	                        mark.index, request->context->cache_bytes / 64);
 
 	if (finished <= 0)
 		return finished;

@@ -8,8 +8,13 @@
 
 #include "cache/predict/predictor.h"
 
+struct hint_sender {
+	uint32_t process;     /* as an access would name it */
+	uint16_t folder_mode; /* the permissions that a folder needs to show it its names */
+};
+
 struct hint_context {
-	uint32_t process;     /* the sender, as an access would name it */
+	struct hint_sender sender;
 	uint64_t cache_bytes; /* the room for data that are due */
 	bool data_fit;
 };

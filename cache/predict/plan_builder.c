@@ -1,32 +1,49 @@
 #include "cache/predict/plan_builder.h"
 
-#include <stdlib.h>
 #include <sys/stat.h>
 
 #define MAX_SPREAD (1 << 24)
 
-struct plan_builder *plan_builder_new(struct order *order)
+static struct plan_source describe_order(const struct plan_builder *builder)
 {
-	struct plan_builder *builder = calloc(1, sizeof(*builder));
+	const struct order *order = builder->order;
 
-	if (!builder) {
-		order->free(order, false);
-		return NULL;
+	return (struct plan_source){
+		.predictor = order->predictor,
+		.owner = order->owner,
+		.spread = MIN(order->spread, MAX_SPREAD),
+		.sequential = order->sequential,
+		.is_certain = order->is_certain,
+		.next_position = builder->position,
+		.is_starved = builder->status == -EAGAIN,
+		.is_complete = builder->status < 0 && builder->status != -EAGAIN,
+	};
+}
+
+struct plan_builder *plan_builder_new(struct order *order, struct scheduler *scheduler)
+{
+	AUTO_FREE struct plan_builder *builder = malloc(sizeof(*builder));
+
+	if (builder) {
+		*builder = (struct plan_builder){
+			.order = order, .scheduler = scheduler, .position = order->start};
+
+		struct plan_source source = describe_order(builder);
+
+		builder->spans_epoch = plan_spans_epoch(&source);
+		builder->plan = scheduler_add_plan(scheduler, &source);
+		if (builder->plan)
+			return TAKE(builder);
 	}
-	builder->order = order;
-	builder->position = order->start;
-	plan_init(&builder->plan, order->start);
-	builder->plan.predictor = order->predictor;
-	builder->plan.sequential = order->sequential;
-	builder->plan.is_certain = order->is_certain;
-	return builder;
+	order->free(order, false);
+	return NULL;
 }
 
 void plan_builder_free(struct plan_builder *builder)
 {
-	if (!builder)
-		return;
-	builder->order->free(builder->order, builder->plan.outcome == PLAN_WRONG);
+	enum plan_outcome outcome = scheduler_remove_plan(builder->scheduler, builder->plan);
+
+	builder->order->free(builder->order, outcome == PLAN_WRONG);
 	free(builder->found.items);
 	free(builder);
 }
@@ -50,8 +67,9 @@ static uint64_t look_up_span(struct plan_builder *builder, struct index *index, 
 		if (piece_look_up(&piece, index, &file, span->offset / block_bytes) == 0 &&
 		    piece.block.codec != CODEC_HOLE) {
 			array_push(&builder->found,
-			           (struct looked_up){builder->position, piece, span->offset,
-			                              span->offset + taken, builder->opens_sample});
+			           (struct planned_read){builder->position, piece, span->offset,
+			                                 span->offset + taken,
+			                                 builder->opens_sample});
 			builder->opens_sample = false;
 		}
 		span->offset += taken;
@@ -60,9 +78,9 @@ static uint64_t look_up_span(struct plan_builder *builder, struct index *index, 
 	return count;
 }
 
-void plan_builder_look_up(struct plan_builder *builder, struct index *index)
+static void look_up(struct plan_builder *builder, struct index *index, uint64_t wanted)
 {
-	for (uint64_t done = 0; done < builder->wanted; done++) {
+	for (uint64_t done = 0; done < wanted; done++) {
 		if (builder->span == builder->span_count) {
 			builder->status = builder->order->sample(builder->order, builder->position,
 			                                         builder->spans);
@@ -75,48 +93,23 @@ void plan_builder_look_up(struct plan_builder *builder, struct index *index)
 		if (builder->span < builder->span_count) {
 			struct span *span = &builder->spans[builder->span];
 
-			done += look_up_span(builder, index, span, builder->wanted - done);
+			done += look_up_span(builder, index, span, wanted - done);
 			builder->span += span->length == 0;
 		}
 		builder->position += builder->span == builder->span_count;
 	}
-	builder->wanted = 0;
 }
 
-static int claim_slices(struct plan *plan, struct block_table *blocks,
-                        const struct looked_up *found)
+bool plan_builder_feed(struct plan_builder *builder, struct index *index, bool has_news)
 {
-	int status = 0;
+	look_up(builder, index, builder->feedback.wanted);
 
-	for (uint64_t at = found->from; status == 0 && at < found->to;) {
-		struct piece slice = piece_slice(&found->piece, at);
+	struct plan_source source = describe_order(builder);
 
-		status = plan_add_claim(plan, blocks, found->position, &slice,
-		                        found->opens_sample && at == found->from);
-		at = piece_end(&slice);
-	}
-	return status;
-}
-
-void plan_builder_claim(struct plan_builder *builder, struct block_table *blocks, bool in_slices)
-{
-	struct plan *plan = &builder->plan;
-
-	for (size_t i = 0; i < builder->found.count && plan->outcome == PLAN_RUNNING; i++) {
-		const struct looked_up *found = &builder->found.items[i];
-		bool is_part = found->to - found->from <= BLOCK_BYTES - SLICE_BYTES;
-		int status = in_slices && is_part && piece_can_be_sliced(&found->piece)
-		                     ? claim_slices(plan, blocks, found)
-		                     : plan_add_claim(plan, blocks, found->position, &found->piece,
-		                                      found->opens_sample);
-
-		if (status < 0)
-			plan_end(plan, blocks, PLAN_OVER);
-	}
+	builder->feedback = scheduler_feed_plan(builder->scheduler, builder->plan, &source,
+	                                        builder->found.items, builder->found.count);
 	builder->found.count = 0;
-	plan->owner = builder->order->owner;
-	plan->spread = MIN(builder->order->spread, MAX_SPREAD);
-	plan->next_position = builder->position;
-	plan->starved = builder->status == -EAGAIN;
-	plan->complete = builder->status < 0 && !plan->starved;
+	if (source.is_starved && !has_news)
+		builder->feedback.wanted = 0;
+	return builder->feedback.wanted > 0;
 }

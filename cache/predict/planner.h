@@ -1,57 +1,55 @@
 /*
- * Runs the predictors, and keeps the scheduler supplied with claims and with blocks to fill.
+ * The one entry to predict/, which works out what will be read. It shows each access to the
+ * predictors (predictor.h), and keeps the scheduler supplied with plans and with pieces to fill.
  *
- * One thread calls at a time. Only planner_exchange() touches the scheduler, and only it never
- * blocks on the index, so it alone belongs under the scheduler's lock:
- *
- *	planner_observe(...);
- *	while (planner_exchange(...))
- *		planner_prepare(...);
+ * One lock guards the predictors and their orders. It is held while the index is read, so only
+ * planner_step() and planner_hint() take it, and no reader ever waits for it. It comes before the
+ * scheduler's. There is no clock and no thread here: a mount and a replay each bring their own.
  */
 #pragma once
 
-#include "cache/budget.h"
 #include "cache/predict/hint.h"
-#include "cache/schedule/handoff.h"
 #include "cache/schedule/scheduler.h"
-#include "cache/warm.h"
 
 struct planner;
 
-/* @store is told what its disk cache should keep, and may be NULL. */
-struct planner *planner_new(struct index *index, struct store *store, bool predict);
+/* These are called with the lock held, and must not block. */
+struct planner_host {
+	void *context;
+	/* Lets the search go on, or pauses it. False once it is over and no step of it runs. */
+	bool (*run_search)(void *context, struct search *search, bool may_run);
+	/* Has index_preload() called. */
+	void (*preload_index)(void *context);
+	bool (*has_ended)(uint32_t process);
+};
 
-/* Its plans must have left the scheduler: see planner_withdraw(). */
+struct planner_options {
+	struct index *index;
+	struct store *store; /* NULL without a disk cache */
+	struct scheduler *scheduler;
+	bool predict;
+	FILE *trace; /* gets every access; may be NULL */
+};
+
+/* NULL if out of memory. */
+struct planner *planner_new(const struct planner_options *options, const struct planner_host *host);
+
+/* Removes its plans from the scheduler. No step of a search may be running. */
 void planner_free(struct planner *planner);
-void planner_withdraw(struct planner *planner, struct scheduler *scheduler);
 
-void planner_set_budget(struct planner *planner, const struct budget *budget);
-void planner_observe(struct planner *planner, const struct access *accesses, size_t count);
+/* Catches up with the accesses and the scheduler's needs. Returns when it is due again. */
+uint64_t planner_step(struct planner *planner, uint64_t now_ns);
 
-/* Other accesses can wait to be observed in a batch. */
-static inline bool planner_wants_at_once(const struct access *access, bool data_fit)
-{
-	return access->kind == ACCESS_READ && !access->predicted && (access->missed || !data_fit);
-}
-
-/* As hint_receive(). */
+/* As hint_receive(). It returns once the scheduler has the order. */
 int planner_hint(struct planner *planner, void *payload, size_t length, size_t capacity,
-                 uint32_t process);
+                 struct hint_sender sender);
 
-/* Gives -EBUSY while an earlier request is being served. */
-int planner_warm(struct planner *planner, const struct node *scope);
-struct warm_progress planner_warm_progress(const struct planner *planner);
+/* The rest never block. */
 
-/* Gives up the plans of loaders whose process has ended. */
-void planner_retire(struct planner *planner, bool (*has_ended)(uint32_t process));
+/* Begins with the next step, and ends with @process. Gives -EBUSY during an earlier request. */
+int planner_warm(struct planner *planner, const struct node *scope, uint32_t process);
+struct warm_progress planner_warm_progress(struct planner *planner);
 
-/* True if there is more to prepare. */
-bool planner_exchange(struct planner *planner, struct scheduler *scheduler,
-                      struct handoff *handoff);
-void planner_prepare(struct planner *planner);
-
-/* One search runs at a time. After releasing it, call planner_observe(), if with no access. */
-struct search *planner_take_search(struct planner *planner);
-
-const char *planner_explain(struct planner *planner);
+/* Fills in what it knows of @stats. */
+void planner_describe(struct planner *planner, struct cache_stats *stats);
 uint64_t planner_memory_bytes(struct planner *planner);

@@ -1,32 +1,15 @@
 /*
  * A predictor watches accesses and, when it sees what comes next, offers an order. The scheduler
- * follows each order, checks it against the reads, and drops it when it goes wrong or ends.
+ * follows each order, checks it against the reads, and drops it when it goes wrong or ends. A new
+ * predictor is a file beside this one, and an entry in predictors.h and predictors.c.
  *
  * One thread at a time calls the predictors and their orders. They may wait for the index. They
  * have no other I/O, no threads and no clock, so that a trace replays to the same result.
  */
 #pragma once
 
-#include <stdbool.h>
-#include <stdint.h>
-
+#include "cache/access.h"
 #include "image/index.h"
-
-enum access_kind {
-	ACCESS_OPEN,
-	ACCESS_READ, /* as the kernel asks: whole pages, and nothing that it has cached */
-};
-
-struct access {
-	enum access_kind kind;
-	uint32_t node;
-	uint32_t process; /* 0 if it is outside our pid namespace */
-	uint32_t parent;
-	uint64_t offset;
-	uint32_t length;
-	bool predicted; /* an order had it due about now; now and then by chance */
-	bool missed;    /* its data were not in memory */
-};
 
 #define SPAN_WHOLE_FILE UINT64_MAX
 #define MAX_SPANS 8

@@ -32,7 +32,7 @@ void predictors_set_budget(struct predictors *predictors, bool data_fit, uint64_
 		return;
 	all[PREDICTOR_STREAMS] = streams_predictor_new(predictors->index);
 	if (!all[PREDICTOR_SHUFFLE])
-		all[PREDICTOR_SHUFFLE] = shuffle_predictor_new(predictors->index);
+		all[PREDICTOR_SHUFFLE] = shuffle_predictor_new(predictors->index, budget_bytes / 4);
 	if (!all[PREDICTOR_REPEAT])
 		all[PREDICTOR_REPEAT] = repeat_predictor_new(predictors->index, budget_bytes / 16);
 }

@@ -8,6 +8,8 @@
 #define MAX_FAMILIES 64
 #define OPENS_PER_TIDY 4096
 #define JOB_GRACE_OPENS 1000000
+/* The permutations of this epoch and the next, or those of a split. */
+#define BYTES_PER_FILE 12
 
 #define FAMILY(pointer) CONTAINER_OF(pointer, struct family, link)
 
@@ -105,12 +107,25 @@ static struct order *take_order(struct predictor *predictor)
 	return NULL;
 }
 
+static uint64_t memory_bytes(struct predictor *predictor)
+{
+	struct shuffle_predictor *shuffle = shuffle_of(predictor);
+	uint64_t bytes = sizeof(*shuffle) + file_list_pool_bytes(&shuffle->context.file_lists) +
+	                 permutation_pool_bytes(&shuffle->context.permutations);
+
+	LIST_FOR_EACH(link, &shuffle->families)
+		bytes += family_bytes(FAMILY(link));
+	return bytes;
+}
+
 /* Everyone's cheap work comes before anyone's dear work, and equals take turns. */
 static struct search *take_search(struct predictor *predictor)
 {
 	struct shuffle_predictor *shuffle = shuffle_of(predictor);
 
 	collect(shuffle);
+	if (memory_bytes(predictor) > shuffle->context.limit_bytes)
+		return NULL;
 	for (enum effort effort = 0; effort < EFFORT_COUNT; effort++) {
 		LIST_FOR_EACH(link, &shuffle->families) {
 			struct family *family = FAMILY(link);
@@ -137,8 +152,13 @@ static const char *explain_family(struct shuffle_predictor *shuffle, const struc
 	const char *advice = "`stridefs run` lets the script tell its order";
 	char root[PATH_MAX];
 
-	if (!dataset ||
-	    index_path(shuffle->context.index, file_list_rule(dataset->files)->root, root) < 0)
+	if (!dataset && family_has_given_up(family) &&
+	    index_summary(shuffle->context.index)->file_count >= shuffle->context.max_files)
+		snprintf(shuffle->explanation, sizeof(shuffle->explanation),
+		         "with this memory, only a shuffle of under %u files is sought; %s",
+		         shuffle->context.max_files, advice);
+	else if (!dataset ||
+	         index_path(shuffle->context.index, file_list_rule(dataset->files)->root, root) < 0)
 		snprintf(
 			shuffle->explanation, sizeof(shuffle->explanation), "%s; %s",
 			family_has_given_up(family)
@@ -173,17 +193,6 @@ static const char *explain(struct predictor *predictor)
 	return latest ? explain_family(shuffle, latest) : NULL;
 }
 
-static uint64_t memory_bytes(struct predictor *predictor)
-{
-	struct shuffle_predictor *shuffle = shuffle_of(predictor);
-	uint64_t bytes = sizeof(*shuffle) + file_list_pool_bytes(&shuffle->context.file_lists) +
-	                 permutation_pool_bytes(&shuffle->context.permutations);
-
-	LIST_FOR_EACH(link, &shuffle->families)
-		bytes += family_bytes(FAMILY(link));
-	return bytes;
-}
-
 static void free_predictor(struct predictor *predictor)
 {
 	struct shuffle_predictor *shuffle = shuffle_of(predictor);
@@ -194,7 +203,7 @@ static void free_predictor(struct predictor *predictor)
 	free(shuffle);
 }
 
-struct predictor *shuffle_predictor_new(struct index *index)
+struct predictor *shuffle_predictor_new(struct index *index, uint64_t limit_bytes)
 {
 	struct shuffle_predictor *shuffle = calloc(1, sizeof(*shuffle));
 
@@ -209,6 +218,8 @@ struct predictor *shuffle_predictor_new(struct index *index)
 		.memory_bytes = memory_bytes,
 	};
 	shuffle->context.index = index;
+	shuffle->context.limit_bytes = limit_bytes;
+	shuffle->context.max_files = MIN(limit_bytes / BYTES_PER_FILE, PERMUTATION_LIMIT);
 	list_init(&shuffle->context.file_lists);
 	list_init(&shuffle->context.permutations);
 	list_init(&shuffle->families);

@@ -6,5 +6,5 @@
 
 #include "cache/predict/predictor.h"
 
-/* NULL without memory. */
-struct predictor *shuffle_predictor_new(struct index *index);
+/* It seeks no further orders while it holds more than @limit_bytes. NULL without memory. */
+struct predictor *shuffle_predictor_new(struct index *index, uint64_t limit_bytes);

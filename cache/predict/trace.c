@@ -4,8 +4,6 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#include "cache/schedule/demand.h"
-
 #define HEADER "stridefs trace 1 "
 
 void trace_write_header(FILE *stream, const struct index *index)

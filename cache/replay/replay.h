@@ -1,17 +1,19 @@
 /* Runs accesses through the real planner and scheduler, on simulated storage and time. */
 #pragma once
 
-#include "cache/predict/predictor.h"
-#include "cache/replay/device.h"
+#include "cache/access.h"
+#include "cache/replay/storage_model.h"
 #include "cache/stats.h"
+#include "image/index.h"
 
 struct replay;
 
 struct replay_options {
-	enum device_kind device;
+	enum storage_kind storage;
 	uint64_t memory_bytes;
-	uint64_t sample_ns; /* what a process spends on a file before it opens the next */
-	bool search;        /* without it, only the orders that need no search are found */
+	uint64_t sample_ns;      /* what a process spends on a file before it opens the next */
+	bool search;             /* without it, only the orders that need no search are found */
+	unsigned check_interval; /* as for the scheduler */
 };
 
 struct replay_result {

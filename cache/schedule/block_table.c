@@ -1,14 +1,13 @@
 #include "cache/schedule/block_table.h"
 
-#include <stdlib.h>
+#include <string.h>
 
-void block_table_init(struct block_table *blocks, uint64_t image_bytes)
+#define BLOCK_OVERHEAD_BYTES (ENTRY_OVERHEAD_BYTES + ALLOCATION_OVERHEAD_BYTES)
+
+void block_table_init(struct block_table *blocks, const struct index_summary *image)
 {
-	/* Under a shuffle, two reads of a block are at most two epochs apart. */
-	*blocks = (struct block_table){.stale_after = MIN(image_bytes, UINT64_MAX / 1024) * 3};
-	list_init(&blocks->queue);
-	for (int rack = 0; rack < RACK_COUNT; rack++)
-		list_init(&blocks->racks[rack]);
+	eviction_init(&blocks->eviction,
+	              image->data_end + image->block_count * BLOCK_OVERHEAD_BYTES);
 }
 
 static void entry_free(struct map_entry *place)
@@ -24,7 +23,18 @@ void block_table_destroy(struct block_table *blocks)
 	map_clear(&blocks->entries, entry_free);
 }
 
-struct block_entry *block_table_find(struct block_table *blocks, uint64_t key)
+void block_table_set_capacity(struct block_table *blocks, uint64_t bytes)
+{
+	blocks->capacity_bytes = bytes;
+}
+
+void block_table_charge(struct block_table *blocks, int64_t bytes)
+{
+	assert(bytes >= 0 || blocks->used_bytes >= (uint64_t)-bytes);
+	blocks->used_bytes += bytes;
+}
+
+struct block_entry *block_table_find(const struct block_table *blocks, uint64_t key)
 {
 	struct map_entry *found = map_find(&blocks->entries, key);
 
@@ -44,11 +54,10 @@ struct block_entry *block_table_get(struct block_table *blocks, const struct pie
 		.place.key = piece_key(piece),
 		.checksum = piece->block.checksum,
 		.bytes = piece_held_bytes(piece),
-		.rack = RACK_NONE,
 		.slice = piece->slice,
 	};
-	list_init(&entry->link);
-	list_init(&entry->claims);
+	eviction_node_init(&entry->eviction, entry->bytes + BLOCK_OVERHEAD_BYTES);
+	list_init(&entry->claims.list);
 	if (map_insert(&blocks->entries, &entry->place) < 0) {
 		free(entry);
 		return NULL;
@@ -58,178 +67,201 @@ struct block_entry *block_table_get(struct block_table *blocks, const struct pie
 	return entry;
 }
 
-static uint64_t data_cost(const struct block_entry *entry)
+static void count_data(struct block_table *blocks, const struct block_entry *entry, int64_t sign)
 {
-	return entry->bytes + ALLOCATION_OVERHEAD_BYTES;
+	block_table_charge(blocks, sign * (entry->bytes + ALLOCATION_OVERHEAD_BYTES));
+	blocks->data_bytes += sign * entry->bytes;
 }
 
-static void move_to_rack(struct block_table *blocks, struct block_entry *entry, enum rack rack)
+static void drop_data(struct block_table *blocks, struct block_entry *entry)
 {
-	uint64_t cost = data_cost(entry) + ENTRY_OVERHEAD_BYTES;
-
-	if (entry->rack != RACK_NONE) {
-		list_remove(&entry->link);
-		blocks->rack_bytes[entry->rack] -= cost;
-	}
-	entry->rack = rack;
-	if (rack != RACK_NONE) {
-		list_append(&blocks->racks[rack], &entry->link);
-		blocks->rack_bytes[rack] += cost;
-		entry->used_at = blocks->now;
-	}
+	eviction_move(&blocks->eviction, &entry->eviction, EVICT_NEVER);
+	eviction_node_init(&entry->eviction, entry->eviction.bytes);
+	count_data(blocks, entry, -1);
+	free(TAKE(entry->data));
+	entry->state = BLOCK_ABSENT;
+	entry->is_handed_off = false;
+	entry->is_verified = false;
 }
 
-static enum rack rack_for(const struct block_entry *entry)
+static void remove_entry(struct block_table *blocks, struct block_entry *entry)
 {
-	if (entry->holds || entry->pins)
-		return RACK_NONE;
-	if (entry->touched)
-		return RACK_RECENT;
-	if (entry->due)
-		return RACK_AWAITED;
-	return entry->proven ? RACK_PROVEN : RACK_SPARE;
+	map_remove(&blocks->entries, &entry->place);
+	blocks->used_bytes -= ENTRY_OVERHEAD_BYTES;
+	blocks->slice_count -= entry->slice != 0;
+}
+
+static bool is_evictable(const struct block_entry *entry)
+{
+	return entry->state == BLOCK_READY && !entry->holds && !entry->claims.pinned;
+}
+
+static bool is_wanted(const struct block_entry *entry)
+{
+	return entry->holds || !list_is_empty(&entry->claims.list);
 }
 
 static void place(struct block_table *blocks, struct block_entry *entry)
 {
-	if (entry->state == ENTRY_READY) {
-		enum rack rack = rack_for(entry);
+	enum eviction_list list = is_evictable(entry)
+	                                  ? eviction_classify(&entry->eviction, entry->claims.due)
+	                                  : EVICT_NEVER;
 
-		if ((entry->spent && rack <= RACK_PROVEN) || (entry->damaged && !entry->holds))
-			block_table_drop_data(blocks, entry);
-		else if (rack != entry->rack)
-			move_to_rack(blocks, entry, rack);
-	}
-	if (entry->state == ENTRY_ABSENT && !entry->holds && list_is_empty(&entry->claims) &&
-	    list_is_empty(&entry->link)) {
-		map_remove(&blocks->entries, &entry->place);
-		blocks->used_bytes -= ENTRY_OVERHEAD_BYTES;
-		blocks->slice_count -= entry->slice != 0;
+	if (entry->is_handed_off && list <= EVICT_REUSED)
+		drop_data(blocks, entry);
+	else if (list != entry->eviction.list)
+		eviction_move(&blocks->eviction, &entry->eviction, list);
+	if (entry->state == BLOCK_ABSENT && !is_wanted(entry)) {
+		remove_entry(blocks, entry);
 		free(entry);
 	}
 }
 
-static struct block_entry *oldest(struct block_table *blocks, enum rack rack)
+void block_settle(struct block_table *blocks, struct block_entry *entry)
 {
-	struct list *head = &blocks->racks[rack];
-
-	return list_is_empty(head) ? NULL : CONTAINER_OF(head->next, struct block_entry, link);
+	if (!entry->is_detached)
+		place(blocks, entry);
+	else if (!is_wanted(entry))
+		entry_free(&entry->place);
+	for (struct eviction_node *node; (node = eviction_cool(&blocks->eviction));)
+		place(blocks, CONTAINER_OF(node, struct block_entry, eviction));
 }
 
-static struct block_entry *newest(struct block_table *blocks, enum rack rack)
+void block_hold(struct block_table *blocks, struct block_entry *entry)
 {
-	struct list *head = &blocks->racks[rack];
-
-	return list_is_empty(head) ? NULL : CONTAINER_OF(head->previous, struct block_entry, link);
+	entry->holds++;
+	eviction_move(&blocks->eviction, &entry->eviction, EVICT_NEVER);
 }
 
-void block_table_settle(struct block_table *blocks, struct block_entry *entry)
+void block_release(struct block_table *blocks, struct block_entry *entry)
 {
-	place(blocks, entry);
-	while (blocks->rack_bytes[RACK_RECENT] > blocks->recent_limit_bytes) {
-		struct block_entry *cooled = oldest(blocks, RACK_RECENT);
-
-		cooled->touched = false;
-		place(blocks, cooled);
-	}
+	assert(entry->holds > 0);
+	entry->holds--;
+	block_settle(blocks, entry);
 }
 
-void block_table_queue(struct block_table *blocks, struct block_entry *entry)
+void block_begin_load(struct block_table *blocks, struct block_entry *entry)
 {
-	if (entry->state != ENTRY_ABSENT || !list_is_empty(&entry->link))
+	assert(entry->state == BLOCK_ABSENT);
+	entry->state = BLOCK_LOADING;
+	count_data(blocks, entry, +1);
+}
+
+void block_end_load(struct block_table *blocks, struct block_entry *entry, bool succeeded)
+{
+	assert(entry->state == BLOCK_LOADING);
+	entry->state = BLOCK_READY;
+	if (!succeeded)
+		drop_data(blocks, entry);
+	block_settle(blocks, entry);
+}
+
+int block_set_data(struct block_entry *entry, const uint8_t *data)
+{
+	entry->data = malloc(entry->bytes);
+	if (!entry->data)
+		return -ENOMEM;
+	memcpy(entry->data, data, entry->bytes);
+	return 0;
+}
+
+void block_set_verified(struct block_entry *entry, bool is_verified)
+{
+	atomic_store_explicit(&entry->is_verified, is_verified, memory_order_relaxed);
+}
+
+void block_detach(struct block_table *blocks, struct block_entry *entry)
+{
+	assert(entry->holds > 0 && entry->state == BLOCK_READY);
+	if (entry->is_detached)
 		return;
-	list_append(&blocks->queue, &entry->link);
-	blocks->queued_bytes += data_cost(entry) + ENTRY_OVERHEAD_BYTES;
+	entry->is_detached = true;
+	count_data(blocks, entry, -1);
+	remove_entry(blocks, entry);
 }
 
-void block_table_unqueue(struct block_table *blocks, struct block_entry *entry)
+void block_add_sharers(struct block_entry *entry, unsigned added)
 {
-	list_remove(&entry->link);
-	blocks->queued_bytes -= data_cost(entry) + ENTRY_OVERHEAD_BYTES;
+	entry->sharers += added;
+	entry->is_handed_off = false;
 }
 
-void block_table_begin_load(struct block_table *blocks, struct block_entry *entry)
+void block_note_handoff(struct block_entry *entry, bool was_sharer)
 {
-	if (!list_is_empty(&entry->link))
-		block_table_unqueue(blocks, entry);
-	entry->state = ENTRY_LOADING;
-	blocks->used_bytes += data_cost(entry);
-	blocks->data_bytes += entry->bytes;
+	entry->sharers -= was_sharer && entry->sharers;
+	entry->is_handed_off = entry->sharers == 0;
 }
 
-void block_table_drop_data(struct block_table *blocks, struct block_entry *entry)
-{
-	move_to_rack(blocks, entry, RACK_NONE);
-	blocks->used_bytes -= data_cost(entry);
-	blocks->data_bytes -= entry->bytes;
-	free(entry->data);
-	entry->data = NULL;
-	entry->state = ENTRY_ABSENT;
-	entry->touched = entry->proven = entry->spent = entry->damaged = entry->verified = false;
-}
-
-void block_table_refresh(struct block_table *blocks, struct block_entry *entry)
-{
-	move_to_rack(blocks, entry, entry->rack);
-}
-
-/* Everything but the recent rack, for which its limit is set aside whether it is full or not. */
+/* The recent blocks' limit is set aside, whether they reach it or not. */
 static uint64_t committed_bytes(const struct block_table *blocks)
 {
-	return blocks->used_bytes - blocks->rack_bytes[RACK_RECENT] + blocks->recent_limit_bytes;
+	return blocks->used_bytes - blocks->eviction.list_bytes[EVICT_RECENT] +
+	       blocks->eviction.recent_limit_bytes;
 }
 
 uint64_t block_table_room_ahead(const struct block_table *blocks)
 {
 	uint64_t fixed_bytes = committed_bytes(blocks);
 
-	for (int rack = 0; rack < RACK_RECENT; rack++)
-		fixed_bytes -= blocks->rack_bytes[rack];
+	for (int list = 0; list < EVICT_RECENT; list++)
+		fixed_bytes -= blocks->eviction.list_bytes[list];
 	return blocks->capacity_bytes - MIN(fixed_bytes, blocks->capacity_bytes);
 }
 
-static struct block_entry *stale_entry(struct block_table *blocks)
+bool block_table_has_room_to_fill(const struct block_table *blocks)
 {
-	for (int rack = 0; rack <= RACK_PROVEN; rack++) {
-		struct block_entry *entry = oldest(blocks, rack);
-
-		if (entry && blocks->now - entry->used_at >= blocks->stale_after)
-			return entry;
-	}
-	return NULL;
+	return committed_bytes(blocks) < blocks->capacity_bytes / 8 * 7 ||
+	       eviction_expired(&blocks->eviction);
 }
 
-bool block_table_has_unused_room(struct block_table *blocks)
+static bool evict(struct block_table *blocks, struct eviction_node *node)
 {
-	return committed_bytes(blocks) < blocks->capacity_bytes / 8 * 7 || stale_entry(blocks);
-}
-
-static bool evict(struct block_table *blocks, struct block_entry *entry)
-{
-	if (!entry)
+	if (!node)
 		return false;
-	block_table_drop_data(blocks, entry);
+
+	struct block_entry *entry = CONTAINER_OF(node, struct block_entry, eviction);
+
+	assert(is_evictable(entry));
+	drop_data(blocks, entry);
 	place(blocks, entry);
 	return true;
 }
 
-bool block_table_make_room_from_stale(struct block_table *blocks, uint64_t bytes)
+bool block_table_make_room_to_fill(struct block_table *blocks, uint64_t bytes)
 {
 	while (committed_bytes(blocks) + bytes > blocks->capacity_bytes)
-		if (!evict(blocks, stale_entry(blocks)))
+		if (!evict(blocks, eviction_expired(&blocks->eviction)))
 			return false;
 	return true;
 }
 
 bool block_table_make_room(struct block_table *blocks, uint64_t bytes)
 {
-	while (blocks->used_bytes + bytes > blocks->capacity_bytes) {
-		struct block_entry *victim = stale_entry(blocks);
-
-		for (int rack = 0; !victim && rack < RACK_RECENT; rack++)
-			victim = newest(blocks, rack);
-		if (!evict(blocks, victim ? victim : oldest(blocks, RACK_RECENT)))
+	while (blocks->used_bytes + bytes > blocks->capacity_bytes)
+		if (!evict(blocks, eviction_victim(&blocks->eviction)))
 			return false;
-	}
 	return true;
+}
+
+void block_table_check(const struct block_table *blocks, uint64_t charged_bytes, uint64_t claims)
+{
+	uint64_t list_bytes[EVICT_NEVER + 1] = {0};
+	uint64_t used_bytes = charged_bytes, data_bytes = 0, slices = 0;
+
+	for (struct map_entry *place = NULL; (place = map_next(&blocks->entries, place));) {
+		const struct block_entry *entry = CONTAINER_OF(place, struct block_entry, place);
+		bool has_data = entry->state != BLOCK_ABSENT;
+
+		assert(!entry->is_detached && (has_data || (is_wanted(entry) && !entry->data)));
+		assert((entry->eviction.list != EVICT_NEVER) == is_evictable(entry));
+		list_bytes[entry->eviction.list] += entry->eviction.bytes;
+		used_bytes += has_data ? entry->eviction.bytes : ENTRY_OVERHEAD_BYTES;
+		data_bytes += has_data ? entry->bytes : 0;
+		slices += entry->slice != 0;
+		claims -= entry->claims.due + entry->claims.pinned;
+	}
+	assert(used_bytes == blocks->used_bytes && data_bytes == blocks->data_bytes);
+	assert(slices == blocks->slice_count && claims == 0);
+	assert(memcmp(list_bytes, blocks->eviction.list_bytes, sizeof(uint64_t) * EVICT_NEVER) ==
+	       0);
 }

@@ -1,130 +1,132 @@
-/* The stored blocks that the cache holds or wants, and which of them to give up first. */
+/*
+ * The stored blocks that the cache holds or wants. An entry is in one of three states:
+ *
+ *   absent    it has no data, and exists only while a reader holds it or a plan claims it
+ *   loading   one fetch owns its data, and sets them without the lock
+ *   ready     it is on an eviction list, unless a reader holds it or a claim pins it
+ *
+ * used_bytes is the sum of all entries, of the data of those that are loading or ready, and of
+ * what others have charged. It exceeds the capacity only by what readers wait for or hold, and by
+ * bookkeeping until the next fetch makes room. block_table_check() asserts the states and sums.
+ */
 #pragma once
 
-#include <stdbool.h>
-#include <stdint.h>
+#include <stdatomic.h>
 
-#include "base/list.h"
 #include "base/map.h"
+#include "cache/schedule/eviction.h"
 #include "cache/schedule/piece.h"
 
-enum entry_state {
-	ENTRY_ABSENT,
-	ENTRY_LOADING,
-	ENTRY_READY,
+enum block_state {
+	BLOCK_ABSENT,
+	BLOCK_LOADING,
+	BLOCK_READY,
 };
 
-/* Where a block that nobody is using lies, in the order in which blocks are given up. */
-enum rack {
-	/* The newest goes first: under a cycle or a shuffle, what was just read is due last. */
-	RACK_SPARE,
-	RACK_PROVEN,  /* read again although nothing predicted it */
-	RACK_AWAITED, /* due before some horizon, and not yet passed by the sweep */
-	RACK_RECENT,  /* just used: the rest of the block or of its file is likely to follow */
-	RACK_COUNT,
-	RACK_NONE = RACK_COUNT,
+/* Written by plan.c, which calls block_settle() after each change. */
+struct block_claims {
+	struct list list;
+	uint32_t due, pinned; /* how many are in these states */
+};
+
+/* Written by demand.c. */
+struct last_read {
+	uint32_t process;
+	uint32_t number;   /* among all reads */
+	uint32_t position; /* of the last sample that claimed the block */
+	bool was_predicted;
 };
 
 struct block_entry {
 	struct map_entry place; /* by piece_key() */
-	struct list link;       /* ready: in its rack; absent: in the queue, if at all */
-	struct list claims;
-	uint8_t *data;
-	uint64_t checksum; /* of its block */
-	uint64_t used_at;
+	uint8_t *data;          /* a holder may use them without the lock */
+	uint64_t checksum;      /* of its block */
 	uint32_t bytes;
 	uint32_t holds;   /* readers that wait for it or use it */
-	uint32_t due;     /* claims in state CLAIM_DUE */
-	uint32_t pins;    /* claims in state CLAIM_PINNED */
 	uint32_t sharers; /* files in it that the kernel has yet to take */
-	/* Of its last read: the process, its number, and the sample's position. */
-	uint32_t reader, read_number, position;
-	uint8_t state;
-	uint8_t rack;
 	uint8_t slice;
-	bool verified; /* no bit-field: while it loads, its fetch sets this without the lock */
-	bool touched : 1;
-	bool proven : 1;
-	bool expected : 1; /* its latest read was predicted */
-	bool spent : 1;    /* the kernel has it, so it need not be kept */
-	bool damaged : 1;  /* it failed its checksum, and goes once nobody holds it */
+	atomic_bool is_verified;
+	uint8_t state : 2;
+	bool is_handed_off : 1; /* the kernel has it, so it need not be kept */
+	bool is_detached : 1;   /* out of the table and its sums, until its last user lets go */
+
+	struct eviction_node eviction;
+	struct block_claims claims;
+	struct last_read last_read;
 };
 
 struct block_table {
+	struct map entries;
 	uint64_t capacity_bytes;
-	uint64_t recent_limit_bytes;
-	uint64_t used_bytes; /* data, also when in flight, and all bookkeeping */
+	uint64_t used_bytes;
 	uint64_t data_bytes;
 	uint64_t slice_count;
-
-	/* Time is counted in bytes served. A block unused for stale_after has left the workload. */
-	uint64_t now;
-	uint64_t stale_after;
-
-	struct map entries;
-	struct list racks[RACK_COUNT];
-	uint64_t rack_bytes[RACK_COUNT];
-	struct list queue; /* absent blocks to fill the cache with, in the order of the disk */
-	uint64_t queued_bytes;
+	struct eviction eviction;
 };
 
 /* An entry with its share of the table, and what malloc() adds to an allocation. */
 #define ENTRY_OVERHEAD_BYTES (sizeof(struct block_entry) + 32)
 #define ALLOCATION_OVERHEAD_BYTES 16
 
-void block_table_init(struct block_table *blocks, uint64_t image_bytes);
+/* @blocks is all zeros. */
+void block_table_init(struct block_table *blocks, const struct index_summary *image);
 void block_table_destroy(struct block_table *blocks);
+void block_table_set_capacity(struct block_table *blocks, uint64_t bytes);
 
-struct block_entry *block_table_find(struct block_table *blocks, uint64_t key);
+/* Counts others' bookkeeping against the capacity, or with negative @bytes no longer. */
+void block_table_charge(struct block_table *blocks, int64_t bytes);
+void block_table_check(const struct block_table *blocks, uint64_t charged_bytes, uint64_t claims);
 
-/* Finds or adds an entry, to be claimed, held or queued at once. NULL if out of memory. */
+struct block_entry *block_table_find(const struct block_table *blocks, uint64_t key);
+
+/* Finds or adds an entry, to be held or claimed at once. NULL if out of memory. */
 struct block_entry *block_table_get(struct block_table *blocks, const struct piece *piece);
 
-/* Moves an entry to where it belongs after a change, which may free it. */
-void block_table_settle(struct block_table *blocks, struct block_entry *entry);
-
-/* Queueing has no effect on an entry that is queued, loading or ready. */
-void block_table_queue(struct block_table *blocks, struct block_entry *entry);
-void block_table_unqueue(struct block_table *blocks, struct block_entry *entry);
-
-void block_table_begin_load(struct block_table *blocks, struct block_entry *entry);
-
-/* Makes a loading or ready entry absent. The caller settles it. */
-void block_table_drop_data(struct block_table *blocks, struct block_entry *entry);
-
-/* Makes a resting entry the newest of its rack. */
-void block_table_refresh(struct block_table *blocks, struct block_entry *entry);
-
-/* How much can be fetched ahead of need, by giving up resting blocks other than the recent. */
+/* How much can be fetched ahead of need, by evicting all but the recent blocks. */
 uint64_t block_table_room_ahead(const struct block_table *blocks);
 
-/* Whether a good part of the capacity is empty, or some of it stale. */
-bool block_table_has_unused_room(struct block_table *blocks);
+/* Whether a good part of the capacity is empty, or some block has expired. */
+bool block_table_has_room_to_fill(const struct block_table *blocks);
 
-/* Gives up stale blocks until @bytes more fit beside a full rack of recent ones. */
-bool block_table_make_room_from_stale(struct block_table *blocks, uint64_t bytes);
+/* Evicts expired blocks until @bytes more fit beside a full list of recent ones. */
+bool block_table_make_room_to_fill(struct block_table *blocks, uint64_t bytes);
 
-/* Gives up any resting blocks until @bytes more fit. */
+/* Evicts until @bytes more fit. */
 bool block_table_make_room(struct block_table *blocks, uint64_t bytes);
 
-static inline bool block_table_is_queued(const struct block_entry *entry)
-{
-	return entry->state == ENTRY_ABSENT && !list_is_empty(&entry->link);
-}
+/* Moves an entry to where it belongs after a change. This, and a release, may free it. */
+void block_settle(struct block_table *blocks, struct block_entry *entry);
+
+void block_hold(struct block_table *blocks, struct block_entry *entry);
+void block_release(struct block_table *blocks, struct block_entry *entry);
+
+void block_begin_load(struct block_table *blocks, struct block_entry *entry);
+void block_end_load(struct block_table *blocks, struct block_entry *entry, bool succeeded);
+
+/* These two need no lock. The first is for the fetch, and gives 0 or -ENOMEM. */
+int block_set_data(struct block_entry *entry, const uint8_t *data);
+void block_set_verified(struct block_entry *entry, bool is_verified);
+
+/* A held entry has failed its checksum. Later reads get a new one. */
+void block_detach(struct block_table *blocks, struct block_entry *entry);
+
+/* Of a held entry: it is to be kept until the kernel has taken @added more of its files. */
+void block_add_sharers(struct block_entry *entry, unsigned added);
+void block_note_handoff(struct block_entry *entry, bool was_sharer);
 
 /* Only in a damaged index can an entry have the key of a piece and hold something else. */
-static inline bool entry_holds(const struct block_entry *entry, const struct piece *piece)
+static inline bool block_matches(const struct block_entry *entry, const struct piece *piece)
 {
 	return entry->bytes == piece_held_bytes(piece) && entry->slice == piece->slice;
 }
 
 /* The part of the image that a fetch of it has to cover. */
-static inline uint64_t entry_start(const struct block_entry *entry)
+static inline uint64_t block_start(const struct block_entry *entry)
 {
 	return entry->place.key - entry->slice;
 }
 
-static inline uint64_t entry_end(const struct block_entry *entry)
+static inline uint64_t block_end(const struct block_entry *entry)
 {
-	return entry_start(entry) + (entry->slice ? BLOCK_BYTES : entry->bytes);
+	return block_start(entry) + (entry->slice ? BLOCK_BYTES : entry->bytes);
 }

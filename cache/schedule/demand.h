@@ -1,57 +1,86 @@
-/* A read, as the blocks that it needs. */
+/*
+ * Demand reads: the blocks that each needs, and the readers who wait for them.
+ *
+ * A demand holds its entries from its beginning to its end. It is on the waiting list exactly
+ * while some block that it needs is not ready and no fetch has failed it.
+ */
 #pragma once
 
-#include "cache/predict/predictor.h"
+#include "cache/schedule/fetch.h"
+#include "cache/schedule/first_batch.h"
 #include "cache/schedule/handoff.h"
 #include "cache/schedule/plan_set.h"
 
-/* A first read of a file up to this size brings the rest of it. */
-#define WHOLE_FILE_BYTES (4 * MIB)
-#define MAX_READ_BYTES MIB
 /* The blocks of a foreign image can be as small as 4 KiB. */
 #define MAX_DEMAND_BLOCKS (MAX_READ_BYTES / 4096 + 1)
 
 /* One read. The reader needs the first blocks, and would like the others. */
 struct demand {
-	struct requester reader;
-	uint32_t node;
-	uint32_t length;
-	uint64_t offset;
+	struct access access;
 	unsigned needed;
 	unsigned count;
-	bool fresh; /* an earlier copy failed its checksum */
 	struct piece pieces[MAX_DEMAND_BLOCKS];
-
-	/* Set by the scheduler. */
 	struct block_entry *entries[MAX_DEMAND_BLOCKS]; /* NULL for a hole */
+
+	/* After a miss, called once the blocks are ready or have failed. The lock is held. */
+	void (*on_served)(struct demand *demand);
 	int status;
-	bool missed;
-	bool predicted;
-	bool exact; /* a larger fetch has failed it */
+	struct error error;
+
+	bool is_fresh; /* it has ended on damage, so this is its second attempt */
+	bool is_exact; /* that, or a larger fetch has failed it */
 	struct plan *plan;
 	struct list link; /* among the waiting */
 	uint64_t start_ns;
 };
 
-/* The range must lie in the file, and be at most MAX_READ_BYTES. May block on the index. */
-int demand_look_up(struct demand *demand, struct index *index, const struct node *file,
-                   uint64_t offset, uint32_t length);
-
-/* Replaces needed piece @i by those of its slices that the read covers, if they have room. */
-void demand_slice(struct demand *demand, unsigned i);
+/* The read must lie in the file, and be at most MAX_READ_BYTES. May block on the index. */
+int demand_init(struct demand *demand, struct index *index, const struct node *file,
+                const struct access *read, void (*on_served)(struct demand *demand));
 
 #define NO_OFFSET UINT64_MAX
 
 /* Where the block lies that a read of this file would need first. May block on the index. */
 uint64_t demand_first_offset(struct index *index, const struct node *file);
 
-/* What the predictors see of a demand that has begun. */
-struct access demand_access(const struct demand *demand);
+/* The rest need the scheduler's lock. */
 
-bool demand_needs_any(const struct demand *demand, enum entry_state state);
+bool demand_needs_any(const struct demand *demand, enum block_state state);
 
-/* Until it is false, the blocks needed are neither ready nor failed. */
-static inline bool demand_is_waiting(const struct demand *demand)
-{
-	return !list_is_empty(&demand->link);
-}
+/* Set the pointers, and call demands_init(). */
+struct demands {
+	struct block_table *blocks;
+	struct plan_set *plans;
+	struct handoff *handoff;
+	struct first_batch *first_batch;
+
+	struct list waiting;
+	uint64_t waiting_since_ns;
+	uint64_t last_read_ns;
+	uint64_t rest_bytes; /* what a large recent demand would like beyond its need */
+	struct read_counters counters;
+};
+
+#define WAITING_DEMAND(pointer) CONTAINER_OF(pointer, struct demand, link)
+
+void demands_init(struct demands *demands);
+
+/* Returns the open, with what was found of the block at @offset, its file's first. */
+struct access demands_note_open(struct demands *demands, struct access open, uint64_t offset);
+
+void demands_begin(struct demands *demands, struct demand *demand, uint64_t now_ns);
+
+/* @status is the read's: -EBADMSG for damage, -EINTR if it was abandoned. */
+void demands_end(struct demands *demands, struct demand *demand, int status, bool kernel_keeps_it,
+                 uint64_t now_ns);
+
+/* Wakes the readers that this fetch has served or failed. */
+void demands_note_fetch(struct demands *demands, const struct fetch *fetch,
+                        const struct fetch_result *result, uint64_t now_ns);
+
+void demands_forget_plan(struct demands *demands, const struct plan *plan);
+
+/* For how long nothing has been read. */
+uint64_t demands_idle_ns(const struct demands *demands, uint64_t now_ns);
+struct read_counters demands_counters(const struct demands *demands, uint64_t now_ns);
+void demands_check(const struct demands *demands);

@@ -1,5 +1,6 @@
 #include "cache/schedule/elevator.h"
 
+#include <assert.h>
 #include <stdlib.h>
 
 #define NEXT_LAP (UINT64_C(1) << 63)
@@ -50,9 +51,15 @@ void elevator_pop(struct elevator *elevator)
 	heap[at] = last;
 }
 
-void elevator_wrap(struct elevator *elevator, uint64_t offset)
+void elevator_move(struct elevator *elevator, uint64_t offset)
+{
+	assert(!elevator->heap.count || elevator->heap.items[0] >= offset);
+	elevator->arm = offset;
+}
+
+void elevator_wrap(struct elevator *elevator)
 {
 	for (size_t i = 0; i < elevator->heap.count; i++)
 		elevator->heap.items[i] &= ~NEXT_LAP;
-	elevator->arm = offset;
+	elevator->arm = 0;
 }

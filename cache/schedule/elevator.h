@@ -23,5 +23,8 @@ bool elevator_peek(const struct elevator *elevator, uint64_t *offset);
 /* Moves the arm to that stop and forgets it. */
 void elevator_pop(struct elevator *elevator);
 
-/* Begins the next lap at @offset. This lap must have no stop left. */
-void elevator_wrap(struct elevator *elevator, uint64_t offset);
+/* Moves the arm to @offset, before which this lap must have no stop. */
+void elevator_move(struct elevator *elevator, uint64_t offset);
+
+/* Begins the next lap. This lap must have no stop left. */
+void elevator_wrap(struct elevator *elevator);

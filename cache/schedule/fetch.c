@@ -1,22 +1,38 @@
 #include "cache/schedule/fetch.h"
 
-bool fetch_can_take(const struct fetch *fetch, const struct block_entry *entry)
+bool fetch_can_cover(const struct fetch *fetch, uint64_t start, uint64_t end)
 {
-	uint64_t offset = entry_start(entry);
+	return fetch->length == 0 ||
+	       (start >= fetch->offset &&
+	        start <= fetch->offset + fetch->length + fetch->terms.max_gap &&
+	        end <= fetch->offset + fetch->terms.max_length);
+}
 
-	return fetch->entries.count == 0 ||
-	       (offset >= fetch->offset &&
-	        offset <= fetch->offset + fetch->length + fetch->max_gap &&
-	        entry_end(entry) <= fetch->offset + fetch->max_length);
+void fetch_cover(struct fetch *fetch, uint64_t start, uint64_t end)
+{
+	assert(fetch_can_cover(fetch, start, end));
+	if (fetch->length == 0)
+		fetch->offset = start;
+	fetch->length = MAX(fetch->length, end - fetch->offset);
 }
 
 bool fetch_take(struct fetch *fetch, struct block_table *blocks, struct block_entry *entry)
 {
 	if (array_push(&fetch->entries, entry) < 0)
 		return false;
-	if (fetch->entries.count == 1)
-		fetch->offset = entry_start(entry);
-	fetch->length = MAX(fetch->length, entry_end(entry) - fetch->offset);
-	block_table_begin_load(blocks, entry);
+	fetch_cover(fetch, block_start(entry), block_end(entry));
+	block_begin_load(blocks, entry);
 	return true;
+}
+
+void fetch_begin(struct fetch *fetch, struct storage_profile *storage, uint64_t now_ns)
+{
+	fetch->timing = storage_profile_start(storage, fetch->offset, fetch->length, now_ns);
+}
+
+void fetch_end(struct fetch *fetch, struct block_table *blocks, bool succeeded)
+{
+	for (size_t i = 0; i < fetch->entries.count; i++)
+		block_end_load(blocks, fetch->entries.items[i], succeeded);
+	free(TAKE(fetch->entries.items));
 }

@@ -1,31 +1,62 @@
 /* One request to storage, which covers neighbouring blocks and the gaps between them. */
 #pragma once
 
-#include "base/array.h"
 #include "cache/schedule/block_table.h"
 #include "cache/schedule/storage_profile.h"
 
 enum fetch_purpose {
-	FETCH_FOR_READER, /* and perhaps the rest of its file */
-	FETCH_EXACT,      /* only what a reader needs, so that a failure is that reader's */
+	FETCH_DEMAND, /* for a waiting reader, with perhaps the rest of its file */
 	FETCH_PLANNED,
 	FETCH_FILL,
+	FETCH_COPY, /* for the disk cache alone, so it has no entries */
+	FETCH_PURPOSES,
+};
+
+/* What the arbiter lays down before any block is added. */
+struct fetch_terms {
+	enum fetch_purpose purpose;
+	uint64_t max_length;
+	uint64_t max_gap;
+	bool is_exact; /* only what one reader needs, so that a failure is that reader's */
+	bool is_fresh; /* a block of it failed its checksum before */
 };
 
 struct fetch {
+	struct fetch_terms terms;
 	uint64_t offset;
 	uint64_t length;
-	bool fresh; /* a block of it failed its checksum before */
-	enum fetch_purpose purpose;
 	ARRAY(struct block_entry *) entries; /* loading: until it ends, their data are its own */
 	struct request_timing timing;
-
-	uint64_t max_length;
-	uint64_t max_gap;
 };
 
-/* Whether the block lies close enough behind those that the fetch has. */
-bool fetch_can_take(const struct fetch *fetch, const struct block_entry *entry);
+/* How a fetch ended. The fields are those of a store_request. */
+struct fetch_result {
+	int status;
+	int disk_cache_status;
+	bool was_cached;
+	const struct error *error;
+};
+
+/* Whether these bytes of the image lie close enough behind those that the fetch has. */
+bool fetch_can_cover(const struct fetch *fetch, uint64_t start, uint64_t end);
+void fetch_cover(struct fetch *fetch, uint64_t start, uint64_t end);
+
+static inline bool fetch_can_take(const struct fetch *fetch, const struct block_entry *entry)
+{
+	return fetch_can_cover(fetch, block_start(entry), block_end(entry));
+}
 
 /* Starts loading an absent entry. False if out of memory. */
 bool fetch_take(struct fetch *fetch, struct block_table *blocks, struct block_entry *entry);
+
+void fetch_begin(struct fetch *fetch, struct storage_profile *storage, uint64_t now_ns);
+
+/* Makes its entries ready, or else absent. */
+void fetch_end(struct fetch *fetch, struct block_table *blocks, bool succeeded);
+
+/* A bad sector concerns one file. These errors concern all, and have been retried enough. */
+static inline bool is_general_failure(int status)
+{
+	return status == -ETIMEDOUT || status == -ESTALE || status == -ECANCELED ||
+	       status == -ENOMEM;
+}

@@ -6,9 +6,9 @@
 #define LONG_STREAM_S 60
 
 /* The batch size is unknown: allow the power of two that costs about a tenth of the stream. */
-void first_batch_begin(struct first_batch *batch, const struct storage_profile *storage,
-                       uint64_t stream_bytes)
+void first_batch_begin(struct first_batch *batch, uint64_t stream_bytes)
 {
+	const struct storage_profile *storage = batch->storage;
 	double stream_ns = (double)stream_bytes / (double)storage->bytes_per_s * NS_PER_S;
 	double reads = stream_ns / 10 / (double)storage_profile_seek_ns(storage);
 
@@ -20,31 +20,31 @@ void first_batch_begin(struct first_batch *batch, const struct storage_profile *
 		batch->allowance *= 2;
 }
 
-static bool is_spent(const struct leader *leader, unsigned allowance)
+static bool has_used_up(const struct first_worker *worker, unsigned allowance)
 {
-	return leader->reads > allowance || leader->reads_in_all > 2 * allowance;
+	return worker->reads > allowance || worker->reads_in_all > 2 * allowance;
 }
 
 /* A DataLoader's first batch comes from its first worker, which has the lowest pid. */
-static bool counts_for(struct leader *leader, struct requester reader, unsigned allowance)
+static bool counts_for(struct first_worker *worker, struct requester reader, unsigned allowance)
 {
-	if (allowance && is_spent(leader, allowance))
+	if (allowance && has_used_up(worker, allowance))
 		return false;
-	if (reader.process != leader->reader.process) {
-		bool is_later = reader.process > leader->reader.process && leader->reads;
+	if (reader.process != worker->reader.process) {
+		bool is_later = reader.process > worker->reader.process && worker->reads;
 
-		if (is_later && ++leader->reads_by_others < 8)
+		if (is_later && ++worker->reads_by_others < 8)
 			return false;
-		leader->reads = 0;
-		leader->reader = reader;
+		worker->reads = 0;
+		worker->reader = reader;
 	}
-	leader->reads_in_all += allowance != 0;
-	leader->reads++;
-	leader->reads_by_others = 0;
+	worker->reads_in_all += allowance != 0;
+	worker->reads++;
+	worker->reads_by_others = 0;
 	return true;
 }
 
-static struct leader *leader_under(struct first_batch *batch, uint32_t parent)
+static struct first_worker *worker_under(struct first_batch *batch, uint32_t parent)
 {
 	const size_t count = ARRAY_SIZE(batch->by_parent);
 
@@ -52,9 +52,9 @@ static struct leader *leader_under(struct first_batch *batch, uint32_t parent)
 		if (batch->by_parent[i].reader.parent == parent)
 			return &batch->by_parent[i];
 
-	struct leader *oldest = &batch->by_parent[batch->parents_seen++ % count];
+	struct first_worker *oldest = &batch->by_parent[batch->parents_seen++ % count];
 
-	*oldest = (struct leader){.reader.parent = parent};
+	*oldest = (struct first_worker){.reader.parent = parent};
 	return oldest;
 }
 
@@ -62,24 +62,25 @@ void first_batch_note_miss(struct first_batch *batch, struct requester reader)
 {
 	if (counts_for(&batch->first, reader, batch->allowance))
 		batch->expected_until_ns = 0;
-	counts_for(leader_under(batch, reader.parent), reader, batch->allowance);
+	counts_for(worker_under(batch, reader.parent), reader, batch->allowance);
 }
 
 bool first_batch_is_running(const struct first_batch *batch)
 {
-	return !is_spent(&batch->first, batch->allowance);
+	return !has_used_up(&batch->first, batch->allowance);
 }
 
-void first_batch_note_served(struct first_batch *batch, uint32_t process, uint64_t until_ns)
+void first_batch_note_served(struct first_batch *batch, uint32_t process, uint64_t now_ns)
 {
 	if (process == batch->first.reader.process && batch->first.reads < batch->allowance &&
 	    first_batch_is_running(batch))
-		batch->expected_until_ns = until_ns;
+		batch->expected_until_ns = now_ns + storage_profile_seek_ns(batch->storage);
 }
 
-static bool leads(const struct leader *leader, struct requester reader, unsigned allowance)
+static bool is_served_first(const struct first_worker *worker, struct requester reader,
+                            unsigned allowance)
 {
-	return leader->reader.process == reader.process && !is_spent(leader, allowance);
+	return worker->reader.process == reader.process && !has_used_up(worker, allowance);
 }
 
 bool first_batch_includes(const struct first_batch *batch, struct requester reader)
@@ -87,7 +88,7 @@ bool first_batch_includes(const struct first_batch *batch, struct requester read
 	size_t count = MIN(batch->parents_seen, ARRAY_SIZE(batch->by_parent));
 
 	for (size_t i = 0; batch->stream_is_long && i < count; i++)
-		if (leads(&batch->by_parent[i], reader, batch->allowance))
+		if (is_served_first(&batch->by_parent[i], reader, batch->allowance))
 			return true;
-	return leads(&batch->first, reader, batch->allowance);
+	return is_served_first(&batch->first, reader, batch->allowance);
 }

@@ -4,25 +4,22 @@
  */
 #pragma once
 
-#include "base/array.h"
 #include "cache/schedule/block_table.h"
 
+/* All zeros hands nothing off, and the calls then have no effect. */
 struct handoff {
-	uint32_t *records; /* NULL while nothing is handed off */
+	uint32_t *records; /* the state of each block record of the index */
 	uint64_t record_count;
 	uint64_t kernel_bytes;
 
 	/* Reads of what the kernel had been given, which show that it has dropped it. */
-	uint64_t relapses;
-	uint64_t lowest_relapse, highest_relapse; /* as records */
+	uint64_t refaults;
+	uint64_t lowest_refault, highest_refault; /* as records */
 
-	ARRAY(struct piece) offers;
-	size_t next_offer;
+	struct piece_queue offers; /* what the fill has brought, to be pushed to the kernel */
 };
 
 int handoff_init(struct handoff *handoff, uint64_t record_count);
-
-/* From here on the calls below have no effect. */
 void handoff_stop(struct handoff *handoff);
 
 /* Whether the kernel has the piece, so that a fill can leave it out. */
@@ -31,13 +28,13 @@ bool handoff_is_done(const struct handoff *handoff, const struct piece *piece);
 /* A fill has come to the piece. It will be offered to the kernel once @entry is ready. */
 void handoff_expect(struct handoff *handoff, const struct piece *piece, struct block_entry *entry);
 
-/* Gives the next piece to offer, and holds its entry. NULL if none is ready. */
-struct block_entry *handoff_take_offer(struct handoff *handoff, struct block_table *blocks,
-                                       struct piece *piece);
+/* The entry of the next piece to offer, if that is ready; else NULL. */
+struct block_entry *handoff_next_offer(struct handoff *handoff, const struct block_table *blocks);
+struct piece handoff_take_offer(struct handoff *handoff);
 
-/* The kernel has taken these bytes of the piece, whose entry is held. */
+/* The kernel has taken this part of the piece, whose entry is held. */
 void handoff_note(struct handoff *handoff, const struct piece *piece, struct block_entry *entry,
-                  uint32_t from, uint32_t to);
+                  struct piece_range range);
 
 /* A read of the piece found it missing. */
 void handoff_note_miss(struct handoff *handoff, const struct piece *piece);

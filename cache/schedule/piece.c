@@ -1,5 +1,7 @@
 #include "cache/schedule/piece.h"
 
+#include <string.h>
+
 int piece_look_up(struct piece *piece, struct index *index, const struct node *file,
                   uint64_t number)
 {
@@ -25,4 +27,32 @@ struct piece piece_slice(const struct piece *whole, uint64_t offset)
 	slice.offset += before * SLICE_BYTES;
 	slice.block.bytes = SLICE_BYTES;
 	return slice;
+}
+
+int piece_queue_push(struct piece_queue *queue, const struct piece *piece)
+{
+	return array_push(&queue->pieces, *piece);
+}
+
+const struct piece *piece_queue_peek(const struct piece_queue *queue)
+{
+	return queue->first < queue->pieces.count ? &queue->pieces.items[queue->first] : NULL;
+}
+
+void piece_queue_pop(struct piece_queue *queue)
+{
+	size_t left = queue->pieces.count - ++queue->first;
+
+	if (queue->first <= left)
+		return;
+	memcpy(queue->pieces.items, queue->pieces.items + queue->first,
+	       left * sizeof(struct piece));
+	queue->pieces.count = left;
+	queue->first = 0;
+}
+
+void piece_queue_clear(struct piece_queue *queue)
+{
+	free(queue->pieces.items);
+	*queue = (struct piece_queue){0};
 }

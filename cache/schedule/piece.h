@@ -6,14 +6,21 @@
  */
 #pragma once
 
+#include "base/array.h"
 #include "image/index.h"
 
 #define SLICE_BYTES (8 * 1024)
 #define SLICES (BLOCK_BYTES / SLICE_BYTES)
 
+enum tier {
+	TIER_MEMORY = 1 << 0,
+	TIER_DISK = 1 << 1, /* the disk cache */
+};
+
 struct piece {
 	uint32_t inode;
 	uint8_t slice;   /* counted from 1; 0 for the whole block */
+	uint8_t tiers;   /* where a fill wants it */
 	uint64_t offset; /* in the file */
 	uint64_t record;
 	struct block block;
@@ -43,3 +50,31 @@ static inline uint32_t piece_held_bytes(const struct piece *piece)
 {
 	return piece->slice ? SLICE_BYTES : piece->block.stored_bytes;
 }
+
+/* Bytes of a piece, counted from its start. */
+struct piece_range {
+	uint32_t from, to;
+};
+
+/* The part of the piece that a read of the file covers. */
+static inline struct piece_range piece_overlap(const struct piece *piece, uint64_t offset,
+                                               uint32_t length)
+{
+	return (struct piece_range){
+		.from = MAX(offset, piece->offset) - piece->offset,
+		.to = MIN(offset + length - piece->offset, piece->block.bytes),
+	};
+}
+
+/* First in, first out. All zeros is an empty queue. */
+struct piece_queue {
+	ARRAY(struct piece) pieces;
+	size_t first;
+};
+
+int piece_queue_push(struct piece_queue *queue, const struct piece *piece);
+
+/* NULL if it is empty. Valid until the queue changes. */
+const struct piece *piece_queue_peek(const struct piece_queue *queue);
+void piece_queue_pop(struct piece_queue *queue);
+void piece_queue_clear(struct piece_queue *queue);

@@ -7,9 +7,9 @@
  */
 #pragma once
 
-#include "cache/requester.h"
 #include "cache/schedule/plan.h"
 #include "cache/schedule/storage_profile.h"
+#include "cache/stats.h"
 
 #define MAX_PLANS 64
 
@@ -29,14 +29,16 @@ struct plan_set {
 	struct elevator windows;
 	struct elevator laps;
 	unsigned lapping_plans;
-	unsigned lasting_plans; /* the active ones of those that are hard to find again */
+	unsigned epoch_plans;                       /* active, and spanning an epoch */
 	struct short_epoch short_epochs[MAX_PLANS]; /* by owner, modulo their number */
+	struct loader_stats ended[8];               /* the latest first */
+	uint64_t wrong_plans;
 };
 
-#define FOR_EACH_PLAN(variable, set)                                                        \
-	for (struct plan * (variable) = CONTAINER_OF((set)->plans.next, struct plan, link); \
-	     &(variable)->link != &(set)->plans;                                            \
-	     (variable) = CONTAINER_OF((variable)->link.next, struct plan, link))
+#define FOR_EACH_PLAN(variable, set)                                                              \
+	for (struct plan * (variable) = CONTAINER_OF((set)->plans.next, struct plan, share.link); \
+	     &(variable)->share.link != &(set)->plans;                                            \
+	     (variable) = CONTAINER_OF((variable)->share.link.next, struct plan, share.link))
 
 void plan_set_init(struct plan_set *plans, struct block_table *blocks,
                    const struct storage_profile *storage);
@@ -57,18 +59,18 @@ void plan_set_balance(struct plan_set *plans);
 /* How many more claims the plan should be given now. With @urgent, only if it is running short. */
 uint64_t plan_set_claims_wanted(const struct plan_set *plans, const struct plan *plan, bool urgent);
 /* Whether any plan is running short of claims, or has an outcome. */
-bool plan_set_needs_tending(const struct plan_set *plans);
-
-bool plan_set_expects(const struct block_entry *entry, struct requester reader);
+bool plan_set_needs_planner(const struct plan_set *plans);
 
 /*
- * Notes a read of a held entry, which @resumes if it may belong to the same sample as the last.
- * Returns the plan that expected it, or NULL.
+ * Notes a read of a held entry, and consumes @claim unless it is NULL. The read @resumes if it may
+ * belong to the same sample as the last.
  */
-struct plan *plan_set_consume(struct plan_set *plans, struct block_entry *entry,
-                              struct requester reader, bool resumes);
+void plan_set_note_read(struct plan_set *plans, struct claim *claim, bool resumes);
 
 void plan_set_slide_windows(struct plan_set *plans);
 
 /* Whether @bytes more can be fetched ahead, if need be at the cost of paused or greedy plans. */
 bool plan_set_find_room(struct plan_set *plans, uint64_t bytes);
+
+/* Fills in at most MAX_REPORTED_LOADERS, and returns their number. */
+uint32_t plan_set_describe(const struct plan_set *plans, struct loader_stats *loaders);

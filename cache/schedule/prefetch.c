@@ -7,31 +7,31 @@
 #define CACHES_PER_LAP 1.92
 #define STEPS_PER_LAP 256
 
-/* Deals with the sweep's next stop. False if it has to wait, for another fetch or for room. */
+/* Deals with the arm's next stop. False if it has to wait, for another fetch or for room. */
 static bool visit(struct plan_set *plans, struct elevator *elevator, uint64_t offset,
                   struct fetch *fetch)
 {
 	struct block_table *blocks = plans->blocks;
 	struct block_entry *entry = block_table_find(blocks, offset);
 
-	if (entry && entry->state == ENTRY_ABSENT && (entry->due || entry->holds)) {
+	if (entry && entry->state == BLOCK_ABSENT && (entry->claims.due || entry->holds)) {
 		/* Waiting for room for a whole fetch keeps a slow reader from making them tiny. */
-		uint64_t whole_bytes = MIN(fetch->max_length, blocks->capacity_bytes / 64);
+		uint64_t whole_bytes = MIN(fetch->terms.max_length, blocks->capacity_bytes / 64);
 		uint64_t bytes = MAX(entry->bytes, fetch->length ? 0 : whole_bytes);
 
 		if (!fetch_can_take(fetch, entry))
 			return false;
-		entry->holds++;
+		block_hold(blocks, entry);
 		bool taken = plan_set_find_room(plans, bytes) &&
 		             block_table_make_room(blocks, entry->bytes) &&
 		             fetch_take(fetch, blocks, entry);
 
-		entry->holds--;
+		block_release(blocks, entry);
 		if (!taken)
 			return false;
 	}
 	elevator_pop(elevator);
-	if (entry && entry->state != ENTRY_ABSENT)
+	if (entry && entry->state != BLOCK_ABSENT)
 		claims_pin(entry, blocks);
 	return true;
 }
@@ -44,7 +44,7 @@ void prefetch_windows(struct plan_set *plans, struct fetch *fetch)
 	plan_set_slide_windows(plans);
 	while (elevator->heap.count) {
 		if (!elevator_peek(elevator, &offset))
-			elevator_wrap(elevator, 0);
+			elevator_wrap(elevator);
 		else if (!visit(plans, elevator, offset, fetch))
 			return;
 	}
@@ -53,11 +53,11 @@ void prefetch_windows(struct plan_set *plans, struct fetch *fetch)
 /* A loader that falls behind the others must not come to hold their share. */
 static bool may_advance(const struct plan_set *plans, const struct plan *plan)
 {
-	return plan->active && plan_set_is_lapping(plans, plan) &&
-	       (plan->ahead_count || !(plan->complete || plan->starved)) &&
+	return plan_is_active(plan) && plan_set_is_lapping(plans, plan) &&
+	       (plan->ahead_count || !(plan->source.is_complete || plan->source.is_starved)) &&
 	       !plan_horizon_is_past_end(plan) &&
-	       plan->horizon_bytes < plan->cursor_bytes + plan->window_bytes * 9 / 4 &&
-	       plan->pinned_bytes < plan->window_bytes + plan->window_bytes / 8;
+	       plan->horizon_bytes < plan->cursor_bytes + plan->share.window_bytes * 9 / 4 &&
+	       plan->pinned_bytes < plan->share.window_bytes + plan->share.window_bytes / 8;
 }
 
 bool prefetch_awaits_claims(const struct plan_set *plans)
@@ -74,16 +74,14 @@ static bool advance_horizons(struct plan_set *plans, double share)
 	bool any = false;
 
 	FOR_EACH_PLAN(plan, plans) {
-		if (!may_advance(plans, plan)) {
-			plan->credit_bytes = 0;
-			continue;
+		double bytes = share * CACHES_PER_LAP * (double)plan->share.window_bytes;
+
+		if (may_advance(plans, plan)) {
+			plan_advance_horizon_by(plan, bytes, &plans->laps);
+			any = true;
+		} else {
+			plan_halt_horizon(plan);
 		}
-		any = true;
-		plan->credit_bytes += share * CACHES_PER_LAP * (double)plan->window_bytes;
-		while (plan->credit_bytes > 0 && plan->ahead_count &&
-		       !plan_horizon_is_past_end(plan))
-			plan->credit_bytes -=
-				(double)plan_advance_horizon(plan, plans->blocks, &plans->laps);
 	}
 	return any;
 }
@@ -94,7 +92,7 @@ void prefetch_laps(struct plan_set *plans, struct fetch *fetch)
 	uint64_t low = UINT64_MAX, high = 0;
 
 	FOR_EACH_PLAN(plan, plans) {
-		if (plan->active && !plan->sequential) {
+		if (plan_is_active(plan) && !plan->source.sequential) {
 			low = MIN(low, plan->low_offset);
 			high = MAX(high, plan->high_offset);
 		}
@@ -112,9 +110,9 @@ void prefetch_laps(struct plan_set *plans, struct fetch *fetch)
 			if (!visit(plans, elevator, offset, fetch))
 				return;
 		} else if (from < high) {
-			elevator->arm = from + step;
+			elevator_move(elevator, from + step);
 		} else {
-			elevator_wrap(elevator, 0);
+			elevator_wrap(elevator);
 			from = low;
 		}
 

@@ -1,397 +1,431 @@
 #include "cache/schedule/scheduler.h"
 
-#include <stdlib.h>
-#include <string.h>
+#include <pthread.h>
 
 #include "base/clock.h"
-#include "cache/schedule/choice.h"
+#include "cache/schedule/arbiter.h"
 
-/* Enough to keep an arm moving, and little enough that a reader is not queued for long. */
-#define SEEKING_FETCH_BYTES (2 * MIB)
-#define SEEKING_FLIGHT_BYTES (3 * SEEKING_FETCH_BYTES)
+#define ACCESS_BATCH 128
+/* If the planner is stuck on the index for this many accesses, later ones go unseen. */
+#define MAX_PENDING_ACCESSES 32768
 
-/* Reads by others that may come between two pages of one row. */
-#define RESUMING_READS 64
-#define FILL_PAUSE_NS (10 * NS_PER_S)
+struct scheduler {
+	struct scheduler_options options;
+	struct scheduler_host host;
 
-void scheduler_init(struct scheduler *scheduler, uint64_t image_bytes, bool remote)
+	pthread_mutex_t lock;
+	pthread_cond_t changed; /* an offer is ready or none will be, or the last fetch has ended */
+	bool is_stopped, stops_offers, awaits_offer;
+	struct budget budget;
+	access_array accesses;
+	uint64_t unchecked_steps;
+
+	struct storage_profile storage;
+	struct plan_set plans;
+	struct demands demands;
+	struct first_batch first_batch;
+	struct fill fill;
+	struct handoff handoff;
+	struct arbiter arbiter;
+	struct block_table blocks;
+};
+
+static void check(const struct scheduler *scheduler)
 {
-	*scheduler = (struct scheduler){.first_batch.image_bytes = image_bytes};
-	block_table_init(&scheduler->blocks, image_bytes);
-	storage_profile_init(&scheduler->storage, remote);
-	plan_set_init(&scheduler->plans, &scheduler->blocks, &scheduler->storage);
-	list_init(&scheduler->waiting);
+	uint64_t claims = 0, counted_claims = 0;
+
+	FOR_EACH_PLAN(plan, &scheduler->plans)
+		claims += plan_check(plan, &counted_claims);
+	block_table_check(&scheduler->blocks,
+	                  claims * CLAIM_OVERHEAD_BYTES + fill_charged_bytes(&scheduler->fill),
+	                  counted_claims);
+	demands_check(&scheduler->demands);
 }
 
-void scheduler_destroy(struct scheduler *scheduler)
+/* Returns the time, which read under the lock never goes back. */
+static uint64_t lock(struct scheduler *scheduler)
 {
+	pthread_mutex_lock(&scheduler->lock);
+	return scheduler->host.now_ns(scheduler->host.context);
+}
+
+static void unlock(struct scheduler *scheduler)
+{
+	pthread_mutex_unlock(&scheduler->lock);
+}
+
+static void end_fetch(struct scheduler *scheduler, struct fetch *fetch,
+                      const struct fetch_result *result, uint64_t now_ns)
+{
+	arbiter_end_fetch(&scheduler->arbiter, fetch);
+	storage_profile_finish(&scheduler->storage, &fetch->timing, result->was_cached, now_ns);
+	fetch_end(fetch, &scheduler->blocks, result->status == 0);
+	if (fetch->terms.purpose == FETCH_FILL || fetch->terms.purpose == FETCH_COPY)
+		fill_note_fetch(&scheduler->fill, fetch, result);
+	demands_note_fetch(&scheduler->demands, fetch, result, now_ns);
+}
+
+/* Ends a step: the one loop that starts fetches, and the wake-ups that the step has earned. */
+static void dispatch_and_unlock(struct scheduler *scheduler, uint64_t now_ns)
+{
+	static const struct error no_memory = {"out of memory"};
+	const struct scheduler_host *host = &scheduler->host;
+	struct arbiter *arbiter = &scheduler->arbiter;
+	struct fetch fetch;
+
+	while (!scheduler->is_stopped && arbiter_begin_fetch(arbiter, &fetch, now_ns))
+		if (host->submit(host->context, &fetch, scheduler->budget.data_fit) < 0)
+			end_fetch(scheduler, &fetch,
+			          &(struct fetch_result){.status = -ENOMEM, .error = &no_memory},
+			          now_ns);
+
+	bool needs_planner = arbiter_wants_fill(arbiter, true) ||
+	                     fill_is_drained(&scheduler->fill) ||
+	                     plan_set_needs_planner(&scheduler->plans);
+	uint64_t due_ns = needs_planner ? 0 : arbiter_deadline_ns(arbiter, now_ns);
+
+	if (due_ns != NEVER_NS)
+		host->wake_planner(host->context, due_ns);
+	if (scheduler->is_stopped || (scheduler->awaits_offer &&
+	                              handoff_next_offer(&scheduler->handoff, &scheduler->blocks)))
+		pthread_cond_broadcast(&scheduler->changed);
+	if (++scheduler->unchecked_steps == scheduler->options.check_interval) {
+		scheduler->unchecked_steps = 0;
+		check(scheduler);
+	}
+	unlock(scheduler);
+}
+
+void scheduler_dispatch(struct scheduler *scheduler)
+{
+	dispatch_and_unlock(scheduler, lock(scheduler));
+}
+
+struct scheduler *scheduler_new(const struct scheduler_options *options,
+                                const struct scheduler_host *host)
+{
+	AUTO_FREE struct scheduler *scheduler = calloc(1, sizeof(*scheduler));
+
+	if (!scheduler || (options->hands_off &&
+	                   handoff_init(&scheduler->handoff, options->image->block_count) < 0))
+		return NULL;
+
+	struct block_table *blocks = &scheduler->blocks;
+
+	scheduler->options = *options;
+	scheduler->host = *host;
+	block_table_init(blocks, options->image);
+	storage_profile_init(&scheduler->storage, options->is_remote);
+	plan_set_init(&scheduler->plans, blocks, &scheduler->storage);
+	scheduler->first_batch = (struct first_batch){.storage = &scheduler->storage,
+	                                              .image_bytes = options->image->data_end};
+	scheduler->fill = (struct fill){.blocks = blocks, .handoff = &scheduler->handoff};
+	scheduler->demands = (struct demands){.blocks = blocks,
+	                                      .plans = &scheduler->plans,
+	                                      .handoff = &scheduler->handoff,
+	                                      .first_batch = &scheduler->first_batch};
+	demands_init(&scheduler->demands);
+	scheduler->arbiter = (struct arbiter){.blocks = blocks,
+	                                      .plans = &scheduler->plans,
+	                                      .demands = &scheduler->demands,
+	                                      .fill = &scheduler->fill,
+	                                      .first_batch = &scheduler->first_batch,
+	                                      .storage = &scheduler->storage};
+	return TAKE(scheduler);
+}
+
+void scheduler_stop(struct scheduler *scheduler)
+{
+	lock(scheduler);
+	scheduler->is_stopped = true;
+	unlock(scheduler);
+}
+
+void scheduler_free(struct scheduler *scheduler)
+{
+	if (!scheduler)
+		return;
+	lock(scheduler);
+	while (arbiter_flight_count(&scheduler->arbiter))
+		pthread_cond_wait(&scheduler->changed, &scheduler->lock);
+	unlock(scheduler);
+	fill_stop(&scheduler->fill, TIER_MEMORY | TIER_DISK);
+	handoff_stop(&scheduler->handoff);
 	plan_set_destroy(&scheduler->plans);
 	block_table_destroy(&scheduler->blocks);
+	free(scheduler->accesses.items);
+	free(scheduler);
 }
 
-void scheduler_set_memory(struct scheduler *scheduler, uint64_t bytes)
+void scheduler_set_budget(struct scheduler *scheduler, const struct budget *budget)
 {
-	struct block_table *blocks = &scheduler->blocks;
-	uint64_t deep_bytes = CLAMP(bytes / 16, SEEKING_FLIGHT_BYTES,
-	                            scheduler->storage.remote ? 128 * MIB : 16 * MIB);
-
-	scheduler->flight_limit_bytes =
-		scheduler->storage.seek_bound ? SEEKING_FLIGHT_BYTES : deep_bytes;
-	blocks->capacity_bytes =
-		MAX(bytes, 2 * scheduler->flight_limit_bytes) - scheduler->flight_limit_bytes;
-
+	uint64_t now_ns = lock(scheduler), bytes = budget->scheduler_bytes;
+	uint64_t capacity_bytes = arbiter_set_memory(&scheduler->arbiter, bytes);
 	/* Room for what several workers are in the middle of reading. */
-	blocks->recent_limit_bytes =
-		MIN(MAX(8 * scheduler->demand_bytes, CLAMP(bytes / 128, 2 * MIB, 8 * MIB)),
-	            blocks->capacity_bytes / 4);
+	uint64_t recent_bytes =
+		MAX(8 * scheduler->demands.rest_bytes, CLAMP(bytes / 128, 2 * MIB, 8 * MIB));
+
+	scheduler->budget = *budget;
+	if (!budget->kernel_holds_data && scheduler->handoff.records) {
+		handoff_stop(&scheduler->handoff);
+		pthread_cond_broadcast(&scheduler->changed);
+	}
+	block_table_set_capacity(&scheduler->blocks, capacity_bytes);
+	eviction_set_recent_limit(&scheduler->blocks.eviction,
+	                          MIN(recent_bytes, capacity_bytes / 4));
 	plan_set_balance(&scheduler->plans);
+	dispatch_and_unlock(scheduler, now_ns);
 }
 
-static void start_waiting(struct scheduler *scheduler, struct demand *demand, uint64_t now_ns)
+struct budget scheduler_budget(struct scheduler *scheduler)
 {
-	if (list_is_empty(&scheduler->waiting))
-		scheduler->waiting_since_ns = now_ns;
-	list_append(&scheduler->waiting, &demand->link);
-	demand->start_ns = now_ns;
+	pthread_mutex_lock(&scheduler->lock);
+	struct budget budget = scheduler->budget;
+
+	pthread_mutex_unlock(&scheduler->lock);
+	return budget;
 }
 
-static void stop_waiting(struct scheduler *scheduler, struct demand *demand, uint64_t now_ns)
+struct scheduler_status scheduler_status(struct scheduler *scheduler)
 {
-	list_remove(&demand->link);
-	scheduler->counters.reader_wait_ns += now_ns - demand->start_ns;
-	scheduler->last_read_ns = now_ns;
-	if (list_is_empty(&scheduler->waiting))
-		scheduler->counters.wait_ns += now_ns - scheduler->waiting_since_ns;
-	if (!(demand->plan && demand->plan->sequential))
-		first_batch_note_served(&scheduler->first_batch, demand->reader.process,
-		                        now_ns + storage_profile_seek_ns(&scheduler->storage));
-}
-
-static bool is_served(const struct demand *demand)
-{
-	return demand->status < 0 ||
-	       !(demand_needs_any(demand, ENTRY_ABSENT) || demand_needs_any(demand, ENTRY_LOADING));
-}
-
-void scheduler_note_open(struct scheduler *scheduler, uint64_t offset, struct access *access)
-{
-	const struct block_entry *entry = block_table_find(&scheduler->blocks, offset);
-	struct requester reader = {access->process, access->parent};
-
-	scheduler->counters.opens++;
-	access->missed = offset != NO_OFFSET && (!entry || entry->state != ENTRY_READY);
-	access->predicted = entry && (plan_set_expects(entry, reader) ||
-	                              (entry->rack == RACK_RECENT && entry->expected));
-}
-
-/* A read goes where its claim is, or else where the data are. */
-static int appeal(struct block_table *blocks, const struct piece *piece, struct requester reader)
-{
-	const struct block_entry *entry = block_table_find(blocks, piece_key(piece));
-
-	return !entry ? 0 : plan_set_expects(entry, reader) ? 2 : entry->state != ENTRY_ABSENT;
-}
-
-static bool prefers_slices(struct block_table *blocks, const struct demand *demand,
-                           const struct piece *whole)
-{
-	if (!blocks->slice_count || !piece_can_be_sliced(whole))
-		return false;
-
-	uint64_t end = MIN(piece_end(whole), demand->offset + demand->length);
-	int whole_appeal = appeal(blocks, whole, demand->reader);
-
-	for (uint64_t at = MAX(whole->offset, demand->offset); at < end;) {
-		struct piece slice = piece_slice(whole, at);
-
-		if (appeal(blocks, &slice, demand->reader) > whole_appeal)
-			return true;
-		at = piece_end(&slice);
-	}
-	return false;
-}
-
-static struct block_entry *hold_piece(struct scheduler *scheduler, struct demand *demand,
-                                      unsigned i)
-{
-	const struct piece *piece = &demand->pieces[i];
-
-	if (piece->block.codec == CODEC_HOLE)
-		return NULL;
-
-	struct block_entry *entry = block_table_get(&scheduler->blocks, piece);
-
-	if (!entry || !entry_holds(entry, piece)) {
-		demand->status = entry ? -EIO : -ENOMEM;
-		return NULL;
-	}
-	entry->holds++;
-	return entry;
-}
-
-static void note_read(struct scheduler *scheduler, struct demand *demand, struct block_entry *entry)
-{
-	bool rested = entry->rack == RACK_SPARE || entry->rack == RACK_PROVEN;
-
-	/* A second read of part of a block counts as its first did. */
-	bool repeated = entry->rack == RACK_RECENT;
-	bool resumes = demand->offset > 0 && entry->reader == demand->reader.process &&
-	               (uint32_t)scheduler->counters.reads - entry->read_number < RESUMING_READS;
-
-	entry->reader = demand->reader.process;
-	entry->read_number = scheduler->counters.reads;
-
-	block_table_settle(&scheduler->blocks, entry);
-
-	struct plan *plan = plan_set_consume(&scheduler->plans, entry, demand->reader, resumes);
-
-	if (plan) {
-		demand->plan = plan;
-		entry->expected = true;
-		entry->proven = false;
-	} else if (!repeated && !resumes) {
-		entry->expected = false;
-		entry->proven |= rested;
-	}
-	demand->predicted |= entry->expected;
-	scheduler->blocks.now += repeated ? 0 : entry->bytes;
-}
-
-void scheduler_begin_demand(struct scheduler *scheduler, struct demand *demand, uint64_t now_ns)
-{
-	uint64_t bytes = 0;
-
-	demand->status = 0;
-	demand->predicted = false;
-	demand->exact = demand->fresh;
-	demand->plan = NULL;
-	list_init(&demand->link);
-	for (unsigned i = 0; i < demand->needed; i++) {
-		if (prefers_slices(&scheduler->blocks, demand, &demand->pieces[i]))
-			demand_slice(demand, i);
-		demand->entries[i] = hold_piece(scheduler, demand, i);
-		if (demand->entries[i])
-			note_read(scheduler, demand, demand->entries[i]);
-	}
-	demand->missed = !is_served(demand);
-	if (!demand->missed || demand->plan)
-		demand->count = demand->needed;
-	for (unsigned i = demand->needed; i < demand->count; i++) {
-		demand->entries[i] = hold_piece(scheduler, demand, i);
-		if (demand->entries[i])
-			block_table_settle(&scheduler->blocks, demand->entries[i]);
-		bytes += demand->pieces[i].block.stored_bytes;
-	}
-
-	scheduler->last_read_ns = now_ns;
-	scheduler->counters.reads++;
-	scheduler->counters.read_bytes += demand->length;
-	scheduler->counters.hits += !demand->missed;
-	scheduler->counters.predicted_reads += demand->predicted;
-	scheduler->demand_bytes =
-		MAX(bytes, scheduler->demand_bytes - scheduler->demand_bytes / 1024);
-	if (demand->missed) {
-		first_batch_note_miss(&scheduler->first_batch, demand->reader);
-		start_waiting(scheduler, demand, now_ns);
-	}
-}
-
-void scheduler_end_demand(struct scheduler *scheduler, struct demand *demand, uint64_t now_ns)
-{
-	if (demand_is_waiting(demand))
-		stop_waiting(scheduler, demand, now_ns);
-	for (unsigned i = 0; i < demand->count; i++) {
-		struct block_entry *entry = demand->entries[i];
-
-		if (entry) {
-			entry->holds--;
-			entry->touched = entry->state != ENTRY_ABSENT;
-			block_table_settle(&scheduler->blocks, entry);
-		}
-	}
-}
-
-void scheduler_stop_fill(struct scheduler *scheduler, int status)
-{
-	LIST_FOR_EACH(link, &scheduler->blocks.queue) {
-		struct block_entry *entry = CONTAINER_OF(link, struct block_entry, link);
-
-		block_table_unqueue(&scheduler->blocks, entry);
-		block_table_settle(&scheduler->blocks, entry);
-	}
-	scheduler->fill = FILL_OFF;
-	scheduler->fill_has_more = false;
-	scheduler->fill_status = status;
-}
-
-void scheduler_add_plan(struct scheduler *scheduler, struct plan *plan)
-{
-	if (plan_spans_epoch(plan)) {
-		if (scheduler->fill == FILL_FOR_EPOCH)
-			scheduler_stop_fill(scheduler, 0);
-		first_batch_begin(&scheduler->first_batch, &scheduler->storage,
-		                  scheduler->blocks.capacity_bytes);
-	}
-	plan_set_add(&scheduler->plans, plan);
-}
-
-void scheduler_remove_plan(struct scheduler *scheduler, struct plan *plan)
-{
-	LIST_FOR_EACH(link, &scheduler->waiting) {
-		struct demand *demand = CONTAINER_OF(link, struct demand, link);
-
-		if (demand->plan == plan)
-			demand->plan = NULL;
-	}
-	scheduler->counters.wrong_orders += plan->outcome == PLAN_WRONG;
-	plan_set_remove(&scheduler->plans, plan);
-	if (plan->followed) {
-		memmove(scheduler->ended + 1, scheduler->ended,
-		        sizeof(scheduler->ended) - sizeof(scheduler->ended[0]));
-		scheduler->ended[0] = plan_describe(plan);
-	}
-}
-
-void scheduler_start_fill(struct scheduler *scheduler, enum fill_state fill,
-                          uint64_t expected_bytes)
-{
-	scheduler_stop_fill(scheduler, 0);
-	scheduler->fill = fill;
-	scheduler->fill_has_more = true;
-	if (fill == FILL_ON_REQUEST)
-		scheduler->blocks.now += scheduler->blocks.stale_after;
-	else
-		first_batch_begin(&scheduler->first_batch, &scheduler->storage,
-		                  MIN(expected_bytes, scheduler->blocks.capacity_bytes));
-}
-
-bool scheduler_fill_wants(const struct scheduler *scheduler, bool urgent)
-{
-	uint64_t enough_bytes = scheduler->flight_limit_bytes * (urgent ? 2 : 3) / 2;
-
-	return scheduler->fill_has_more && scheduler->blocks.queued_bytes < enough_bytes;
-}
-
-bool scheduler_is_filling(const struct scheduler *scheduler, uint64_t now_ns)
-{
-	if (scheduler->fill == FILL_FOR_EPOCH)
-		return !list_is_empty(&scheduler->waiting) ||
-		       now_ns - scheduler->last_read_ns < FILL_PAUSE_NS;
-	return scheduler->fill == FILL_ON_REQUEST;
-}
-
-bool scheduler_needs_planner(const struct scheduler *scheduler)
-{
-	return scheduler_fill_wants(scheduler, true) || plan_set_needs_tending(&scheduler->plans);
-}
-
-static bool is_for_reader(const struct fetch *fetch)
-{
-	return fetch->purpose == FETCH_FOR_READER || fetch->purpose == FETCH_EXACT;
-}
-
-static void fail_demands(struct scheduler *scheduler, const struct fetch *fetch, int status)
-{
-	/* A bad sector concerns one file. These concern them all, and have been retried enough. */
-	bool general = status == -ETIMEDOUT || status == -ESTALE || status == -ECANCELED ||
-	               status == -ENOMEM;
-
-	LIST_FOR_EACH(link, &scheduler->waiting) {
-		struct demand *demand = CONTAINER_OF(link, struct demand, link);
-
-		for (unsigned i = 0; i < demand->needed; i++) {
-			const struct block_entry *entry = demand->entries[i];
-
-			if (!entry || entry->state != ENTRY_ABSENT ||
-			    entry_start(entry) - fetch->offset >= fetch->length)
-				continue;
-			if (general || (demand->exact && fetch->purpose == FETCH_EXACT))
-				demand->status = status;
-			demand->exact = true;
-			break;
-		}
-	}
-	if (fetch->purpose == FETCH_FILL && general)
-		scheduler_stop_fill(scheduler, status);
-	else if (fetch->purpose == FETCH_FILL)
-		scheduler->fill_status = status;
-}
-
-bool scheduler_next_fetch(struct scheduler *scheduler, struct fetch *fetch, uint64_t now_ns)
-{
-	uint64_t deep_fetch_bytes = CLAMP(scheduler->flight_limit_bytes / 16, MIB, 8 * MIB);
-
-	*fetch = (struct fetch){
-		.max_length =
-			scheduler->storage.seek_bound ? SEEKING_FETCH_BYTES : deep_fetch_bytes,
-		.max_gap = storage_profile_gap_bytes(&scheduler->storage),
+	uint64_t now_ns = lock(scheduler);
+	const struct arbiter *arbiter = &scheduler->arbiter;
+	struct scheduler_status status = {
+		.budget = scheduler->budget,
+		.counters = demands_counters(&scheduler->demands, now_ns),
+		.idle_ns = arbiter_flight_count(arbiter)
+	                           ? 0
+	                           : demands_idle_ns(&scheduler->demands, now_ns),
+		.used_bytes = scheduler->blocks.used_bytes,
+		.buffer_bytes = arbiter_buffer_bytes(arbiter),
+		.kernel_bytes = scheduler->handoff.kernel_bytes,
+		.is_streaming = arbiter->flights[FETCH_FILL].count > 0,
+		.has_offers = piece_queue_peek(&scheduler->handoff.offers) != NULL,
+		.has_room_to_fill = block_table_has_room_to_fill(&scheduler->blocks),
 	};
 
-	/* A loader that is waiting for us has not paused. */
-	LIST_FOR_EACH(link, &scheduler->waiting) {
-		struct plan *plan = CONTAINER_OF(link, struct demand, link)->plan;
-
-		if (plan)
-			plan_set_note_activity(&scheduler->plans, plan);
-	}
-	if (!scheduler->fill_has_more && list_is_empty(&scheduler->blocks.queue))
-		scheduler->fill = FILL_OFF;
-
-	if (scheduler->blocks.used_bytes > scheduler->blocks.capacity_bytes)
-		plan_set_balance(&scheduler->plans);
-	choice_make(scheduler, fetch, now_ns);
-	if (!fetch->length)
-		return false;
-
-	fetch->timing =
-		storage_profile_start(&scheduler->storage, fetch->offset, fetch->length, now_ns);
-	scheduler->flights++;
-	scheduler->flight_bytes += fetch->length;
-	scheduler->reader_flights += is_for_reader(fetch);
-	scheduler->fill_flights += fetch->purpose == FETCH_FILL;
-	return true;
+	unlock(scheduler);
+	return status;
 }
 
-uint64_t scheduler_deadline_ns(const struct scheduler *scheduler, uint64_t now_ns)
+static enum activity find_activity(const struct scheduler *scheduler, uint64_t now_ns)
 {
-	uint64_t until_ns = scheduler->first_batch.expected_until_ns;
-
-	return scheduler->storage.seek_bound && until_ns > now_ns ? until_ns : UINT64_MAX;
+	if (scheduler->fill.is_warm && scheduler->fill.progress.is_running)
+		return ACTIVITY_WARMING;
+	if (arbiter_is_filling(&scheduler->arbiter, now_ns))
+		return ACTIVITY_STREAMING;
+	if (!scheduler->demands.counters.reads ||
+	    demands_idle_ns(&scheduler->demands, now_ns) >= 2 * NS_PER_S)
+		return ACTIVITY_IDLE;
+	if (scheduler->plans.lapping_plans)
+		return ACTIVITY_SWEEPING;
+	FOR_EACH_PLAN(plan, &scheduler->plans)
+		if (plan_is_active(plan))
+			return ACTIVITY_PREFETCHING;
+	return ACTIVITY_SERVING;
 }
 
-void scheduler_end_fetch(struct scheduler *scheduler, struct fetch *fetch, int status,
-                         uint64_t now_ns)
+void scheduler_describe(struct scheduler *scheduler, struct cache_stats *stats)
 {
-	scheduler->flights--;
-	scheduler->flight_bytes -= fetch->length;
-	scheduler->reader_flights -= is_for_reader(fetch);
-	scheduler->fill_flights -= fetch->purpose == FETCH_FILL;
-	storage_profile_finish(&scheduler->storage, &fetch->timing, now_ns);
+	uint64_t now_ns = lock(scheduler);
 
-	for (size_t i = 0; i < fetch->entries.count; i++) {
-		struct block_entry *entry = fetch->entries.items[i];
-
-		entry->state = ENTRY_READY;
-		if (status < 0)
-			block_table_drop_data(&scheduler->blocks, entry);
-		block_table_settle(&scheduler->blocks, entry);
-	}
-	if (status < 0)
-		fail_demands(scheduler, fetch, status);
-	LIST_FOR_EACH(link, &scheduler->waiting) {
-		struct demand *demand = CONTAINER_OF(link, struct demand, link);
-
-		if (is_served(demand))
-			stop_waiting(scheduler, demand, now_ns);
-	}
-	free(fetch->entries.items);
+	stats->activity = find_activity(scheduler, now_ns);
+	stats->counters = demands_counters(&scheduler->demands, now_ns);
+	stats->seek_bound = scheduler->storage.seek_bound;
+	stats->request_ns = scheduler->storage.request_ns;
+	stats->bytes_per_s = scheduler->storage.bytes_per_s;
+	stats->budget_bytes = scheduler->budget.total_bytes;
+	stats->capacity_bytes = scheduler->blocks.capacity_bytes;
+	stats->held_bytes = scheduler->blocks.data_bytes;
+	stats->kernel_bytes = scheduler->handoff.kernel_bytes;
+	stats->data_fit = scheduler->budget.data_fit;
+	stats->kernel_holds_data = scheduler->budget.kernel_holds_data;
+	stats->loader_count = plan_set_describe(&scheduler->plans, stats->loaders);
+	unlock(scheduler);
 }
 
-struct read_counters scheduler_counters(const struct scheduler *scheduler, uint64_t now_ns)
+/* The planner sees at once a read that may begin an order or a fill, and others in batches. */
+static void note_access(struct scheduler *scheduler, const struct access *access)
 {
-	struct read_counters counters = scheduler->counters;
+	bool is_news = access->kind == ACCESS_READ && !access->predicted &&
+	               (access->missed || !scheduler->budget.data_fit);
 
-	if (!list_is_empty(&scheduler->waiting))
-		counters.wait_ns += now_ns - scheduler->waiting_since_ns;
-	return counters;
+	if (scheduler->accesses.count < MAX_PENDING_ACCESSES)
+		array_push(&scheduler->accesses, *access);
+	if (is_news || scheduler->accesses.count == ACCESS_BATCH)
+		scheduler->host.wake_planner(scheduler->host.context, 0);
+}
+
+void scheduler_note_open(struct scheduler *scheduler, struct access open, uint64_t first_offset)
+{
+	pthread_mutex_lock(&scheduler->lock);
+	open = demands_note_open(&scheduler->demands, open, first_offset);
+	note_access(scheduler, &open);
+	pthread_mutex_unlock(&scheduler->lock);
+}
+
+void scheduler_begin_read(struct scheduler *scheduler, struct demand *demand, bool implies_open)
+{
+	uint64_t now_ns = lock(scheduler);
+
+	demands_begin(&scheduler->demands, demand, now_ns);
+	if (!demand->is_fresh) {
+		struct access open = demand->access;
+
+		open.kind = ACCESS_OPEN;
+		if (implies_open && open.offset == 0)
+			note_access(scheduler, &open);
+		note_access(scheduler, &demand->access);
+	}
+	if (demand->access.missed)
+		dispatch_and_unlock(scheduler, now_ns);
+	else
+		unlock(scheduler);
+}
+
+void scheduler_end_read(struct scheduler *scheduler, struct demand *demand, int status,
+                        bool kernel_keeps_it)
+{
+	uint64_t now_ns = lock(scheduler);
+
+	demands_end(&scheduler->demands, demand, status, kernel_keeps_it, now_ns);
+	dispatch_and_unlock(scheduler, now_ns);
+}
+
+void scheduler_end_fetch(struct scheduler *scheduler, struct fetch *fetch,
+                         const struct fetch_result *result)
+{
+	uint64_t now_ns = lock(scheduler);
+
+	end_fetch(scheduler, fetch, result, now_ns);
+	dispatch_and_unlock(scheduler, now_ns);
+}
+
+bool scheduler_next_offer(struct scheduler *scheduler, struct offer *offer, bool was_taken)
+{
+	struct handoff *handoff = &scheduler->handoff;
+
+	pthread_mutex_lock(&scheduler->lock);
+	if (was_taken)
+		handoff_note(handoff, &offer->piece, offer->entry,
+		             (struct piece_range){0, offer->piece.block.bytes});
+	if (offer->entry)
+		block_release(&scheduler->blocks, TAKE(offer->entry));
+
+	scheduler->awaits_offer = true;
+	while (!scheduler->stops_offers && handoff->records &&
+	       !(offer->entry = handoff_next_offer(handoff, &scheduler->blocks)))
+		pthread_cond_wait(&scheduler->changed, &scheduler->lock);
+	scheduler->awaits_offer = false;
+	if (offer->entry) {
+		offer->piece = handoff_take_offer(handoff);
+		block_hold(&scheduler->blocks, offer->entry);
+	}
+	pthread_mutex_unlock(&scheduler->lock);
+	return offer->entry != NULL;
+}
+
+void scheduler_stop_offers(struct scheduler *scheduler)
+{
+	lock(scheduler);
+	scheduler->stops_offers = true;
+	pthread_cond_broadcast(&scheduler->changed);
+	unlock(scheduler);
+}
+
+void scheduler_take_accesses(struct scheduler *scheduler, access_array *accesses)
+{
+	access_array empty = *accesses;
+
+	assert(empty.count == 0);
+	lock(scheduler);
+	*accesses = scheduler->accesses;
+	scheduler->accesses = empty;
+	unlock(scheduler);
+}
+
+struct plan *scheduler_add_plan(struct scheduler *scheduler, const struct plan_source *source)
+{
+	struct plan *plan = plan_new(source, &scheduler->blocks);
+
+	if (!plan)
+		return NULL;
+	lock(scheduler);
+	if (plan_spans_epoch(source)) {
+		if (!scheduler->fill.is_warm)
+			fill_stop(&scheduler->fill, TIER_MEMORY);
+		first_batch_begin(&scheduler->first_batch, scheduler->blocks.capacity_bytes);
+	}
+	plan_set_add(&scheduler->plans, plan);
+	unlock(scheduler);
+	return plan;
+}
+
+struct plan_feedback scheduler_feed_plan(struct scheduler *scheduler, struct plan *plan,
+                                         const struct plan_source *source,
+                                         const struct planned_read *reads, size_t count)
+{
+	lock(scheduler);
+	plan_extend(plan, source, reads, count,
+	            !scheduler->budget.data_fit && plan_set_is_lapping(&scheduler->plans, plan));
+
+	struct plan_feedback feedback = {
+		.outcome = plan->outcome,
+		.wanted = plan_set_claims_wanted(&scheduler->plans, plan, false),
+		.last_read = plan->share.last_read,
+		.is_active = plan_is_active(plan),
+	};
+
+	unlock(scheduler);
+	return feedback;
+}
+
+enum plan_outcome scheduler_remove_plan(struct scheduler *scheduler, struct plan *plan)
+{
+	AUTO_FREE struct plan *removed = plan;
+
+	lock(scheduler);
+	demands_forget_plan(&scheduler->demands, removed);
+	plan_set_remove(&scheduler->plans, removed);
+	unlock(scheduler);
+	return removed->outcome;
+}
+
+/* Once the kernel has been given everything, a fill could only bring back what it has dropped. */
+static bool is_worth_filling(struct scheduler *scheduler, struct fill_request request)
+{
+	const struct storage_profile *storage = &scheduler->storage;
+	double stream_s = (double)scheduler->options.image->data_end / (double)storage->bytes_per_s;
+	double misses = stream_s * NS_PER_S / (double)storage_profile_seek_ns(storage);
+
+	return !(request.tiers & TIER_MEMORY) || !scheduler->handoff.records ||
+	       handoff_review(&scheduler->handoff, request.is_warm ? 0 : misses) ||
+	       request.is_warm || !request.is_refill;
+}
+
+bool scheduler_start_fill(struct scheduler *scheduler, struct fill_request request)
+{
+	lock(scheduler);
+	bool starts = is_worth_filling(scheduler, request);
+
+	if (starts)
+		fill_start(&scheduler->fill, request);
+	if (starts && !request.is_warm && request.tiers & TIER_MEMORY)
+		first_batch_begin(&scheduler->first_batch, MIN(scheduler->options.image->data_end,
+		                                               scheduler->blocks.capacity_bytes));
+	unlock(scheduler);
+	return starts;
+}
+
+bool scheduler_feed_fill(struct scheduler *scheduler, const struct piece *pieces, size_t count,
+                         bool has_more, struct fill_progress *progress)
+{
+	lock(scheduler);
+	fill_feed(&scheduler->fill, pieces, count, has_more);
+	*progress = scheduler->fill.progress;
+
+	bool wants_more = arbiter_wants_fill(&scheduler->arbiter, false);
+
+	unlock(scheduler);
+	return wants_more;
 }

@@ -1,82 +1,130 @@
 /*
- * Keeps track of waiting readers, plans, the fill and the fetches in flight.
+ * The one entry to schedule/, which decides what to fetch and what to keep.
  *
- * It has no I/O, no threads and no clock. The mount calls it under one lock, and a replay calls it
- * from a loop.
+ *   demand.h     waiting readers          arbiter.h           who gets the storage next
+ *   plan_set.h   predicted reads          block_table.h       what is in memory
+ *   fill.h       the background fill      eviction.h          what to give up first
+ *   handoff.h    what the kernel has      storage_profile.h   what the device is like
+ *
+ * One lock guards them all. Any thread may call, and no call waits for I/O. There is no clock, no
+ * thread and no I/O here: a mount and a replay each bring their own, as the host.
  */
 #pragma once
 
+#include "base/clock.h"
+#include "cache/budget.h"
 #include "cache/schedule/demand.h"
-#include "cache/schedule/fetch.h"
-#include "cache/schedule/first_batch.h"
-#include "cache/stats.h"
+#include "cache/schedule/fill.h"
 
-enum fill_state {
-	FILL_OFF,
-	FILL_FOR_EPOCH, /* it pauses when the readers do */
-	FILL_ON_REQUEST,
+struct scheduler;
+
+/* These are called with the lock held. */
+struct scheduler_host {
+	void *context;
+	uint64_t (*now_ns)(void *context);
+	/* Copies the fetch and starts it. Unless it gives -ENOMEM, scheduler_end_fetch() follows.
+	 */
+	int (*submit)(void *context, const struct fetch *fetch, bool data_fit);
+	/* Has planner_step() called at @due_ns at the latest. */
+	void (*wake_planner)(void *context, uint64_t due_ns);
 };
 
-#define ENDED_LOADERS 8
+struct scheduler_options {
+	const struct index_summary *image;
+	bool is_remote;
+	bool hands_off;          /* as in the first budget: kernel_holds_data */
+	unsigned check_interval; /* all invariants are asserted after this many steps; 0: never */
+};
 
-struct scheduler {
-	struct block_table blocks;
-	struct plan_set plans;
-	struct storage_profile storage;
+/* NULL if out of memory. scheduler_set_budget() must follow. */
+struct scheduler *scheduler_new(const struct scheduler_options *options,
+                                const struct scheduler_host *host);
+
+/* It starts no more fetches. */
+void scheduler_stop(struct scheduler *scheduler);
+
+/* Waits for the fetches in flight. It must have no readers or plans. */
+void scheduler_free(struct scheduler *scheduler);
+
+void scheduler_set_budget(struct scheduler *scheduler, const struct budget *budget);
+struct budget scheduler_budget(struct scheduler *scheduler);
+
+/* How often the planner and the memory monitor look at the status. */
+#define REVIEW_NS (100 * NS_PER_MS)
+#define IDLE_REVIEW_NS NS_PER_S
+#define IDLE_AFTER_NS (10 * NS_PER_S)
+
+struct scheduler_status {
+	struct budget budget;
 	struct read_counters counters;
-	struct loader_stats ended[ENDED_LOADERS]; /* the latest first */
-	uint64_t flight_limit_bytes;
-
-	struct list waiting;
-	uint64_t waiting_since_ns;
-	uint64_t last_read_ns;
-	uint64_t demand_bytes; /* of a large recent demand */
-
-	uint64_t flight_bytes;
-	unsigned flights;
-	unsigned reader_flights;
-	unsigned fill_flights;
-	uint64_t bytes_since_reader; /* fetched ahead since a reader last had the device */
-	unsigned turn;
-
-	enum fill_state fill;
-	bool fill_has_more; /* blocks are still to be queued */
-	int fill_status;    /* why it stopped early: -ENOSPC, or an error of the storage */
-
-	struct first_batch first_batch;
+	uint64_t idle_ns;      /* since anything was read or fetched */
+	uint64_t used_bytes;   /* by the blocks and their bookkeeping */
+	uint64_t buffer_bytes; /* that the fetches in flight may need */
+	uint64_t kernel_bytes; /* handed off */
+	bool is_streaming;     /* the fill is fetching for memory */
+	bool has_offers;
+	bool has_room_to_fill;
 };
 
-void scheduler_init(struct scheduler *scheduler, uint64_t image_bytes, bool remote);
-void scheduler_destroy(struct scheduler *scheduler);
+struct scheduler_status scheduler_status(struct scheduler *scheduler);
 
-/* @bytes covers the blocks, their bookkeeping and the buffers of requests in flight. */
-void scheduler_set_memory(struct scheduler *scheduler, uint64_t bytes);
+/* Fills in what it knows of @stats. */
+void scheduler_describe(struct scheduler *scheduler, struct cache_stats *stats);
 
-/* Says whether the open of a file that begins with the block at @offset is predicted or missed. */
-void scheduler_note_open(struct scheduler *scheduler, uint64_t offset, struct access *access);
+/* For readers. */
 
-/* Holds the demand's blocks until scheduler_end_demand(), which is due whatever its status. */
-void scheduler_begin_demand(struct scheduler *scheduler, struct demand *demand, uint64_t now_ns);
-void scheduler_end_demand(struct scheduler *scheduler, struct demand *demand, uint64_t now_ns);
+/* @first_offset is as demand_first_offset() gives it. */
+void scheduler_note_open(struct scheduler *scheduler, struct access open, uint64_t first_offset);
 
-void scheduler_add_plan(struct scheduler *scheduler, struct plan *plan);
-void scheduler_remove_plan(struct scheduler *scheduler, struct plan *plan);
+/* Holds the blocks until scheduler_end_read(), which is due whatever the demand's status. */
+void scheduler_begin_read(struct scheduler *scheduler, struct demand *demand, bool implies_open);
 
-/* The caller then queues about @expected_bytes on the blocks, as scheduler_fill_wants() allows. */
-void scheduler_start_fill(struct scheduler *scheduler, enum fill_state fill,
-                          uint64_t expected_bytes);
-void scheduler_stop_fill(struct scheduler *scheduler, int status);
-bool scheduler_fill_wants(const struct scheduler *scheduler, bool urgent);
-bool scheduler_is_filling(const struct scheduler *scheduler, uint64_t now_ns);
+/* As demands_end(). */
+void scheduler_end_read(struct scheduler *scheduler, struct demand *demand, int status,
+                        bool kernel_keeps_it);
 
-bool scheduler_needs_planner(const struct scheduler *scheduler);
+/* For the host. On success, it has given each of the fetch's entries its data. */
+void scheduler_end_fetch(struct scheduler *scheduler, struct fetch *fetch,
+                         const struct fetch_result *result);
 
-/* Call it until it gives false after any change, and again at scheduler_deadline_ns(). */
-bool scheduler_next_fetch(struct scheduler *scheduler, struct fetch *fetch, uint64_t now_ns);
-uint64_t scheduler_deadline_ns(const struct scheduler *scheduler, uint64_t now_ns);
+/* For the thread that pushes pieces to the kernel. It has no descriptors, so nothing is fetched. */
 
-/* On success, the caller has given each of the fetch's entries its data. */
-void scheduler_end_fetch(struct scheduler *scheduler, struct fetch *fetch, int status,
-                         uint64_t now_ns);
+struct offer {
+	struct piece piece;
+	struct block_entry *entry; /* held; NULL before the first and after the last */
+};
 
-struct read_counters scheduler_counters(const struct scheduler *scheduler, uint64_t now_ns);
+/* Ends @offer, and waits for the next. False once nothing more will be handed off. */
+bool scheduler_next_offer(struct scheduler *scheduler, struct offer *offer, bool was_taken);
+void scheduler_stop_offers(struct scheduler *scheduler);
+
+/* For the planner, which calls scheduler_dispatch() after any of these. */
+
+typedef ARRAY(struct access) access_array;
+
+/* Exchanges the empty @accesses for those that have come since the last call. */
+void scheduler_take_accesses(struct scheduler *scheduler, access_array *accesses);
+
+struct plan_feedback {
+	enum plan_outcome outcome;
+	uint64_t wanted; /* blocks to look up next */
+	uint64_t last_read;
+	bool is_active;
+};
+
+/* NULL if out of memory. The planner keeps at most MAX_PLANS, and never looks inside one. */
+struct plan *scheduler_add_plan(struct scheduler *scheduler, const struct plan_source *source);
+struct plan_feedback scheduler_feed_plan(struct scheduler *scheduler, struct plan *plan,
+                                         const struct plan_source *source,
+                                         const struct planned_read *reads, size_t count);
+enum plan_outcome scheduler_remove_plan(struct scheduler *scheduler, struct plan *plan);
+
+/* Replaces the fill, unless this one would not pay. */
+bool scheduler_start_fill(struct scheduler *scheduler, struct fill_request request);
+
+/* Returns whether more pieces are wanted now. */
+bool scheduler_feed_fill(struct scheduler *scheduler, const struct piece *pieces, size_t count,
+                         bool has_more, struct fill_progress *progress);
+
+/* Starts the fetches that are due. */
+void scheduler_dispatch(struct scheduler *scheduler);

@@ -108,7 +108,7 @@ static void add_overlapped_sample(struct storage_profile *profile, uint64_t late
 }
 
 void storage_profile_finish(struct storage_profile *profile, const struct request_timing *timing,
-                            uint64_t now_ns)
+                            bool was_cached, uint64_t now_ns)
 {
 	uint64_t latency_ns = now_ns - timing->start_ns;
 	uint64_t busy_ns = now_ns - MIN(now_ns, MAX(timing->start_ns, profile->last_finish_ns));
@@ -118,8 +118,8 @@ void storage_profile_finish(struct storage_profile *profile, const struct reques
 
 	profile->in_flight--;
 	profile->large_in_flight -= is_large;
-	profile->cached_share = profile->cached_share * 0.8 + timing->was_cached * 0.2;
-	if (!timing->was_cached) {
+	profile->cached_share = profile->cached_share * 0.8 + was_cached * 0.2;
+	if (!was_cached) {
 		profile->last_finish_ns = now_ns;
 		if (is_large && !(timing->distant && profile->seek_bound))
 			add_large_sample(profile, timing->bytes, busy_ns);

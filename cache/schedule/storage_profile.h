@@ -38,14 +38,15 @@ struct request_timing {
 	bool distant;
 	bool alone;
 	bool beside_large;
-	bool was_cached; /* set by the caller: a page cache or a disk cache answered */
 };
 
 void storage_profile_init(struct storage_profile *profile, bool remote);
 struct request_timing storage_profile_start(struct storage_profile *profile, uint64_t offset,
                                             uint64_t bytes, uint64_t now_ns);
+
+/* @was_cached: a page cache or a disk cache answered. */
 void storage_profile_finish(struct storage_profile *profile, const struct request_timing *timing,
-                            uint64_t now_ns);
+                            bool was_cached, uint64_t now_ns);
 
 /* True for the readers' first few requests, which should go one at a time to be timed. */
 bool storage_profile_is_measuring(const struct storage_profile *profile);

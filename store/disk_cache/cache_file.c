@@ -1,5 +1,6 @@
 #include "store/disk_cache/cache_file.h"
 
+#include <assert.h>
 #include <fcntl.h>
 #include <stdatomic.h>
 #include <stdio.h>
@@ -84,7 +85,7 @@ static uint64_t checksum_page(const struct cache_file *file, uint64_t number, co
 	return XXH3_64bits_withSeed(page, CACHE_PAGE_BYTES, file->seed + number) | 1;
 }
 
-static struct page_span find_gaps(struct cache_file *file, struct page_span span, bool only_first)
+struct page_span cache_file_gaps(struct cache_file *file, struct page_span span)
 {
 	struct page_span gaps = {span.end, span.end};
 	le64 checksums[BATCH_PAGES];
@@ -97,24 +98,13 @@ static struct page_span find_gaps(struct cache_file *file, struct page_span span
 			               checksums);
 		if (le64_get(checksums[slot]) == 0)
 			gaps = (struct page_span){MIN(gaps.first, page), page + 1};
-		else if (only_first && gaps.first < page)
-			break;
 	}
 	return gaps;
 }
 
-struct page_span cache_file_first_gap(struct cache_file *file, struct page_span span)
-{
-	return find_gaps(file, span, true);
-}
-
-struct page_span cache_file_all_gaps(struct cache_file *file, struct page_span span)
-{
-	return find_gaps(file, span, false);
-}
-
 static uint64_t offset_of(const struct cache_file *file, uint64_t page)
 {
+	assert(page <= DIVIDE_UP(file->image_bytes, CACHE_PAGE_BYTES));
 	return file->pages_offset + page * CACHE_PAGE_BYTES;
 }
 
@@ -204,7 +194,7 @@ static bool is_full(struct cache_file *file)
 static int write_batch(struct cache_file *file, struct page_span batch, const uint8_t *pages)
 {
 	/* Pages that are held, but were found bad, have their room already. */
-	struct page_span gaps = cache_file_all_gaps(file, batch), granted = gaps;
+	struct page_span gaps = cache_file_gaps(file, batch), granted = gaps;
 	le64 checksums[BATCH_PAGES];
 	int status = 0;
 
@@ -212,6 +202,7 @@ static int write_batch(struct cache_file *file, struct page_span batch, const ui
 		granted.end = granted.first;
 	else if (gaps.first < gaps.end)
 		status = reserve(file, &granted);
+	assert(granted.first == gaps.first && granted.end <= gaps.end);
 	if (granted.end < gaps.end)
 		batch.end = granted.end;
 	if (status == 0 && batch.first < batch.end)
@@ -254,17 +245,11 @@ uint64_t cache_file_held_bytes(struct cache_file *file)
 	               : MIN((uint64_t)status.st_blocks * 512, file->image_bytes);
 }
 
-static int lock_first_byte(const struct cache_file *file, short type)
+/* Such a lock belongs to an open file, so one of its own keeps this mount's threads apart too. */
+int cache_file_lease(struct cache_file *file, uint64_t offset, uint64_t length)
 {
-	return fcntl(file->fd, F_OFD_SETLK, &(struct flock){.l_type = type, .l_len = 1});
-}
+	struct flock range = {.l_type = F_WRLCK, .l_start = offset, .l_len = length};
+	AUTO_CLOSE int fd = io_reopen(file->fd, O_RDWR);
 
-bool cache_file_claim_filling(struct cache_file *file)
-{
-	return lock_first_byte(file, F_WRLCK) == 0 || errno != EAGAIN;
-}
-
-void cache_file_yield_filling(struct cache_file *file)
-{
-	lock_first_byte(file, F_UNLCK);
+	return fd >= 0 && fcntl(fd, F_OFD_SETLK, &range) < 0 ? -errno : take_descriptor(&fd);
 }

@@ -1,4 +1,11 @@
-/* The pages of one image in the disk cache. Any thread may call, and every call may block. */
+/*
+ * The pages of one image in the disk cache. Any thread may call, and every call may block.
+ *
+ * Other mounts write the same file, and any of them may die. So nothing about it is kept in memory:
+ *   - a page is served only if it matches its checksum, which depends on the image and its place;
+ *   - a page's room is allocated under the folder's lock, within the bound, before it is written;
+ *   - no page is removed while any mount has the file open.
+ */
 #pragma once
 
 #include <stdbool.h>
@@ -30,11 +37,8 @@ int cache_file_open(struct cache_folder *folder, const uint64_t identity[2], uin
                     struct cache_file **out);
 void cache_file_close(struct cache_file *file);
 
-/* The first run of pages in @span that are not held. Empty, at the span's end, if all are. */
-struct page_span cache_file_first_gap(struct cache_file *file, struct page_span span);
-
-/* From the first page in @span that is not held to the last. Empty as above. */
-struct page_span cache_file_all_gaps(struct cache_file *file, struct page_span span);
+/* From the first page in @span that is not held to the last. Empty, at its end, if all are. */
+struct page_span cache_file_gaps(struct cache_file *file, struct page_span span);
 
 /* False unless every page is there and passes its checksum. @pages is aligned to a page. */
 bool cache_file_read(struct cache_file *file, struct page_span span, uint8_t *pages);
@@ -47,6 +51,8 @@ int cache_file_write(struct cache_file *file, struct page_span span, uint8_t *pa
 
 uint64_t cache_file_held_bytes(struct cache_file *file);
 
-/* Of the mounts that share the file, one at a time gets this. It never waits. */
-bool cache_file_claim_filling(struct cache_file *file);
-void cache_file_yield_filling(struct cache_file *file);
+/*
+ * Tells all who use the file that these bytes are being fetched, until the descriptor that it
+ * returns is closed. Gives -EAGAIN if some of them are being fetched already, or another errno.
+ */
+int cache_file_lease(struct cache_file *file, uint64_t offset, uint64_t length);

@@ -32,7 +32,7 @@ struct cache_folder {
 	DIR *listing;
 };
 
-struct survey {
+struct usage {
 	uint64_t used_bytes;
 	char victim[NAME_MAX + 1]; /* used longest ago of those that nobody uses; or empty */
 };
@@ -54,9 +54,9 @@ static bool is_unused(const struct cache_folder *folder, const char *name)
 	return fd >= 0 && flock(fd, LOCK_EX | LOCK_NB) == 0;
 }
 
-static struct survey survey_folder(struct cache_folder *folder, bool wants_victim)
+static struct usage measure_usage(struct cache_folder *folder, bool wants_victim)
 {
-	struct survey survey = {.used_bytes = MARGIN_BYTES};
+	struct usage usage = {.used_bytes = MARGIN_BYTES};
 	uint64_t victim_ns = UINT64_MAX;
 	const struct dirent *entry;
 	struct stat status;
@@ -69,13 +69,13 @@ static struct survey survey_folder(struct cache_folder *folder, bool wants_victi
 			continue;
 		uint64_t used_ns = status.st_mtim.tv_sec * NS_PER_S + status.st_mtim.tv_nsec;
 
-		survey.used_bytes += allocated_bytes(&status);
+		usage.used_bytes += allocated_bytes(&status);
 		if (wants_victim && used_ns < victim_ns && is_unused(folder, entry->d_name)) {
 			victim_ns = used_ns;
-			snprintf(survey.victim, sizeof(survey.victim), "%s", entry->d_name);
+			snprintf(usage.victim, sizeof(usage.victim), "%s", entry->d_name);
 		}
 	}
-	return survey;
+	return usage;
 }
 
 /* Cuts pages off the file's end. False if that cannot free @wanted_bytes and leave some. */
@@ -129,18 +129,18 @@ int64_t cache_folder_lock_room(struct cache_folder *folder, uint64_t wanted_byte
 		}
 		usleep(200);
 	}
-	struct survey survey = survey_folder(folder, false);
+	struct usage usage = measure_usage(folder, false);
 
-	while (survey.used_bytes + wanted_bytes > folder->limit_bytes) {
-		survey = survey_folder(folder, true);
+	while (usage.used_bytes + wanted_bytes > folder->limit_bytes) {
+		usage = measure_usage(folder, true);
 
-		int64_t excess_bytes = survey.used_bytes + wanted_bytes - folder->limit_bytes;
+		int64_t excess_bytes = usage.used_bytes + wanted_bytes - folder->limit_bytes;
 
-		if (excess_bytes <= 0 || !*survey.victim ||
-		    !evict(folder, survey.victim, excess_bytes))
+		if (excess_bytes <= 0 || !*usage.victim ||
+		    !evict(folder, usage.victim, excess_bytes))
 			break;
 	}
-	uint64_t room_bytes = folder->limit_bytes - MIN(folder->limit_bytes, survey.used_bytes);
+	uint64_t room_bytes = folder->limit_bytes - MIN(folder->limit_bytes, usage.used_bytes);
 
 	return MIN(wanted_bytes, room_bytes);
 }
@@ -167,23 +167,28 @@ int cache_folder_use(struct cache_folder *folder, const char *name)
 	return status;
 }
 
-static int make_folders(char *path)
+/* Each gets its parent's permissions, so that under a shared folder others can use it too. */
+static void make_parents(char *path)
 {
+	struct stat parent = {.st_mode = 0700};
+
+	stat(*path == '/' ? "/" : ".", &parent);
 	for (char *slash = path; (slash = strchr(slash + 1, '/')); *slash = '/') {
 		*slash = '\0';
-		mkdir(path, 0700);
+		if (mkdir(path, 0700) == 0)
+			chmod(path, (parent.st_mode & 07777) | 0700);
+		stat(path, &parent);
 	}
-	return mkdir(path, 0700) < 0 && errno != EEXIST ? -errno : 0;
 }
 
 /* cache_dir may well be shared, as /tmp is, so each user has a private folder in it. */
 static int open_private_folder(struct cache_folder *folder, char *path, struct error *error)
 {
-	int status = make_folders(path);
 	struct stat attributes;
 
-	if (status < 0)
-		return error_set(error, status, "cannot create the disk cache %s", path);
+	make_parents(path);
+	if (mkdir(path, 0700) < 0 && errno != EEXIST)
+		return error_set(error, -errno, "cannot create the disk cache %s", path);
 	AUTO_CLOSE int fd = open(path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
 
 	if (fd < 0 || fstat(fd, &attributes) < 0)
@@ -219,7 +224,7 @@ int cache_folder_open(const char *path, uint64_t limit_bytes, struct cache_folde
 	}
 	if (limit_bytes == 0 && fstatvfs(folder->lock_fd, &disk) == 0)
 		folder->limit_bytes = ((uint64_t)disk.f_bavail * disk.f_frsize +
-		                       survey_folder(folder, false).used_bytes) /
+		                       measure_usage(folder, false).used_bytes) /
 		                      2;
 	*out = folder;
 	return 0;

@@ -1,27 +1,32 @@
 /*
  * A store that keeps what another one, its origin, fetches. Nothing of an image in use is ever
- * evicted: under a shuffle or a cycle, keeping what came first beats any replacement.
+ * evicted: under a shuffle or a cycle, keeping what came first beats any replacement. It fetches
+ * nothing of its own accord: the scheduler's fill does that.
  *
  * A request grows to whole pages, for which its buffer has room, so nothing is copied.
  */
+#include <assert.h>
 #include <string.h>
 
+#include "base/clock.h"
 #include "base/log.h"
 #include "store/backend.h"
-#include "store/disk_cache/cache_fill.h"
+#include "store/disk_cache/cache_file.h"
 
-/* The work on one request, or on one piece of the fill. */
-struct errand {
+#define LEASE_POLL_NS (2 * NS_PER_MS)
+/* Whoever holds a lease for longer may be stopped, or cut off from the origin. */
+#define LEASE_PATIENCE_NS (2 * NS_PER_S)
+
+/* The work on one request. One thread at a time has it. */
+struct transfer {
 	struct disk_cache *cache;
-	struct store_request *request; /* NULL for the fill */
-	uint8_t *pages;
+	struct store_request *request;
 	struct page_span span;
 	struct page_span fetched; /* the part of it that comes from the origin */
-	bool passes_through, holds_back_fill;
 	struct store_request fetch;
+	int lease_fd;
+	uint64_t start_ns, retry_ns;
 	struct job job;
-	struct list link;    /* in the cache's fetches, or among a fill's waiters */
-	struct list waiters; /* for this piece of the fill */
 };
 
 struct disk_cache {
@@ -31,12 +36,9 @@ struct disk_cache {
 	uint64_t limit_bytes;
 	struct cache_folder *folder;
 	struct cache_file *file;
-	struct cache_fill *fill;    /* NULL: requests pass through */
 	struct workers *dispatcher; /* one thread, so that misses reach the origin in their order */
+	struct workers *waiters;    /* one thread, where transfers wait for another's lease */
 	_Atomic uint64_t hit_bytes;
-
-	pthread_mutex_t lock;
-	struct list fetches; /* from their start until their pages are in the file */
 };
 
 static void dispatch(struct job *job);
@@ -47,230 +49,153 @@ static struct disk_cache *cache_of(struct store *store)
 	return CONTAINER_OF(store, struct disk_cache, store);
 }
 
-static bool overlap(struct page_span a, struct page_span b)
+static uint8_t *address_of(const struct transfer *transfer, uint64_t page)
 {
-	return a.first < b.end && b.first < a.end;
+	assert(page >= transfer->span.first && page <= transfer->span.end);
+	return transfer->request->buffer + (page - transfer->span.first) * CACHE_PAGE_BYTES;
 }
 
-static uint8_t *address_of(const struct errand *errand, uint64_t page)
+static void finish(struct transfer *transfer)
 {
-	return errand->pages + (page - errand->span.first) * CACHE_PAGE_BYTES;
-}
-
-static void finish_errand(struct errand *errand, const struct store_request *outcome)
-{
-	struct store_request *request = errand->request;
-	int status = outcome->status;
+	struct store_request *request = transfer->request;
+	int status = transfer->fetch.status;
 
 	if (status < 0)
-		request->error = outcome->error;
-	request->data = errand->pages + request->offset % CACHE_PAGE_BYTES;
-	request->was_cached = outcome->was_cached;
-	free(errand);
+		request->error = transfer->fetch.error;
+	request->data = request->buffer + request->offset % CACHE_PAGE_BYTES;
+	request->was_cached = transfer->fetch.was_cached;
+	cleanup_descriptor(&transfer->lease_fd);
+	free(transfer);
 	store_finish(request, status);
 }
 
 static void fetch_done(struct store_request *fetch)
 {
-	struct errand *errand = CONTAINER_OF(fetch, struct errand, fetch);
+	struct transfer *transfer = CONTAINER_OF(fetch, struct transfer, fetch);
 
-	if (!errand->passes_through)
-		workers_post(errand->cache->store.workers, &errand->job, end_fetch);
+	/* Every kind of store puts a range that begins at a page at the start of its buffer. */
+	assert(fetch->status < 0 || fetch->data == fetch->buffer);
+	if (fetch->status == 0 && transfer->cache->store.has_disk_cache)
+		workers_post(transfer->cache->store.workers, &transfer->job, end_fetch);
 	else
-		finish_errand(errand, fetch);
+		finish(transfer);
 }
 
-/* Every kind of store puts a range that begins at a page at the start of its buffer. */
-static void start_fetch(struct errand *errand, struct page_span pages)
+static void start_fetch(struct transfer *transfer, struct page_span pages)
 {
-	struct disk_cache *cache = errand->cache;
 	uint64_t offset = pages.first * CACHE_PAGE_BYTES;
 
-	errand->fetched = pages;
-	errand->fetch = (struct store_request){
+	transfer->fetched = pages;
+	transfer->fetch = (struct store_request){
 		.offset = offset,
-		.length = MIN(page_span_bytes(pages), cache->store.size - offset),
-		.flags = errand->request ? errand->request->flags : 0,
-		.buffer = address_of(errand, pages.first),
+		.length = MIN(page_span_bytes(pages), transfer->cache->store.size - offset),
+		.flags = transfer->request->flags,
+		.buffer = address_of(transfer, pages.first),
 		.done = fetch_done,
 	};
-	if (!errand->passes_through) {
-		errand->holds_back_fill =
-			errand->request && cache_fill_give_way(cache->fill, errand->fetch.length);
-		pthread_mutex_lock(&cache->lock);
-		list_append(&cache->fetches, &errand->link);
-		pthread_mutex_unlock(&cache->lock);
-	}
-	store_submit(cache->origin, &errand->fetch);
+	store_submit(transfer->cache->origin, &transfer->fetch);
 }
 
 /* Reads what lies around the fetched part. If the disk lets us down, the origin gives it all. */
 static void read_held_pages(struct job *job)
 {
-	struct errand *errand = CONTAINER_OF(job, struct errand, job);
-	struct disk_cache *cache = errand->cache;
-	struct page_span before = {errand->span.first, errand->fetched.first};
-	struct page_span after = {errand->fetched.end, errand->span.end};
+	struct transfer *transfer = CONTAINER_OF(job, struct transfer, job);
+	struct disk_cache *cache = transfer->cache;
+	struct page_span before = {transfer->span.first, transfer->fetched.first};
+	struct page_span after = {transfer->fetched.end, transfer->span.end};
 
-	if (!cache_file_read(cache->file, before, errand->pages) ||
-	    !cache_file_read(cache->file, after, address_of(errand, after.first))) {
-		start_fetch(errand, errand->span);
+	if (!cache_file_read(cache->file, before, address_of(transfer, before.first)) ||
+	    !cache_file_read(cache->file, after, address_of(transfer, after.first))) {
+		start_fetch(transfer, transfer->span);
 		return;
 	}
 	cache->hit_bytes +=
-		MIN(page_span_bytes(before) + page_span_bytes(after), errand->request->length);
-	finish_errand(errand, &errand->fetch);
-}
-
-static void end_fill(struct errand *fill, int status)
-{
-	struct disk_cache *cache = fill->cache;
-
-	LIST_FOR_EACH(link, &fill->waiters) {
-		struct errand *waiter = CONTAINER_OF(link, struct errand, link);
-
-		/* Starting again after a timeout would double the reader's patience. */
-		if (fill->fetch.status == -ETIMEDOUT)
-			finish_errand(waiter, &fill->fetch);
-		else
-			workers_post(cache->dispatcher, &waiter->job, dispatch);
-	}
-	cache_fill_fetched(cache->fill, fill->span, status,
-	                   fill->fetch.status < 0 ? fill->fetch.error.message : NULL);
-	free(fill->pages);
-	free(fill);
+		MIN(page_span_bytes(before) + page_span_bytes(after), transfer->request->length);
+	finish(transfer);
 }
 
 static void end_fetch(struct job *job)
 {
-	struct errand *errand = CONTAINER_OF(job, struct errand, job);
-	struct disk_cache *cache = errand->cache;
-	int status = errand->fetch.status;
+	struct transfer *transfer = CONTAINER_OF(job, struct transfer, job);
 
-	if (status == 0)
-		status = cache_file_write(cache->file, errand->fetched, errand->fetch.buffer);
-	pthread_mutex_lock(&cache->lock);
-	list_remove(&errand->link);
-	pthread_mutex_unlock(&cache->lock);
-	if (errand->holds_back_fill)
-		cache_fill_go_on(cache->fill);
-
-	if (!errand->request)
-		end_fill(errand, status);
-	else if (errand->fetch.status < 0)
-		finish_errand(errand, &errand->fetch);
-	else
-		read_held_pages(job);
+	transfer->request->disk_cache_status =
+		cache_file_write(transfer->cache->file, transfer->fetched, transfer->fetch.buffer);
+	read_held_pages(job);
 }
 
-static bool wait_for_fill(struct disk_cache *cache, struct errand *errand)
+static void wait_for_lease(struct job *job)
 {
-	bool waits = false;
+	struct transfer *transfer = CONTAINER_OF(job, struct transfer, job);
+	struct timespec retry = clock_timespec(transfer->retry_ns);
 
-	pthread_mutex_lock(&cache->lock);
-	LIST_FOR_EACH(link, &cache->fetches) {
-		struct errand *fill = CONTAINER_OF(link, struct errand, link);
-
-		waits = !fill->request && overlap(fill->span, errand->span);
-		if (waits) {
-			list_append(&fill->waiters, &errand->link);
-			break;
-		}
-	}
-	pthread_mutex_unlock(&cache->lock);
-	return waits;
+	clock_nanosleep(CLOCK_MONOTONIC, TIMER_ABSTIME, &retry, NULL);
+	workers_post(transfer->cache->dispatcher, job, dispatch);
 }
 
+/* What the fill, a reader or another mount is fetching already is waited for, not fetched twice. */
 static void dispatch(struct job *job)
 {
-	struct errand *errand = CONTAINER_OF(job, struct errand, job);
-	struct disk_cache *cache = errand->cache;
-	struct page_span span = errand->span;
+	struct transfer *transfer = CONTAINER_OF(job, struct transfer, job);
+	const struct store_request *request = transfer->request;
+	struct disk_cache *cache = transfer->cache;
+	struct page_span span = transfer->span, gaps = cache_file_gaps(cache->file, span);
 
-	if (errand->request->flags & STORE_FRESH) {
-		start_fetch(errand, span);
-		return;
+	if (gaps.first < gaps.end) {
+		transfer->lease_fd =
+			cache_file_lease(cache->file, request->offset, request->length);
+		transfer->retry_ns = clock_now_ns() + LEASE_POLL_NS;
+		if (transfer->lease_fd == -EAGAIN &&
+		    transfer->retry_ns < transfer->start_ns + LEASE_PATIENCE_NS) {
+			workers_post(cache->waiters, job, wait_for_lease);
+			return;
+		}
+		gaps = cache_file_gaps(cache->file, gaps);
 	}
-	if (wait_for_fill(cache, errand))
-		return;
-	struct page_span gaps = cache_file_all_gaps(cache->file, span);
-
 	if (gaps.first == gaps.end) {
-		errand->fetched = gaps;
-		errand->fetch.was_cached = true;
+		transfer->fetched = gaps;
+		transfer->fetch.was_cached = true;
 		workers_post(cache->store.workers, job, read_held_pages);
 		return;
 	}
 	/* The one page that a neighbour brought is not worth a read of its own. */
 	gaps.first -= gaps.first == span.first + 1;
 	gaps.end += gaps.end + 1 == span.end;
-	start_fetch(errand, gaps);
+	start_fetch(transfer, gaps);
 }
 
 static void cache_submit(struct store *store, struct store_request *request)
 {
-	struct disk_cache *cache = cache_of(store);
-	struct errand *errand = calloc(1, sizeof(*errand));
+	struct transfer *transfer = malloc(sizeof(*transfer));
 
-	if (!errand) {
+	if (!transfer) {
 		store_finish_soon(request, error_no_memory(&request->error));
 		return;
 	}
-	errand->cache = cache;
-	errand->request = request;
-	errand->pages = request->buffer;
-	errand->span = page_span_of(request->offset, request->length);
-	errand->passes_through = !cache->fill;
-	if (errand->passes_through)
-		start_fetch(errand, errand->span);
+	*transfer = (struct transfer){
+		.cache = cache_of(store),
+		.request = request,
+		.span = page_span_of(request->offset, request->length),
+		.lease_fd = -1,
+		.start_ns = clock_now_ns(),
+	};
+	if (!store->has_disk_cache || request->flags & STORE_FRESH)
+		start_fetch(transfer, transfer->span);
 	else
-		workers_post(cache->dispatcher, &errand->job, dispatch);
+		workers_post(transfer->cache->dispatcher, &transfer->job, dispatch);
 }
 
-/* Fetches are looked at first: one leaves their list only after its pages are in the file. */
-static struct page_span find_gap(void *context, struct page_span span)
+bool store_disk_cache_holds(struct store *store, uint64_t offset, uint64_t length)
 {
-	struct disk_cache *cache = context;
+	assert(store->has_disk_cache);
 
-	pthread_mutex_lock(&cache->lock);
-	LIST_FOR_EACH(link, &cache->fetches) {
-		struct page_span busy = CONTAINER_OF(link, struct errand, link)->fetched;
+	struct page_span gaps =
+		cache_file_gaps(cache_of(store)->file, page_span_of(offset, length));
 
-		if (overlap(busy, span) && busy.first > span.first)
-			span.end = busy.first;
-		else if (overlap(busy, span))
-			span.first = span.end = MIN(busy.end, span.end);
-	}
-	pthread_mutex_unlock(&cache->lock);
-	return cache_file_first_gap(cache->file, span);
-}
-
-static void fetch_gap(void *context, struct page_span gap)
-{
-	struct disk_cache *cache = context;
-	AUTO_FREE uint8_t *pages = store_allocate_buffer(page_span_bytes(gap));
-	struct errand *errand = pages ? calloc(1, sizeof(*errand)) : NULL;
-
-	if (!errand) {
-		cache_fill_fetched(cache->fill, gap, -ENOMEM, "out of memory");
-		return;
-	}
-	errand->cache = cache;
-	errand->pages = TAKE(pages);
-	errand->span = gap;
-	list_init(&errand->waiters);
-	start_fetch(errand, gap);
-}
-
-static void cache_keep(struct store *store, uint64_t offset, uint64_t length)
-{
-	if (cache_of(store)->fill && !store->cancelled && length > 0)
-		cache_fill_want(cache_of(store)->fill, page_span_of(offset, length));
+	return gaps.first == gaps.end;
 }
 
 static int open_files(struct disk_cache *cache, const uint64_t identity[2], struct error *error)
 {
-	struct cache_fill_host host = {find_gap, fetch_gap, cache};
 	int status = cache_folder_open(cache->path, cache->limit_bytes, &cache->folder, error);
 
 	if (status < 0)
@@ -279,8 +204,8 @@ static int open_files(struct disk_cache *cache, const uint64_t identity[2], stru
 	if (status == 0)
 		status = workers_create(1, &cache->dispatcher);
 	if (status == 0)
-		status =
-			cache_fill_create(cache->file, cache->store.is_remote, &host, &cache->fill);
+		status = workers_create(1, &cache->waiters);
+	cache->store.has_disk_cache = status == 0;
 	return status < 0 ? error_set(error, status, "cannot use %s", cache->path) : 0;
 }
 
@@ -302,10 +227,9 @@ static void cache_count(struct store *store, struct store_counters *counters)
 	struct disk_cache *cache = cache_of(store);
 
 	store_count(cache->origin, counters);
-	if (!cache->fill)
+	if (!store->has_disk_cache)
 		return;
 	counters->disk_cache_bytes = cache->hit_bytes;
-	cache_fill_count(cache->fill, counters);
 	counters->disk_cache_held_bytes = cache_file_held_bytes(cache->file);
 }
 
@@ -318,8 +242,7 @@ static void cache_close(struct store *store)
 {
 	struct disk_cache *cache = cache_of(store);
 
-	store_cancel(cache->origin);
-	cache_fill_destroy(cache->fill);
+	workers_destroy(cache->waiters);
 	workers_destroy(cache->dispatcher);
 	store_close(cache->origin);
 	cache_file_close(cache->file);
@@ -335,7 +258,6 @@ int disk_cache_open(struct store *origin, const struct store_options *options, s
 		.close = cache_close,
 		.cancel = cache_cancel,
 		.count = cache_count,
-		.keep = cache_keep,
 		.attach = cache_attach,
 	};
 	struct disk_cache *cache = calloc(1, sizeof(*cache));
@@ -349,8 +271,6 @@ int disk_cache_open(struct store *origin, const struct store_options *options, s
 	cache->origin = origin;
 	cache->limit_bytes = options->cache_bytes;
 	cache->path = strdup(options->cache_dir);
-	pthread_mutex_init(&cache->lock, NULL);
-	list_init(&cache->fetches);
 	store->engine = origin->engine;
 	store->is_remote = origin->is_remote;
 	store->size = origin->size;

@@ -38,7 +38,7 @@ static void take_step(struct session *session, uint32_t sender, const uint8_t *d
 {
 	static uint8_t payload[CONTROL_PAYLOAD_BYTES];
 	struct predictor *predictor = session->predictor;
-	struct hint_context context = {.process = sender, .cache_bytes = 40 * MIB};
+	struct hint_context context = {.sender.process = sender, .cache_bytes = 40 * MIB};
 	struct order *order;
 	struct node file;
 

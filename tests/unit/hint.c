@@ -42,7 +42,7 @@ static uint32_t node_of(const char *path)
 static int tell(enum hint_kind kind, uint64_t loader, const void *body, size_t length)
 {
 	struct hint_header header = {HINT_VERSION, kind, loader};
-	struct hint_context context = {.process = sender, .cache_bytes = CACHE_BYTES};
+	struct hint_context context = {.sender.process = sender, .cache_bytes = CACHE_BYTES};
 
 	memcpy(payload, &header, sizeof(header));
 	memcpy(payload + sizeof(header), body, length);

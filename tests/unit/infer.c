@@ -159,7 +159,7 @@ int main(int argc, char **argv)
 	CHECK(argc == 3 && image_open(argv[1], &(struct store_options){0}, &image, &error) == 0);
 	tree = image->index;
 	most_steps = strtoul(argv[2], NULL, 10);
-	predictor = shuffle_predictor_new(tree);
+	predictor = shuffle_predictor_new(tree, GIB);
 	CHECK(predictor);
 	while (fgets(line, sizeof(line), stdin)) {
 		line[strcspn(line, "\n")] = '\0';

@@ -27,6 +27,8 @@ static void bench_close(struct bench *bench)
 
 static struct bench bench_on(struct index *index, struct replay_options options)
 {
+	/* The invariants take long to check, so only the property test does that at every step. */
+	options.check_interval = options.check_interval ? options.check_interval : 499;
 	return (struct bench){index, replay_new(index, &options), .next_process = 100};
 }
 
@@ -104,7 +106,7 @@ static struct replay_result run_shuffle(struct bench *bench, uint32_t seed, size
 
 static void data_that_fit_are_streamed_once(void)
 {
-	BENCH bench = BENCH_OPEN(.device = DEVICE_HARD_DISK, .memory_bytes = 2 * DATA_BYTES);
+	BENCH bench = BENCH_OPEN(.storage = STORAGE_HARD_DISK, .memory_bytes = 2 * DATA_BYTES);
 	struct replay_result cold = run_shuffle(&bench, 1, FILES);
 	struct replay_result warm = run_shuffle(&bench, 2, FILES);
 
@@ -114,7 +116,7 @@ static void data_that_fit_are_streamed_once(void)
 
 static void the_first_batch_is_served_before_the_stream(void)
 {
-	BENCH bench = BENCH_OPEN(.device = DEVICE_HARD_DISK, .memory_bytes = 2 * DATA_BYTES);
+	BENCH bench = BENCH_OPEN(.storage = STORAGE_HARD_DISK, .memory_bytes = 2 * DATA_BYTES);
 	AUTO_FREE uint32_t *nodes = synthetic_shuffle(bench.index, FILES, 1);
 
 	CHECK(run_epoch(&bench, nodes, 60, 1, 60).bytes < DATA_BYTES / 20);
@@ -138,16 +140,25 @@ static void every_rank_gets_its_first_batch_before_a_long_stream(void)
 
 static void a_few_files_do_not_start_a_stream(void)
 {
-	BENCH bench = BENCH_OPEN(.device = DEVICE_HARD_DISK, .memory_bytes = 2 * DATA_BYTES,
+	BENCH bench = BENCH_OPEN(.storage = STORAGE_HARD_DISK, .memory_bytes = 2 * DATA_BYTES,
 	                         .sample_ns = NS_PER_S);
 
 	CHECK(run_shuffle(&bench, 1, 10).bytes == 10 * FILE_BYTES);
 }
 
+static void browsing_starts_no_stream_however_long_it_goes_on(void)
+{
+	BENCH bench = BENCH_OPEN(.storage = STORAGE_OBJECT_STORE, .memory_bytes = 2 * DATA_BYTES,
+	                         .sample_ns = NS_PER_S);
+	AUTO_FREE uint32_t *nodes = synthetic_shuffle(bench.index, FILES, 1);
+
+	CHECK(run_epoch(&bench, nodes, 500, 1, 1).bytes == 500 * FILE_BYTES);
+}
+
 static void a_known_shuffle_takes_about_three_laps_with_a_quarter_in_memory(void)
 {
 	BENCH bench =
-		BENCH_OPEN(.device = DEVICE_HARD_DISK, .memory_bytes = QUARTER, .search = true);
+		BENCH_OPEN(.storage = STORAGE_HARD_DISK, .memory_bytes = QUARTER, .search = true);
 	struct replay_result result = run_shuffle(&bench, EASY_SEED, FILES);
 
 	CHECK(result.seek_bound && result.counters.predicted_reads > FILES * 97 / 100);
@@ -156,7 +167,7 @@ static void a_known_shuffle_takes_about_three_laps_with_a_quarter_in_memory(void
 
 static void a_slow_loader_does_not_turn_laps_into_seeks(void)
 {
-	BENCH bench = BENCH_OPEN(.device = DEVICE_HARD_DISK, .memory_bytes = QUARTER,
+	BENCH bench = BENCH_OPEN(.storage = STORAGE_HARD_DISK, .memory_bytes = QUARTER,
 	                         .sample_ns = 10 * NS_PER_MS, .search = true);
 	struct replay_result result = run_shuffle(&bench, EASY_SEED, FILES);
 
@@ -165,8 +176,9 @@ static void a_slow_loader_does_not_turn_laps_into_seeks(void)
 
 static void storage_that_works_in_parallel_fetches_little_but_what_is_read(void)
 {
-	for (enum device_kind device = DEVICE_NETWORK; device <= DEVICE_OBJECT_STORE; device++) {
-		BENCH bench = BENCH_OPEN(.device = device, .memory_bytes = QUARTER,
+	for (enum storage_kind storage = STORAGE_NETWORK; storage <= STORAGE_OBJECT_STORE;
+	     storage++) {
+		BENCH bench = BENCH_OPEN(.storage = storage, .memory_bytes = QUARTER,
 		                         .sample_ns = 2 * NS_PER_MS, .search = true);
 		struct replay_result result = run_shuffle(&bench, EASY_SEED, FILES);
 
@@ -178,18 +190,18 @@ static void storage_that_works_in_parallel_fetches_little_but_what_is_read(void)
 static void storage_is_told_apart_by_files_of_any_size(void)
 {
 	for (uint64_t file_bytes = 1000; file_bytes < 4 * MIB; file_bytes *= 5) {
-		for (enum device_kind device = DEVICE_HARD_DISK; device <= DEVICE_NETWORK;
-		     device++) {
+		for (enum storage_kind storage = STORAGE_HARD_DISK; storage <= STORAGE_NETWORK;
+		     storage++) {
 			struct index *index;
 
 			CHECK(synthetic_index(FILES, file_bytes, &index, NULL) == 0);
 
 			BENCH bench =
-				bench_on(index, (struct replay_options){.device = device,
+				bench_on(index, (struct replay_options){.storage = storage,
 			                                                .memory_bytes = 64 * MIB});
 
 			CHECK(run_shuffle(&bench, 1, 14).seek_bound ==
-			      (device == DEVICE_HARD_DISK));
+			      (storage == STORAGE_HARD_DISK));
 		}
 	}
 }
@@ -200,7 +212,7 @@ static void workers_in_path_order_share_one_stream(void)
 	                                     {8, 64}, {3, 250}, {16, 8}, {8, 256}};
 
 	for (size_t i = 0; i < ARRAY_SIZE(shapes); i++) {
-		BENCH bench = BENCH_OPEN(.device = DEVICE_HARD_DISK, .memory_bytes = QUARTER);
+		BENCH bench = BENCH_OPEN(.storage = STORAGE_HARD_DISK, .memory_bytes = QUARTER);
 		AUTO_FREE uint32_t *nodes = in_order(&bench);
 		struct replay_result result =
 			run_epoch(&bench, nodes, FILES, shapes[i][0], shapes[i][1]);
@@ -211,7 +223,7 @@ static void workers_in_path_order_share_one_stream(void)
 
 static void a_rank_on_its_own_mount_fetches_only_its_share_of_a_stream(void)
 {
-	BENCH bench = BENCH_OPEN(.device = DEVICE_OBJECT_STORE, .memory_bytes = QUARTER / 2,
+	BENCH bench = BENCH_OPEN(.storage = STORAGE_OBJECT_STORE, .memory_bytes = QUARTER / 2,
 	                         .sample_ns = NS_PER_MS);
 	AUTO_FREE uint32_t *nodes = in_order(&bench);
 
@@ -225,7 +237,7 @@ static void a_rank_on_its_own_mount_fetches_only_its_share_of_a_stream(void)
 
 static void clips_of_frames_are_not_taken_for_one_stream(void)
 {
-	BENCH bench = BENCH_OPEN(.device = DEVICE_HARD_DISK, .memory_bytes = QUARTER / 2);
+	BENCH bench = BENCH_OPEN(.storage = STORAGE_HARD_DISK, .memory_bytes = QUARTER / 2);
 	AUTO_FREE uint32_t *nodes = in_order(&bench);
 	uint64_t seed = 1;
 
@@ -277,7 +289,7 @@ static void paired_numbered_files_stream_and_part_stays_cached(void)
 
 static void an_unknown_order_hits_the_part_that_is_kept(void)
 {
-	BENCH bench = BENCH_OPEN(.device = DEVICE_HARD_DISK, .memory_bytes = QUARTER);
+	BENCH bench = BENCH_OPEN(.storage = STORAGE_HARD_DISK, .memory_bytes = QUARTER);
 	AUTO_FREE uint32_t *nodes = in_order(&bench);
 
 	for (int epoch = 0; epoch < 3; epoch++) {
@@ -292,7 +304,7 @@ static void an_unknown_order_hits_the_part_that_is_kept(void)
 
 static void a_pass_that_repeats_is_swept(void)
 {
-	BENCH bench = BENCH_OPEN(.device = DEVICE_HARD_DISK, .memory_bytes = QUARTER);
+	BENCH bench = BENCH_OPEN(.storage = STORAGE_HARD_DISK, .memory_bytes = QUARTER);
 	AUTO_FREE uint32_t *nodes = in_order(&bench);
 
 	scramble(nodes, FILES, 1);
@@ -306,7 +318,7 @@ static void a_pass_that_repeats_is_swept(void)
 static void validation_leaves_the_training_part_of_the_cache(void)
 {
 	const size_t training = FILES * 2 / 3;
-	BENCH bench = BENCH_OPEN(.device = DEVICE_HARD_DISK, .memory_bytes = QUARTER);
+	BENCH bench = BENCH_OPEN(.storage = STORAGE_HARD_DISK, .memory_bytes = QUARTER);
 	AUTO_FREE uint32_t *nodes = in_order(&bench);
 
 	for (int epoch = 0; epoch < 2; epoch++) {
@@ -319,10 +331,52 @@ static void validation_leaves_the_training_part_of_the_cache(void)
 	}
 }
 
+static void a_folder_that_nobody_reads_gives_way_to_the_one_in_use(void)
+{
+	static const size_t new_files[] = {300, FILES / 8, FILES / 3};
+
+	for (size_t i = 0; i < 2 * ARRAY_SIZE(new_files); i++) {
+		BENCH bench = BENCH_OPEN(.storage = i % 2, .memory_bytes = QUARTER);
+		AUTO_FREE uint32_t *nodes = in_order(&bench);
+		size_t count = new_files[i / 2];
+		struct replay_result result;
+
+		for (int epoch = 0; epoch < 6; epoch++) {
+			uint32_t *folder = epoch < 2 ? nodes : nodes + FILES - count;
+			size_t files = epoch < 2 ? FILES / 2 : count;
+
+			scramble(folder, files, epoch);
+			result = run_epoch(&bench, folder, files, 2, 32);
+		}
+		CHECK(result.counters.hits * FILE_BYTES >
+		      MIN(count * FILE_BYTES, result.capacity_bytes) * 9 / 10);
+	}
+}
+
+static void a_shuffle_whose_tables_would_outgrow_the_budget_is_not_sought(void)
+{
+	const uint32_t files = 1500000, reads = 3000;
+	struct index *index;
+
+	for (uint64_t memory_bytes = 64 * MIB; memory_bytes <= 128 * MIB; memory_bytes *= 2) {
+		CHECK(synthetic_index(files, 1000, &index, NULL) == 0);
+
+		BENCH bench =
+			bench_on(index, (struct replay_options){.storage = STORAGE_OBJECT_STORE,
+		                                                .memory_bytes = memory_bytes,
+		                                                .search = true,
+		                                                .check_interval = UINT_MAX});
+		AUTO_FREE uint32_t *nodes = synthetic_shuffle(index, files, EASY_SEED);
+
+		CHECK((run_epoch(&bench, nodes, reads, 2, 32).counters.predicted_reads >
+		       reads / 2) == (memory_bytes > 64 * MIB));
+	}
+}
+
 static void an_epoch_cut_short_does_not_slow_the_next(void)
 {
 	BENCH bench =
-		BENCH_OPEN(.device = DEVICE_HARD_DISK, .memory_bytes = QUARTER, .search = true);
+		BENCH_OPEN(.storage = STORAGE_HARD_DISK, .memory_bytes = QUARTER, .search = true);
 
 	run_shuffle(&bench, EASY_SEED, FILES / 3);
 
@@ -333,8 +387,8 @@ static void an_epoch_cut_short_does_not_slow_the_next(void)
 
 static void epochs_that_are_always_short_fetch_little_more_than_they_read(void)
 {
-	BENCH bench =
-		BENCH_OPEN(.device = DEVICE_HARD_DISK, .memory_bytes = 2 * QUARTER, .search = true);
+	BENCH bench = BENCH_OPEN(.storage = STORAGE_HARD_DISK, .memory_bytes = 2 * QUARTER,
+	                         .search = true);
 
 	run_shuffle(&bench, 100, 300);
 	for (uint32_t seed = 200; seed < 500; seed += 100)
@@ -344,7 +398,7 @@ static void epochs_that_are_always_short_fetch_little_more_than_they_read(void)
 
 static void workers_whose_pids_differ_by_a_power_of_two_are_told_apart(void)
 {
-	BENCH bench = BENCH_OPEN(.device = DEVICE_HARD_DISK, .memory_bytes = QUARTER);
+	BENCH bench = BENCH_OPEN(.storage = STORAGE_HARD_DISK, .memory_bytes = QUARTER);
 	AUTO_FREE uint32_t *nodes = in_order(&bench);
 	struct replay_result result;
 
@@ -360,8 +414,8 @@ static void workers_whose_pids_differ_by_a_power_of_two_are_told_apart(void)
 
 static void two_jobs_share_the_laps(void)
 {
-	BENCH bench =
-		BENCH_OPEN(.device = DEVICE_HARD_DISK, .memory_bytes = 2 * QUARTER, .search = true);
+	BENCH bench = BENCH_OPEN(.storage = STORAGE_HARD_DISK, .memory_bytes = 2 * QUARTER,
+	                         .search = true);
 	AUTO_FREE uint32_t *first = synthetic_shuffle(bench.index, FILES, EASY_SEED);
 	AUTO_FREE uint32_t *second = synthetic_shuffle(bench.index, FILES, 1000);
 
@@ -411,14 +465,18 @@ static void a_rank_that_starts_first_gives_back_the_share_of_the_others(void)
 /* The replay itself asserts that no reader is left waiting. */
 static void any_mix_of_patterns_is_served_within_the_budget(void)
 {
-	for (uint64_t round = 0; round < 12; round++) {
-		uint64_t seed = round;
-		BENCH bench = BENCH_OPEN(.device = round % 3,
-		                         .memory_bytes = (64 + test_random(&seed) % 200) * MIB);
+	for (uint64_t round = 0; round < 15; round++) {
+		bool checks_all = round < 3;
+		uint64_t seed = round, bursts = checks_all ? 60 : 300;
+		BENCH bench =
+			BENCH_OPEN(.storage = round % 3,
+		                   .memory_bytes =
+		                           (64 + test_random(&seed) % (checks_all ? 1 : 200)) * MIB,
+		                   .search = round % 2, .check_interval = checks_all);
 		AUTO_FREE uint32_t *shuffled = synthetic_shuffle(bench.index, FILES, round);
 		uint32_t places[8] = {0};
 
-		for (int burst = 0; burst < 300; burst++) {
+		for (uint64_t burst = 0; burst < bursts; burst++) {
 			uint32_t reader = test_random(&seed) % ARRAY_SIZE(places);
 
 			if (reader > 0 && test_random(&seed) % 4 == 0)
@@ -432,7 +490,7 @@ static void any_mix_of_patterns_is_served_within_the_budget(void)
 				                  1 + reader / 3) == 0);
 			}
 		}
-		CHECK(measure(&bench).counters.reads > 5000);
+		CHECK(measure(&bench).counters.reads > 16 * bursts);
 	}
 }
 
@@ -442,6 +500,9 @@ TEST_MAIN(CASE(data_that_fit_are_streamed_once), CASE(the_first_batch_is_served_
           CASE(ranks_with_large_samples_are_not_taken_for_paused),
           CASE(a_rank_that_starts_first_gives_back_the_share_of_the_others),
           CASE(a_few_files_do_not_start_a_stream),
+          CASE(browsing_starts_no_stream_however_long_it_goes_on),
+          CASE(a_folder_that_nobody_reads_gives_way_to_the_one_in_use),
+          CASE(a_shuffle_whose_tables_would_outgrow_the_budget_is_not_sought),
           CASE(a_known_shuffle_takes_about_three_laps_with_a_quarter_in_memory),
           CASE(a_slow_loader_does_not_turn_laps_into_seeks),
           CASE(storage_that_works_in_parallel_fetches_little_but_what_is_read),

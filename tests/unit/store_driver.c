@@ -3,7 +3,7 @@
  * a line. Each answer is a line, and that of a read that worked is followed by its bytes.
  *
  *   read FLAGS OFFSET LENGTH [OFFSET LENGTH]...   all at once;  "0", or "-ERRNO message", for each
- *   keep OFFSET LENGTH                            the counters, as JSON
+ *   count                                         the counters, as JSON
  */
 #include <semaphore.h>
 
@@ -12,6 +12,7 @@
 #include "tests/unit/check.h"
 
 static sem_t finished;
+static int disk_cache_status; /* of the latest read */
 
 static void count_finished(UNUSED struct store_request *request)
 {
@@ -40,22 +41,20 @@ static void read_ranges(struct store *store, char *numbers)
 
 		printf("%d %s\n", request->status, request->status ? request->error.message : "");
 		fwrite(request->data, 1, request->status ? 0 : request->length, stdout);
+		disk_cache_status = request->disk_cache_status;
 		free(request->buffer);
 	}
 	free(requests.items);
 }
 
-static void keep_range(struct store *store, char *numbers)
+static void print_counters(struct store *store, UNUSED char *numbers)
 {
-	uint64_t offset = strtoull(numbers, &numbers, 10);
 	struct store_counters counters;
 
-	store_keep(store, offset, strtoull(numbers, NULL, 10));
 	store_count(store, &counters);
 	printf("{\"requests\": %" PRIu64 ", \"bytes\": %" PRIu64 ", \"retries\": %" PRIu64
-	       ", \"pending\": %" PRIu64 ", \"fill_error\": %d}\n",
-	       counters.requests, counters.bytes, counters.retries,
-	       counters.disk_cache_pending_bytes, -counters.disk_cache_status);
+	       ", \"disk_cache_error\": %d}\n",
+	       counters.requests, counters.bytes, counters.retries, -disk_cache_status);
 }
 
 int main(int argc, char **argv)
@@ -76,6 +75,6 @@ int main(int argc, char **argv)
 		status = store_attach_disk_cache(store, (uint64_t[]){atoi(argv[2]), 7}, &error);
 	printf("%d %s\n", status, status ? error.message : store_name(store));
 	for (size_t size = 0; !fflush(stdout) && status == 0 && getline(&line, &size, stdin) > 0;)
-		(*line == 'r' ? read_ranges : keep_range)(store, line + strlen("read"));
+		(*line == 'r' ? read_ranges : print_counters)(store, line + strlen("read"));
 	return 0;
 }

@@ -158,8 +158,7 @@ static void survey_again(struct attempt *attempt)
 		             reader->record.count);
 	}
 	for (unsigned i = 0; i < survey.count; i++)
-		lists[i] = file_list_get(&attempt->context->file_lists, attempt->context->index,
-		                         &survey.rules[i]);
+		lists[i] = file_list_get(attempt->context, &survey.rules[i]);
 	for (unsigned i = 0; i < MAX_RULES; i++) {
 		attempt->has_new_lists |= lists[i] != attempt->lists[i];
 		file_list_put(attempt->lists[i]);

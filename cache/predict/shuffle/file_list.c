@@ -5,7 +5,6 @@
 #include <string.h>
 
 #include "base/array.h"
-#include "cache/predict/shuffle/permutation.h"
 #include "cache/predict/shuffle/walk.h"
 
 #define NAMES_PER_BUILD 20000
@@ -23,7 +22,7 @@ struct file_list {
 	struct file_rule rule;
 	struct walk *walk; /* NULL once built */
 	struct walk_file last;
-	uint32_t count;
+	uint32_t count, max_count;
 	ARRAY(struct run) runs;
 	/* The runs by node: the single files, then the long runs, which are equal or disjoint. */
 	uint32_t *by_node;
@@ -37,9 +36,9 @@ bool file_rule_equal(const struct file_rule *rule, const struct file_rule *other
 	       strcmp(rule->extension, other->extension) == 0;
 }
 
-struct file_list *file_list_get(struct list *pool, struct index *index,
-                                const struct file_rule *rule)
+struct file_list *file_list_get(struct shuffle_context *context, const struct file_rule *rule)
 {
+	struct list *pool = &context->file_lists;
 	struct file_list *list;
 
 	LIST_FOR_EACH(link, pool) {
@@ -51,7 +50,8 @@ struct file_list *file_list_get(struct list *pool, struct index *index,
 	if (!list)
 		return NULL;
 	list->rule = *rule;
-	list->walk = walk_new(index, rule);
+	list->walk = walk_new(context->index, rule);
+	list->max_count = context->max_files;
 	list_append(pool, &list->link);
 	return file_list_share(list);
 }
@@ -88,7 +88,7 @@ static int append(struct file_list *list, struct walk_file file)
 	struct walk_file last = list->last;
 	uint32_t item = list->count++;
 
-	if (list->count >= PERMUTATION_LIMIT)
+	if (list->count >= list->max_count)
 		return -E2BIG;
 	list->last = file;
 	if (item > 0 && !file.is_alias && !last.is_alias && file.folder == last.folder &&

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/list.h"
+#include "cache/predict/shuffle/context.h"
 #include "image/index.h"
 
 #define NO_NODE UINT32_MAX
@@ -27,9 +28,8 @@ bool file_rule_equal(const struct file_rule *rule, const struct file_rule *other
 
 struct file_list;
 
-/* Shares an equal list in @pool, or begins a new one. NULL without memory. */
-struct file_list *file_list_get(struct list *pool, struct index *index,
-                                const struct file_rule *rule);
+/* Shares an equal list of the context's, or begins a new one. NULL without memory. */
+struct file_list *file_list_get(struct shuffle_context *context, const struct file_rule *rule);
 struct file_list *file_list_share(struct file_list *list);
 void file_list_put(struct file_list *list);
 uint64_t file_list_pool_bytes(struct list *pool);

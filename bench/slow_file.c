@@ -14,7 +14,7 @@
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/io.h"
-#include "bench/model/timing.h"
+#include "cache/replay/storage_model.h"
 
 #define USAGE                                                                                 \
 	"usage: storage-model hard-disk|network|none BACKING_FILE MOUNT_FILE [START END]\n\n" \
@@ -27,15 +27,15 @@ struct model {
 	int backing_fd;
 	uint64_t bad_start;
 	uint64_t bad_end;
-	struct timing timing;
-	struct timing_request *in_service;
+	struct storage_model timing;
+	struct model_request *in_service;
 	uint64_t in_flight;
 	uint64_t most_in_flight;
 	uint64_t late_ns; /* summed over the replies: large when the machine is too busy */
 };
 
 struct transfer {
-	struct timing_request request;
+	struct model_request request;
 	fuse_req_t call;
 	bool is_write;
 	int error;
@@ -62,12 +62,12 @@ static void transfer_begin(fuse_req_t call, uint64_t offset, size_t length, cons
 	else /* The real disk does its work while the modelled one does. */
 		posix_fadvise(model->backing_fd, (off_t)offset, (off_t)length, POSIX_FADV_WILLNEED);
 
-	timing_submit(&model->timing, &transfer->request);
+	storage_model_submit(&model->timing, &transfer->request);
 	model->in_flight++;
 	model->most_in_flight = MAX(model->most_in_flight, model->in_flight);
 }
 
-static void transfer_finish(struct model *model, struct timing_request *request)
+static void transfer_finish(struct model *model, struct model_request *request)
 {
 	AUTO_FREE struct transfer *transfer = CONTAINER_OF(request, struct transfer, request);
 	struct fuse_bufvec source = FUSE_BUFVEC_INIT(request->length);
@@ -126,7 +126,7 @@ static void on_write(fuse_req_t call, UNUSED fuse_ino_t inode, const char *data,
 static void on_getxattr(fuse_req_t call, UNUSED fuse_ino_t inode, const char *name, size_t room)
 {
 	const struct model *model = fuse_req_userdata(call);
-	const struct timing *timing = &model->timing;
+	const struct storage_model *timing = &model->timing;
 	char text[256];
 	size_t length = snprintf(text, sizeof(text),
 	                         "{\"requests\": %" PRIu64 ", \"seeks\": %" PRIu64
@@ -178,7 +178,7 @@ static void serve(struct model *model, struct fuse_session *session)
 			transfer_finish(model, TAKE(model->in_service));
 		}
 		if (!model->in_service)
-			model->in_service = timing_start_next(&model->timing);
+			model->in_service = storage_model_start_next(&model->timing);
 	}
 	free(buffer.mem);
 }
@@ -193,9 +193,9 @@ static void become_punctual(void)
 static bool parse_arguments(struct model *model, int count, char **arguments)
 {
 	static const char *const kinds[] = {
-		[TIMING_NONE] = "none",
-		[TIMING_HARD_DISK] = "hard-disk",
-		[TIMING_NETWORK] = "network",
+		[STORAGE_INSTANT] = "none",
+		[STORAGE_HARD_DISK] = "hard-disk",
+		[STORAGE_NETWORK] = "network",
 	};
 
 	if (count != 4 && count != 6)
@@ -205,8 +205,8 @@ static bool parse_arguments(struct model *model, int count, char **arguments)
 		model->bad_end = strtoull(arguments[5], NULL, 10);
 	}
 	for (size_t kind = 0; kind < ARRAY_SIZE(kinds); kind++) {
-		if (strcmp(arguments[1], kinds[kind]) == 0) {
-			timing_init(&model->timing, kind);
+		if (kinds[kind] && strcmp(arguments[1], kinds[kind]) == 0) {
+			storage_model_init(&model->timing, kind);
 			return true;
 		}
 	}
@@ -235,7 +235,7 @@ int main(int count, char **arguments)
 	if (!session || fuse_set_signal_handlers(session) < 0 ||
 	    fuse_session_mount(session, arguments[3]) < 0)
 		return 1;
-	if (model.timing.kind != TIMING_NONE)
+	if (model.timing.kind != STORAGE_INSTANT)
 		become_punctual();
 	puts("ready");
 	fflush(stdout);

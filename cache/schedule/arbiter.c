@@ -1,0 +1,265 @@
+#include "cache/schedule/arbiter.h"
+
+#include "base/clock.h"
+#include "cache/schedule/prefetch.h"
+
+#define MAX_FLIGHTS 64
+#define MAX_SEEKING_FLIGHTS 8
+/* Enough to keep an arm moving, and little enough that a reader is not queued for long. */
+#define SEEKING_FETCH_BYTES (2 * MIB)
+#define SEEKING_FLIGHT_BYTES (3 * SEEKING_FETCH_BYTES)
+
+/* A reader whose block is on its way costs two seeks. It gets one part in this many of the time. */
+#define DEFERRED_READER_SHARE 150
+#define FILL_PAUSE_NS (10 * NS_PER_S)
+
+#define COPY_FETCH_BYTES (4 * MIB)
+/* Reads pay for the copy, so that a glance at a huge image does not download it. */
+#define COPIED_PER_BYTE_READ 32
+
+uint64_t arbiter_set_memory(struct arbiter *arbiter, uint64_t bytes)
+{
+	const struct storage_profile *storage = arbiter->storage;
+	uint64_t deep_bytes =
+		CLAMP(bytes / 16, SEEKING_FLIGHT_BYTES, storage->remote ? 128 * MIB : 16 * MIB);
+
+	arbiter->flight_limit_bytes = storage->seek_bound ? SEEKING_FLIGHT_BYTES : deep_bytes;
+
+	uint64_t buffer_bytes = arbiter_buffer_bytes(arbiter);
+
+	return MAX(bytes, buffer_bytes + arbiter->flight_limit_bytes) - buffer_bytes;
+}
+
+static uint64_t copy_limit_bytes(const struct arbiter *arbiter)
+{
+	if (arbiter->fill->progress.tiers != TIER_DISK)
+		return 0;
+	return COPY_FETCH_BYTES * (arbiter->storage->remote ? 4 : 2);
+}
+
+uint64_t arbiter_buffer_bytes(const struct arbiter *arbiter)
+{
+	return arbiter->flight_limit_bytes + copy_limit_bytes(arbiter);
+}
+
+static unsigned flights_ahead(const struct arbiter *arbiter)
+{
+	return arbiter->flights[FETCH_PLANNED].count + arbiter->flights[FETCH_FILL].count;
+}
+
+unsigned arbiter_flight_count(const struct arbiter *arbiter)
+{
+	return arbiter->flights[FETCH_DEMAND].count + flights_ahead(arbiter) +
+	       arbiter->flights[FETCH_COPY].count;
+}
+
+bool arbiter_wants_fill(const struct arbiter *arbiter, bool urgent)
+{
+	return fill_wants_pieces(arbiter->fill,
+	                         arbiter_buffer_bytes(arbiter) * (urgent ? 2 : 3) / 2);
+}
+
+bool arbiter_is_filling(const struct arbiter *arbiter, uint64_t now_ns)
+{
+	const struct fill *fill = arbiter->fill;
+
+	return fill->progress.tiers & TIER_MEMORY && (fill->has_more || fill->queued_bytes) &&
+	       (fill->is_warm || demands_idle_ns(arbiter->demands, now_ns) < FILL_PAUSE_NS);
+}
+
+static bool has_room_in_flight(const struct arbiter *arbiter, uint64_t bytes)
+{
+	const struct flights *flights = arbiter->flights;
+	unsigned count = flights[FETCH_DEMAND].count + flights_ahead(arbiter);
+
+	bytes += flights[FETCH_DEMAND].bytes + flights[FETCH_PLANNED].bytes +
+	         flights[FETCH_FILL].bytes;
+	return count == 0 || (count < MAX_FLIGHTS && bytes <= arbiter->flight_limit_bytes);
+}
+
+/* Windows, laps and the fill take turns of several fetches, so that seeks between them are few. */
+static void fetch_ahead(struct arbiter *arbiter, struct fetch *fetch, uint64_t now_ns)
+{
+	const unsigned sources = 3, fetches_per_turn = 8;
+	struct elevator *laps = &arbiter->plans->laps;
+
+	for (unsigned tried = 0; tried < sources; tried++) {
+		unsigned source = arbiter->turn / fetches_per_turn % sources;
+
+		fetch->terms.purpose = source == 2 ? FETCH_FILL : FETCH_PLANNED;
+		if (source == 0)
+			prefetch_windows(arbiter->plans, fetch);
+		else if (source == 1)
+			prefetch_laps(arbiter->plans, fetch);
+		else if (arbiter_is_filling(arbiter, now_ns))
+			fill_take(arbiter->fill, fetch);
+
+		/* Laps begin here, so that they come last to what the fill has brought. */
+		if (source == 2 && fetch->length && !laps->heap.count)
+			elevator_move(laps, fetch->offset + fetch->length);
+		if (fetch->length) {
+			arbiter->turn++;
+			arbiter->bytes_since_reader += MAX(fetch->length, fetch->terms.max_gap);
+			return;
+		}
+		arbiter->turn = (source + 1) * fetches_per_turn;
+	}
+}
+
+static void fetch_demand(struct arbiter *arbiter, const struct demand *demand, struct fetch *fetch)
+{
+	unsigned count = demand->is_exact ? demand->needed : demand->count;
+
+	fetch->terms.purpose = FETCH_DEMAND;
+	fetch->terms.is_exact = demand->is_exact;
+	fetch->terms.is_fresh = demand->is_fresh;
+	fetch->terms.max_length = storage_profile_is_measuring(arbiter->storage)
+	                                  ? storage_profile_probe(arbiter->storage)
+	                                  : WHOLE_FILE_BYTES;
+	for (unsigned i = 0; i < count; i++) {
+		struct block_entry *entry = demand->entries[i];
+
+		if (!entry || entry->state != BLOCK_ABSENT)
+			continue;
+		if (!fetch_can_take(fetch, entry))
+			break;
+		if (!block_table_make_room(arbiter->blocks, entry->bytes) && i >= demand->needed)
+			break;
+		if (!fetch_take(fetch, arbiter->blocks, entry))
+			break;
+	}
+	arbiter->bytes_since_reader = 0;
+}
+
+/* Whether a reader had better wait for the arm to come by than pull it away. */
+static bool is_deferred(const struct arbiter *arbiter, const struct demand *demand, uint64_t now_ns)
+{
+	struct requester reader = {demand->access.process, demand->access.parent};
+
+	if (!arbiter->storage->seek_bound || demand->is_exact)
+		return false;
+	if (demand->plan && demand->plan->source.sequential)
+		return true;
+	if (storage_profile_is_measuring(arbiter->storage) ||
+	    first_batch_includes(arbiter->first_batch, reader))
+		return false;
+	return demand->plan || (!arbiter->fill->is_warm && arbiter_is_filling(arbiter, now_ns));
+}
+
+static const struct demand *first_demand(const struct arbiter *arbiter, bool or_deferred,
+                                         uint64_t now_ns)
+{
+	LIST_FOR_EACH(link, &arbiter->demands->waiting) {
+		const struct demand *demand = WAITING_DEMAND(link);
+
+		if (demand_needs_any(demand, BLOCK_ABSENT) &&
+		    (or_deferred || !is_deferred(arbiter, demand, now_ns)))
+			return demand;
+	}
+	return NULL;
+}
+
+/* Whether the arm should stay where the readers have it. */
+static bool readers_have_the_arm(const struct arbiter *arbiter, uint64_t now_ns)
+{
+	return now_ns < arbiter->first_batch->expected_until_ns ||
+	       (arbiter->flights[FETCH_DEMAND].count &&
+	        first_batch_is_running(arbiter->first_batch));
+}
+
+static void fetch_for_memory(struct arbiter *arbiter, struct fetch *fetch, uint64_t now_ns)
+{
+	uint64_t deferred_turn_bytes = 2 * fetch->terms.max_gap * DEFERRED_READER_SHARE;
+	const struct demand *demand = first_demand(arbiter, false, now_ns);
+	unsigned flights = arbiter_flight_count(arbiter);
+
+	if (demand && flights && storage_profile_is_measuring(arbiter->storage))
+		return;
+	if (!demand && arbiter->bytes_since_reader >= deferred_turn_bytes)
+		demand = first_demand(arbiter, true, now_ns);
+	if (demand) {
+		if (has_room_in_flight(arbiter, 0))
+			fetch_demand(arbiter, demand, fetch);
+		return;
+	}
+
+	if (arbiter->storage->seek_bound &&
+	    (flights >= MAX_SEEKING_FLIGHTS || readers_have_the_arm(arbiter, now_ns)))
+		return;
+	if (!has_room_in_flight(arbiter, fetch->terms.max_length))
+		return;
+	fetch_ahead(arbiter, fetch, now_ns);
+
+	/* With nothing to fetch ahead, now or in a moment, deferring serves no purpose. */
+	if (fetch->length || flights_ahead(arbiter) || prefetch_awaits_claims(arbiter->plans) ||
+	    (arbiter_is_filling(arbiter, now_ns) && arbiter_wants_fill(arbiter, true)))
+		return;
+	demand = first_demand(arbiter, true, now_ns);
+	if (demand)
+		fetch_demand(arbiter, demand, fetch);
+}
+
+static void fetch_for_disk(struct arbiter *arbiter, struct fetch *fetch, uint64_t now_ns)
+{
+	const struct read_counters *counters = &arbiter->demands->counters;
+	const struct flights *copies = &arbiter->flights[FETCH_COPY];
+	uint64_t read_bytes = MAX(counters->read_bytes, counters->reads * BLOCK_BYTES);
+	bool seek_bound = arbiter->storage->seek_bound, is_warm = arbiter->fill->is_warm;
+
+	if (copies->bytes + COPY_FETCH_BYTES > copy_limit_bytes(arbiter) ||
+	    copies->count >= (seek_bound ? MAX_SEEKING_FLIGHTS : MAX_FLIGHTS) / 2 ||
+	    (!is_warm && arbiter->copied_bytes / COPIED_PER_BYTE_READ >= read_bytes))
+		return;
+	if (first_demand(arbiter, true, now_ns) ||
+	    (seek_bound && (flights_ahead(arbiter) || readers_have_the_arm(arbiter, now_ns))))
+		return;
+	fetch->terms = (struct fetch_terms){.purpose = FETCH_COPY,
+	                                    .max_length = COPY_FETCH_BYTES,
+	                                    .max_gap = fetch->terms.max_gap};
+	fill_take(arbiter->fill, fetch);
+	arbiter->copied_bytes += is_warm ? 0 : fetch->length;
+}
+
+bool arbiter_begin_fetch(struct arbiter *arbiter, struct fetch *fetch, uint64_t now_ns)
+{
+	struct storage_profile *storage = arbiter->storage;
+	uint64_t deep_fetch_bytes = CLAMP(arbiter->flight_limit_bytes / 16, MIB, 8 * MIB);
+
+	*fetch = (struct fetch){
+		.terms.max_length = storage->seek_bound ? SEEKING_FETCH_BYTES : deep_fetch_bytes,
+		.terms.max_gap = storage_profile_gap_bytes(storage),
+	};
+
+	/* A loader that is waiting for us has not paused. */
+	LIST_FOR_EACH(link, &arbiter->demands->waiting)
+		if (WAITING_DEMAND(link)->plan)
+			plan_set_note_activity(arbiter->plans, WAITING_DEMAND(link)->plan);
+	if (arbiter->blocks->used_bytes > arbiter->blocks->capacity_bytes)
+		plan_set_balance(arbiter->plans);
+
+	fetch_for_memory(arbiter, fetch, now_ns);
+	if (!fetch->length)
+		fetch_for_disk(arbiter, fetch, now_ns);
+	if (!fetch->length)
+		return false;
+	fetch_begin(fetch, storage, now_ns);
+	arbiter->flights[fetch->terms.purpose].count++;
+	arbiter->flights[fetch->terms.purpose].bytes += fetch->length;
+	return true;
+}
+
+uint64_t arbiter_deadline_ns(const struct arbiter *arbiter, uint64_t now_ns)
+{
+	uint64_t until_ns = arbiter->first_batch->expected_until_ns;
+
+	return arbiter->storage->seek_bound && until_ns > now_ns ? until_ns : NEVER_NS;
+}
+
+void arbiter_end_fetch(struct arbiter *arbiter, const struct fetch *fetch)
+{
+	struct flights *flights = &arbiter->flights[fetch->terms.purpose];
+
+	assert(flights->count > 0 && flights->bytes >= fetch->length);
+	flights->count--;
+	flights->bytes -= fetch->length;
+}
