@@ -1,5 +1,6 @@
 #include "base/text.h"
 
+#include <fcntl.h>
 #include <locale.h>
 #include <pthread.h>
 #include <stdarg.h>
@@ -8,8 +9,10 @@
 #include <wchar.h>
 #include <wctype.h>
 
+#include "base/array.h"
 #include "base/cleanup.h"
 
+#define CHUNK_BYTES (4 * KIB)
 #define MAX_FILE_BYTES (4 * MIB)
 
 static locale_t utf8_locale;
@@ -73,23 +76,24 @@ char *text_format(const char *format, ...)
 
 int text_read_file(const char *path, char **text, struct error *error)
 {
-	AUTO_FREE char *buffer = malloc(MAX_FILE_BYTES + 1);
-	FILE *file = buffer ? fopen(path, "re") : NULL;
+	AUTO_CLOSE int fd = open(path, O_RDONLY | O_CLOEXEC);
+	AUTO_FREE char *buffer = NULL;
+	size_t length = 0, capacity = 0;
 
-	if (!file)
+	if (fd < 0)
 		return error_set(error, -errno, "cannot open %s", path);
-
-	size_t length = fread(buffer, 1, MAX_FILE_BYTES + 1, file);
-	int status = ferror(file) ? -errno : 0;
-
-	fclose(file);
-	if (status < 0)
-		return error_set(error, status, "cannot read %s", path);
-	if (memchr(buffer, '\0', length))
-		return error_say(error, -EBADMSG, "%s is UTF-16 or not text; save it as UTF-8",
-		                 path);
-	if (length > MAX_FILE_BYTES)
-		return error_say(error, -EFBIG, "%s is larger than 4 MiB", path);
-	*text = strndup(buffer, length);
-	return *text ? 0 : error_no_memory(error);
+	for (ssize_t count = 1; count > 0; length += count) {
+		if (length > MAX_FILE_BYTES)
+			return error_say(error, -EFBIG, "%s is larger than 4 MiB", path);
+		if (array_grow(&buffer, &capacity, length + CHUNK_BYTES, 1) < 0)
+			return error_no_memory(error);
+		if ((count = TEMP_FAILURE_RETRY(read(fd, buffer + length, CHUNK_BYTES))) < 0)
+			return error_set(error, -errno, "cannot read %s", path);
+		if (memchr(buffer + length, '\0', count))
+			return error_say(error, -EBADMSG,
+			                 "%s is UTF-16 or not text; save it as UTF-8", path);
+	}
+	buffer[length] = '\0';
+	*text = TAKE(buffer);
+	return 0;
 }

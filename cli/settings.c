@@ -259,6 +259,9 @@ static const struct setting *nearest_setting(const char *key)
 {
 	const struct setting *nearest = table;
 
+	for (size_t i = 0; i < ARRAY_SIZE(table); i++)
+		if (strcmp(key, table[i].key) == 0)
+			return &table[i];
 	/* In proportion to length, or the shortest key would be nearest to everything. */
 	for (const struct setting *row = table; row < table + ARRAY_SIZE(table); row++)
 		if (distance(key, row->key) * (strlen(key) + strlen(nearest->key)) <

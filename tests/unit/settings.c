@@ -105,8 +105,7 @@ static void untidy_files_read_like_clean_ones(void)
 		"memory = 128M\ncache_dir = /a b#c\n",
 		"\xef\xbb\xbf  memory = 128M\r\n\r\ncache_dir = /a b#c",
 		"memory =\u00a0128M\n\u00a0\u00a0cache_dir = /a b#c\n",
-		"memory\u00a0= 128M\u00a0# why\n\xef\xbb\xbf"
-		"cache_dir = /a b#c\u00a0\n",
+		"memory\u00a0= 128M\u00a0# why\n\xef\xbb\xbf cache_dir = /a b#c\u00a0\n",
 		"memory = 128M\rcache_dir = /a b#c\r",
 		"[StrideFS]\n\tMemory: 128m  \n\t\tCACHE-DIR=/a b#c\n",
 		"memory = \"128M\" # why\n  # note\ncache_dir = '/a b#c' ; why\n",
