@@ -22,7 +22,7 @@ import botocore.session
 import pytest
 
 from stores import FRESH, Store, StoreError
-from support import need, wait_until
+from support import need, stridefs, wait_until
 
 ROLE = "arn:aws:iam::000000000000:role/"
 DEBIAN_AWS = "/usr/bin/aws"
@@ -257,6 +257,14 @@ def test_a_rotated_web_identity_token_is_exchanged_before_the_keys_expire(servic
         assert services.reads[0]["x-amz-security-token"] == "unnamed/first"
         write(tmp_path / "token", "second")
         wait_until(lambda: token_in_use() == "unnamed/second")
+
+
+def test_a_mount_in_the_background_shows_what_the_aws_command_says(services, tmp_path):
+    write(tmp_path / ".aws/config", "[default]\nsso_session = work\n")
+    write(tmp_path / "bin/aws", "#!/bin/sh\necho Token has expired >&2; exit 253")
+    (tmp_path / "mount").mkdir()
+    said = stridefs("mount", "s3://data/image", "mount", status=1).stderr
+    assert "Token has expired" in said and "failed with status 253" in said
 
 
 def test_a_busy_sts_is_asked_again_and_a_refusal_is_final(services, pod):

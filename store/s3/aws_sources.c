@@ -1,7 +1,6 @@
 #include "store/s3/aws_sources.h"
 
 #include <fcntl.h>
-#include <fnmatch.h>
 #include <jansson.h>
 #include <poll.h>
 #include <signal.h>
@@ -12,6 +11,7 @@
 #include "base/clock.h"
 #include "base/path.h"
 #include "base/text.h"
+#include "store/s3/s3_address.h"
 #include "store/s3/s3_reply.h"
 
 #define MAX_DOCUMENT_BYTES (64 * KIB)
@@ -51,10 +51,11 @@ static int spawn_shell(const char *command, const struct aws_profile *profile, i
 }
 
 /* Reads @fd until the process has exited, since a child of its own may keep the pipe open. */
-static int collect_output(pid_t pid, int fd, uint64_t deadline_ns, const atomic_bool *cancelled,
+static int collect_output(pid_t pid, int fd, uint64_t timeout_ns, const atomic_bool *cancelled,
                           char *output, int *wait_status)
 {
 	struct pollfd readable = {.fd = fd, .events = POLLIN};
+	uint64_t deadline_ns = clock_now_ns() + timeout_ns;
 	size_t length = 0;
 
 	while (!*cancelled && clock_now_ns() < deadline_ns) {
@@ -91,8 +92,7 @@ int aws_ask_process(const char *command, const struct aws_profile *profile, uint
 	close(ends[1]);
 	if (status < 0)
 		return error_set(error, status, "cannot be run");
-	if (collect_output(pid, fd, clock_now_ns() + timeout_ns, cancelled, output, &wait_status) <
-	    0)
+	if (collect_output(pid, fd, timeout_ns, cancelled, output, &wait_status) < 0)
 		return error_say(error, -ETIMEDOUT, "did not finish in time");
 	if (wait_status == W_EXITCODE(127, 0))
 		return error_say(error, -ENOENT, "the command is not found");
@@ -158,7 +158,7 @@ static int read_token(const char *name, const char *folder, char **token, struct
 
 	if (status == 0)
 		status = text_read_file(path, token, error);
-	if (status < 0)
+	if (status != 0)
 		return status;
 	(*token)[strcspn(*token, "\r\n")] = '\0';
 	return **token ? 0 : error_say(error, -EINVAL, "there is no token in %s", path);
@@ -192,12 +192,32 @@ static char *sts_reply_as_json(const struct http_reply *reply)
 	return json_dumps(document, 0);
 }
 
+char *aws_sts_url(const struct aws_profile *profile)
+{
+	const char *endpoint = FIRST_OF(aws_environment("AWS_ENDPOINT_URL_STS"),
+	                                aws_environment("AWS_ENDPOINT_URL"),
+	                                aws_profile_get(profile, "sts.endpoint_url"),
+	                                aws_profile_get(profile, "endpoint_url"));
+	const char *region =
+		FIRST_OF(aws_environment("AWS_REGION"), aws_environment("AWS_DEFAULT_REGION"),
+	                 aws_profile_get(profile, "region"), "");
+	struct s3_address s3 = {
+		.bucket = "", .key = "", .region = "us-east-1", .is_path_style = true};
+
+	if (endpoint)
+		return text_format("%s%s", strstr(endpoint, "://") ? "" : "https://", endpoint);
+	/* In each partition, STS has the domain that S3 has. */
+	s3_address_learn_region(&s3, region, NULL);
+
+	AUTO_FREE char *url = s3_address_url(&s3, NULL);
+	char *domain = url ? strchr(url, '.') : NULL;
+
+	return domain ? text_format("https://sts%s", strsep(&domain, "/")) : NULL;
+}
+
 int aws_ask_sts(struct http_client *client, const struct aws_profile *profile,
                 struct aws_web_identity identity, char **json, struct error *error)
 {
-	const char *region =
-		FIRST_OF(aws_environment("AWS_REGION"), aws_environment("AWS_DEFAULT_REGION"),
-	                 aws_profile_get(profile, "region"), "us-east-1");
 	AUTO_FREE char *token = NULL;
 
 	if (!*identity.role_arn)
@@ -207,25 +227,19 @@ int aws_ask_sts(struct http_client *client, const struct aws_profile *profile,
 
 	if (status < 0)
 		return status;
-	if (fnmatch("+([a-zA-Z0-9_-])", region, FNM_EXTMATCH) != 0)
-		return error_say(error, -EINVAL, "'%s' is not the name of a region", region);
 
 	AUTO_FREE char *form = sts_form(identity, token);
-	AUTO_FREE char *aws = text_format("https://sts.%s.amazonaws.com%s", region,
-	                                  strncmp(region, "cn-", 3) ? "" : ".cn");
+	AUTO_FREE char *url = aws_sts_url(profile);
 	struct http_exchange exchange = {
 		.method = "POST",
-		.url = FIRST_OF(aws_environment("AWS_ENDPOINT_URL_STS"),
-	                        aws_environment("AWS_ENDPOINT_URL"),
-	                        aws_profile_get(profile, "sts.endpoint_url"),
-	                        aws_profile_get(profile, "endpoint_url"), aws),
+		.url = url,
 		.headers = {"Content-Type: application/x-www-form-urlencoded"},
 		.body = form,
 		.body_bytes = form ? strlen(form) : 0,
 		.stall_ns = STS_TIMEOUT_NS,
 	};
 
-	status = form && aws ? perform(client, &exchange, error) : error_no_memory(error);
+	status = form && url ? perform(client, &exchange, error) : error_no_memory(error);
 	if (status == 0 && !(*json = sts_reply_as_json(&exchange.reply)))
 		status = error_no_memory(error);
 	http_reply_release(&exchange.reply);
@@ -276,7 +290,7 @@ int aws_ask_instance(struct http_client *client, const char *address, char **jso
 
 	status = header ? ask_service(client, "GET", address, INSTANCE_ROLES, header, &role, error)
 	                : error_no_memory(error);
-	if (status < 0)
+	if (status != 0)
 		return status;
 
 	AUTO_FREE char *path = text_format(INSTANCE_ROLES "%.*s", (int)strcspn(role, "\r\n"), role);

@@ -14,6 +14,8 @@ struct aws_web_identity {
 	const char *token_file, *role_arn, *session_name; /* "" if unset */
 };
 
+/* To be freed. NULL if memory is short. */
+char *aws_sts_url(const struct aws_profile *profile);
 int aws_ask_sts(struct http_client *client, const struct aws_profile *profile,
                 struct aws_web_identity identity, char **json, struct error *error);
 
