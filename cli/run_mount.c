@@ -151,11 +151,12 @@ static int join(struct run_mount *mount, const char *mounted, const char *locati
 		return refuse(mount, "another image,", mounted, error);
 	options.store.cache_dir = NULL;
 	mount->control = control_open(mount->folder, error);
+	if (mount->control < 0)
+		return mount->control;
 
-	int status =
-		mount->control < 0 ? mount->control : describe(mount->control, &description, error);
+	int status = describe(mount->control, &description, error);
 
-	if (status == 0)
+	if (status >= 0)
 		status = image_open(location, &options.store, &image, error);
 	if (status < 0)
 		return status;

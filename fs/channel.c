@@ -17,9 +17,9 @@
  * first read until it ends. There are more slots than threads.
  */
 static struct slot {
-	atomic_bool is_taken;
 	_Atomic uint64_t number; /* 0 while the thread waits for the next request */
 	_Atomic uint32_t sender;
+	atomic_bool is_taken;
 } slots[1024];
 
 static pthread_key_t slot_key;
