@@ -1,5 +1,6 @@
 #include "base/background.h"
 
+#include "base/cleanup.h"
 #include "base/clock.h"
 #include "base/thread.h"
 
@@ -38,12 +39,11 @@ int background_start(struct background *background, const char *name, uint64_t (
 
 void background_wake(struct background *background, uint64_t due_ns)
 {
-	pthread_mutex_lock(&background->lock);
+	AUTO_LOCK(&background->lock);
 	if (due_ns < background->due_ns) {
 		background->due_ns = due_ns;
 		pthread_cond_signal(&background->changed);
 	}
-	pthread_mutex_unlock(&background->lock);
 }
 
 void background_stop(struct background *background)

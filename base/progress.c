@@ -7,22 +7,20 @@
 #include <stdio.h>
 #include <sys/ioctl.h>
 
+#include "base/background.h"
 #include "base/clock.h"
 #include "base/size.h"
-#include "base/thread.h"
 
 #define REDRAW_NS (200 * NS_PER_MS)
 #define BAR_COLUMNS 12
 #define ERASE_TO_END "\033[K"
 
 struct progress {
-	pthread_t thread;
+	struct background thread;
 	atomic_uint_fast64_t files;
 	atomic_uint_fast64_t bytes;
 
 	pthread_mutex_t lock;
-	pthread_cond_t stop_requested;
-	bool stopping;
 	const char *activity;
 	uint64_t total_files;
 	uint64_t total_bytes;
@@ -80,19 +78,14 @@ static void draw(const struct progress *progress)
 	fprintf(stderr, "%.*s" ERASE_TO_END "\r", window.ws_col ? window.ws_col - 1 : 79, text);
 }
 
-static void *redraw(void *argument)
+static uint64_t redraw(void *context)
 {
-	struct progress *progress = argument;
+	struct progress *progress = context;
 
-	pthread_mutex_lock(&progress->lock);
-	while (!progress->stopping) {
-		clock_wait_until(&progress->stop_requested, &progress->lock,
-		                 clock_now_ns() + REDRAW_NS);
-		if (progress->activity && !progress->stopping)
-			draw(progress);
-	}
-	pthread_mutex_unlock(&progress->lock);
-	return NULL;
+	AUTO_LOCK(&progress->lock);
+	if (progress->activity)
+		draw(progress);
+	return clock_now_ns() + REDRAW_NS;
 }
 
 struct progress *progress_start(void)
@@ -100,12 +93,9 @@ struct progress *progress_start(void)
 	AUTO_FREE struct progress *progress =
 		isatty(STDERR_FILENO) ? calloc(1, sizeof(*progress)) : NULL;
 
-	if (!progress)
+	if (!progress || background_start(&progress->thread, "progress", redraw, progress) < 0)
 		return NULL;
-	pthread_mutex_init(&progress->lock, NULL);
-	pthread_cond_init(&progress->stop_requested, NULL);
-	if (thread_start(&progress->thread, "progress", redraw, progress) < 0)
-		return NULL;
+	background_wake(&progress->thread, clock_now_ns() + REDRAW_NS);
 	return TAKE(progress);
 }
 
@@ -114,13 +104,12 @@ void progress_phase(struct progress *progress, const char *activity, uint64_t to
 {
 	if (!progress)
 		return;
-	pthread_mutex_lock(&progress->lock);
+	AUTO_LOCK(&progress->lock);
 	progress->activity = activity;
 	progress->total_files = total_files;
 	progress->total_bytes = total_bytes;
 	progress->files = progress->bytes = 0;
 	progress->start_ns = clock_now_ns();
-	pthread_mutex_unlock(&progress->lock);
 }
 
 void progress_add(struct progress *progress, uint64_t files, uint64_t bytes)
@@ -141,11 +130,7 @@ void progress_stop(struct progress *progress)
 {
 	if (!progress)
 		return;
-	pthread_mutex_lock(&progress->lock);
-	progress->stopping = true;
-	pthread_cond_signal(&progress->stop_requested);
-	pthread_mutex_unlock(&progress->lock);
-	pthread_join(progress->thread, NULL);
+	background_stop(&progress->thread);
 	progress_erase(progress);
 	free(progress);
 }

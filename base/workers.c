@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <stdlib.h>
 
+#include "base/cleanup.h"
 #include "base/thread.h"
 
 struct workers {
@@ -86,7 +87,7 @@ void workers_destroy(struct workers *workers)
 void workers_post(struct workers *workers, struct job *job, void (*run)(struct job *job))
 {
 	job->run = run;
-	pthread_mutex_lock(&workers->lock);
+	AUTO_LOCK(&workers->lock);
 	list_append(&workers->jobs, &job->link);
 	workers->job_count++;
 	/* If no thread can be had, the job waits for one of those that there are. */
@@ -94,5 +95,4 @@ void workers_post(struct workers *workers, struct job *job, void (*run)(struct j
 	    workers->thread_count < workers->max_threads && !workers->stopping)
 		workers_grow(workers);
 	pthread_cond_signal(&workers->posted);
-	pthread_mutex_unlock(&workers->lock);
 }

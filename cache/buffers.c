@@ -54,11 +54,8 @@ struct buffer buffers_take(struct buffers *buffers, size_t length)
 
 	if (capacity < MAPPED_BUFFER_BYTES / 2)
 		return (struct buffer){aligned_alloc(STORE_ALIGNMENT, capacity), capacity};
-	pthread_mutex_lock(&buffers->lock);
-	struct buffer buffer = take_mapped(buffers, ROUND_UP(length, MAPPED_BUFFER_BYTES) + slack);
-
-	pthread_mutex_unlock(&buffers->lock);
-	return buffer;
+	AUTO_LOCK(&buffers->lock);
+	return take_mapped(buffers, ROUND_UP(length, MAPPED_BUFFER_BYTES) + slack);
 }
 
 static void trim_and_unlock(struct buffers *buffers, uint64_t limit_bytes)

@@ -1,15 +1,14 @@
 #include "fs/channel.h"
 
-#define FUSE_USE_VERSION 312
 #include <assert.h>
 #include <errno.h>
-#include <fuse_lowlevel.h>
 #include <linux/fuse.h>
 #include <pthread.h>
 #include <stdatomic.h>
 #include <unistd.h>
 
 #include "base/macros.h"
+#include "fs/libfuse.h"
 #include "fs/process.h"
 
 /*

@@ -1,13 +1,14 @@
 #include "fs/kernel_copy.h"
 
 #include <linux/fuse.h>
+#include <stdatomic.h>
 #include <string.h>
 #include <sys/stat.h>
 
 #include "base/background.h"
 #include "base/clock.h"
 #include "fs/guard.h"
-#include "fs/server.h"
+#include "fs/libfuse.h"
 
 #define RANGES_MERGED 8
 /* FUSE_NOTIFY_PRUNE, of Linux 6.18. */
@@ -198,7 +199,7 @@ static void record(struct kernel_copy *copy, const struct cached *added, const c
 	struct fifo *fifo = name[0] ? &copy->names : &copy->pages;
 	struct cached *item;
 
-	pthread_mutex_lock(&copy->lock);
+	AUTO_LOCK(&copy->lock);
 	if ((name[0] || !extend_range(fifo, added)) &&
 	    (item = malloc(sizeof(*item) + strlen(name) + 1))) {
 		*item = *added;
@@ -208,7 +209,6 @@ static void record(struct kernel_copy *copy, const struct cached *added, const c
 	}
 	if (cached_bytes(copy) > copy->limit_bytes)
 		background_wake(&copy->thread, 0);
-	pthread_mutex_unlock(&copy->lock);
 }
 
 /* Without pruning, to drop a name also drops whatever is mounted on it. */
@@ -216,12 +216,11 @@ static bool may_be_mounted_on(struct kernel_copy *copy, uint32_t process)
 {
 	size_t at = process % ARRAY_SIZE(copy->lookups);
 
-	pthread_mutex_lock(&copy->lock);
+	AUTO_LOCK(&copy->lock);
 	uint32_t count = copy->lookups[at].process == process ? copy->lookups[at].count : 0;
 
 	copy->lookups[at].process = process;
 	copy->lookups[at].count = MIN(count + 1, LOOKUPS_OF_A_MOUNT);
-	pthread_mutex_unlock(&copy->lock);
 	return count < LOOKUPS_OF_A_MOUNT;
 }
 
@@ -251,9 +250,6 @@ void kernel_copy_note_read(struct kernel_copy *copy, const struct node *file, ui
 
 uint64_t kernel_copy_bytes(struct kernel_copy *copy)
 {
-	pthread_mutex_lock(&copy->lock);
-	uint64_t bytes = cached_bytes(copy);
-
-	pthread_mutex_unlock(&copy->lock);
-	return bytes;
+	AUTO_LOCK(&copy->lock);
+	return cached_bytes(copy);
 }

@@ -1,12 +1,11 @@
-/* What the FUSE handlers of one mount share. Only fs/ includes libfuse, and only through here. */
+/* What the FUSE handlers of one mount share. */
 #pragma once
 
-#define FUSE_USE_VERSION 312
-#include <fuse_lowlevel.h>
 #include <stdatomic.h>
 
 #include "cache/cache.h"
 #include "fs/kernel_copy.h"
+#include "fs/libfuse.h"
 #include "fs/mount_options.h"
 #include "fs/process.h"
 
@@ -24,11 +23,6 @@ struct server {
 	atomic_bool skips_opens;
 	atomic_bool skips_opendirs;
 };
-
-static inline fuse_ino_t inode_number(uint32_t node)
-{
-	return (fuse_ino_t)node + FUSE_ROOT_ID;
-}
 
 extern const struct fuse_lowlevel_ops server_operations;
 

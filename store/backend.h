@@ -1,4 +1,7 @@
-/* What the kinds of store have in common. Only store/ includes this. */
+/*
+ * What the kinds of store have in common. Only store/ includes this. A new kind embeds a struct
+ * store, implements the operations, and gets its scheme in store_open() and store_is_url().
+ */
 #pragma once
 
 #include <stdatomic.h>

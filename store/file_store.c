@@ -281,7 +281,7 @@ static void file_submit(struct store *store, struct store_request *request)
 	restart_read(read);
 	request->data = request->buffer + request->offset % SECTOR_BYTES;
 
-	pthread_mutex_lock(&file->seam.lock);
+	AUTO_LOCK(&file->seam.lock);
 	if (!try_page_cache)
 		seam_borrow(&file->seam, read);
 	if (read->is_buffered)
@@ -290,7 +290,6 @@ static void file_submit(struct store *store, struct store_request *request)
 		ring_submit(file->ring, &read->range);
 	else
 		workers_post(file->sequencer, &read->job, sequence_read);
-	pthread_mutex_unlock(&file->seam.lock);
 }
 
 static void file_close(struct store *store)

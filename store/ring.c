@@ -129,9 +129,8 @@ void ring_destroy(struct ring *ring)
 
 void ring_submit(struct ring *ring, struct ring_read *read)
 {
-	pthread_mutex_lock(&ring->lock);
+	AUTO_LOCK(&ring->lock);
 	if (list_is_empty(&ring->queue))
 		eventfd_write(ring->bell.fd, 1);
 	list_append(&ring->queue, &read->link);
-	pthread_mutex_unlock(&ring->lock);
 }

@@ -115,10 +115,9 @@ void store_finish(struct store_request *request, int status)
 	request->status = status;
 	request->done(request);
 
-	pthread_mutex_lock(&store->lock);
+	AUTO_LOCK(&store->lock);
 	if (--store->in_flight == 0)
 		pthread_cond_broadcast(&store->drained);
-	pthread_mutex_unlock(&store->lock);
 }
 
 static void finish_job(struct job *job)

@@ -110,7 +110,7 @@ static void publish(struct fill_planner *planner)
 	uint64_t left_bytes = MAX(total_bytes - MIN(progress->done_bytes, total_bytes), 1);
 	uint64_t disk_bytes = progress->tiers & TIER_DISK ? left_bytes : 0;
 
-	pthread_mutex_lock(&planner->lock);
+	AUTO_LOCK(&planner->lock);
 	if (planner->request.is_warm) {
 		planner->warm.is_running = progress->is_running;
 		planner->warm_progress = (struct warm_progress){
@@ -122,7 +122,6 @@ static void publish(struct fill_planner *planner)
 		};
 	}
 	planner->copy_pending_bytes = planner->owes_copy ? left_bytes : disk_bytes;
-	pthread_mutex_unlock(&planner->lock);
 }
 
 bool fill_planner_feed(struct fill_planner *planner, uint64_t now_ns)
@@ -170,14 +169,13 @@ uint64_t fill_planner_memory_bytes(const struct fill_planner *planner)
 
 int fill_planner_warm(struct fill_planner *planner, const struct node *scope, uint32_t process)
 {
-	pthread_mutex_lock(&planner->lock);
+	AUTO_LOCK(&planner->lock);
 	bool is_busy = planner->warm.is_running;
 
 	if (!is_busy) {
 		planner->warm = (struct warm_request){*scope, process, true, true};
 		planner->warm_progress = (struct warm_progress){0};
 	}
-	pthread_mutex_unlock(&planner->lock);
 	return is_busy ? -EBUSY : 0;
 }
 
@@ -194,9 +192,6 @@ struct warm_progress fill_planner_warm_progress(struct fill_planner *planner)
 
 uint64_t fill_planner_copy_pending_bytes(struct fill_planner *planner)
 {
-	pthread_mutex_lock(&planner->lock);
-	uint64_t bytes = planner->copy_pending_bytes;
-
-	pthread_mutex_unlock(&planner->lock);
-	return bytes;
+	AUTO_LOCK(&planner->lock);
+	return planner->copy_pending_bytes;
 }

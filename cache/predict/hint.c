@@ -352,7 +352,8 @@ int hint_receive(struct predictor *predictor, void *payload, size_t length, size
 	return receivers[header.kind](CONTAINER_OF(predictor, struct hints, predictor), &request);
 }
 
-static void hints_observe(struct predictor *predictor, const struct access *access)
+static void hints_observe(struct predictor *predictor, const struct access *access,
+                          UNUSED struct list *offers)
 {
 	hint_watch_observe(&CONTAINER_OF(predictor, struct hints, predictor)->watch, access);
 }

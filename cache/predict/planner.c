@@ -205,33 +205,29 @@ static void review(struct planner *planner)
 
 	const char *advice = predictors_explain(&planner->predictors);
 
-	pthread_mutex_lock(&planner->report_lock);
+	AUTO_LOCK(&planner->report_lock);
 	snprintf(planner->advice, sizeof(planner->advice), "%s", advice ? advice : "");
 	planner->is_searching =
 		planner->search && search_gate_is_open(&planner->search_gate, planner->now_ns);
-	pthread_mutex_unlock(&planner->report_lock);
 }
 
 uint64_t planner_step(struct planner *planner, uint64_t now_ns)
 {
-	pthread_mutex_lock(&planner->lock);
+	AUTO_LOCK(&planner->lock);
 	planner->now_ns = now_ns;
 	if (now_ns >= planner->review_due_ns)
 		review(planner);
 	catch_up(planner);
 	tend_search(planner);
 
-	uint64_t due_ns = planner->status.idle_ns > IDLE_AFTER_NS ? now_ns + IDLE_REVIEW_NS
-	                                                          : planner->review_due_ns;
-
-	pthread_mutex_unlock(&planner->lock);
-	return due_ns;
+	return planner->status.idle_ns > IDLE_AFTER_NS ? now_ns + IDLE_REVIEW_NS
+	                                               : planner->review_due_ns;
 }
 
 int planner_hint(struct planner *planner, void *payload, size_t length, size_t capacity,
                  struct hint_sender sender)
 {
-	pthread_mutex_lock(&planner->lock);
+	AUTO_LOCK(&planner->lock);
 	/* The reads so far belong to the order before. */
 	catch_up(planner);
 
@@ -244,7 +240,6 @@ int planner_hint(struct planner *planner, void *payload, size_t length, size_t c
 	                          &context);
 
 	catch_up(planner);
-	pthread_mutex_unlock(&planner->lock);
 	return status;
 }
 
@@ -261,11 +256,10 @@ struct warm_progress planner_warm_progress(struct planner *planner)
 void planner_describe(struct planner *planner, struct cache_stats *stats)
 {
 	stats->copy_pending_bytes = fill_planner_copy_pending_bytes(&planner->fill);
-	pthread_mutex_lock(&planner->report_lock);
+	AUTO_LOCK(&planner->report_lock);
 	memcpy(stats->advice, planner->advice, sizeof(stats->advice));
 	if (stats->activity == ACTIVITY_SERVING && planner->is_searching)
 		stats->activity = ACTIVITY_INFERRING;
-	pthread_mutex_unlock(&planner->report_lock);
 }
 
 uint64_t planner_memory_bytes(struct planner *planner)

@@ -8,6 +8,7 @@
  */
 #pragma once
 
+#include "base/list.h"
 #include "cache/access.h"
 #include "image/index.h"
 
@@ -22,6 +23,7 @@ struct span {
 
 /* The samples that one loader will read. A predictor embeds it in a struct of its own. */
 struct order {
+	struct list link; /* among those offered */
 	const char *predictor;
 	uint64_t identity; /* a new order replaces the one with its predictor and identity */
 	uint32_t owner;    /* the process that runs the loader */
@@ -48,13 +50,15 @@ struct search {
 };
 
 struct predictor {
-	void (*observe)(struct predictor *predictor, const struct access *access);
-	/* Called until it gives NULL, after each batch of accesses and each release of a search. */
-	struct order *(*take_order)(struct predictor *predictor);
+	/* Appends any new order to @offers. */
+	void (*observe)(struct predictor *predictor, const struct access *access,
+	                struct list *offers);
 	void (*free)(struct predictor *predictor);
 
 	/* The rest are optional. */
 
+	/* For orders that come from a hint or a search. Called until it gives NULL. */
+	struct order *(*take_order)(struct predictor *predictor);
 	/* Called only while no search is running. */
 	struct search *(*take_search)(struct predictor *predictor);
 	/* One sentence for `stats` on why there is no order and what to try, or NULL. */

@@ -9,6 +9,7 @@
 int predictors_init(struct predictors *predictors, struct index *index, bool allowed)
 {
 	*predictors = (struct predictors){.index = index, .allowed = allowed};
+	list_init(&predictors->offers);
 	predictors->all[PREDICTOR_HINT] = hint_predictor_new(index);
 	predictors->all[PREDICTOR_READAHEAD] = readahead_predictor_new(index);
 	return predictors->all[PREDICTOR_HINT] && predictors->all[PREDICTOR_READAHEAD] ? 0
@@ -48,7 +49,7 @@ void predictors_observe(struct predictors *predictors, const struct access *acce
 		struct predictor *predictor = at_work(predictors, kind);
 
 		if (predictor)
-			predictor->observe(predictor, access);
+			predictor->observe(predictor, access, &predictors->offers);
 	}
 }
 
@@ -58,13 +59,20 @@ struct order *predictors_take_order(struct predictors *predictors)
 		struct predictor *predictor = predictors->all[kind];
 		struct order *order;
 
-		while (predictor && (order = predictor->take_order(predictor))) {
+		while (predictor && predictor->take_order &&
+		       (order = predictor->take_order(predictor))) {
 			if (at_work(predictors, kind))
 				return order;
 			order->free(order, false);
 		}
 	}
-	return NULL;
+	if (list_is_empty(&predictors->offers))
+		return NULL;
+
+	struct order *oldest = CONTAINER_OF(predictors->offers.next, struct order, link);
+
+	list_remove(&oldest->link);
+	return oldest;
 }
 
 struct search *predictors_take_search(struct predictors *predictors)

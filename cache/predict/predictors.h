@@ -18,6 +18,7 @@ struct predictors {
 	bool allowed;
 	bool needed;
 	struct predictor *all[PREDICTOR_COUNT];
+	struct list offers; /* oldest first, since a later order may replace an earlier one */
 };
 
 /* Unless @allowed, or while the data fit, only readahead within a file gives orders. */

@@ -2,8 +2,6 @@
 
 #include <stdlib.h>
 
-#include "cache/predict/order_queue.h"
-
 #define RUNS 64
 /* From the start of a file little evidence is enough. Elsewhere it must be more than one row. */
 #define HEAD_RUN_BYTES (256 * KIB)
@@ -23,7 +21,6 @@ struct readahead {
 	struct index *index;
 	struct run runs[RUNS];
 	uint64_t reads;
-	struct order_queue orders;
 };
 
 struct rest_of_file {
@@ -45,7 +42,8 @@ static void rest_free(struct order *order, UNUSED bool was_wrong)
 	free(CONTAINER_OF(order, struct rest_of_file, order));
 }
 
-static void offer_rest(struct readahead *readahead, const struct run *run, uint32_t process)
+static void offer_rest(struct readahead *readahead, const struct run *run, uint32_t process,
+                       struct list *offers)
 {
 	struct node file;
 
@@ -68,7 +66,7 @@ static void offer_rest(struct readahead *readahead, const struct run *run, uint3
 	};
 	rest->node = run->node;
 	rest->block_count = DIVIDE_UP(file.size, BLOCK_BYTES);
-	order_queue_add(&readahead->orders, &rest->order);
+	list_append(offers, &rest->order.link);
 }
 
 static struct run *find_run(struct readahead *readahead, const struct access *access)
@@ -86,7 +84,8 @@ static struct run *find_run(struct readahead *readahead, const struct access *ac
 	return oldest;
 }
 
-static void readahead_observe(struct predictor *predictor, const struct access *access)
+static void readahead_observe(struct predictor *predictor, const struct access *access,
+                              struct list *offers)
 {
 	struct readahead *readahead = CONTAINER_OF(predictor, struct readahead, predictor);
 
@@ -101,21 +100,13 @@ static void readahead_observe(struct predictor *predictor, const struct access *
 	if (access->missed && run->bytes >= (run->start ? RUN_BYTES : HEAD_RUN_BYTES) &&
 	    run->end - run->start > access->length) {
 		run->bytes = 0;
-		offer_rest(readahead, run, access->process);
+		offer_rest(readahead, run, access->process, offers);
 	}
-}
-
-static struct order *readahead_take_order(struct predictor *predictor)
-{
-	return order_queue_take(&CONTAINER_OF(predictor, struct readahead, predictor)->orders);
 }
 
 static void readahead_free(struct predictor *predictor)
 {
-	struct readahead *readahead = CONTAINER_OF(predictor, struct readahead, predictor);
-
-	order_queue_discard(&readahead->orders);
-	free(readahead);
+	free(CONTAINER_OF(predictor, struct readahead, predictor));
 }
 
 struct predictor *readahead_predictor_new(struct index *index)
@@ -126,7 +117,6 @@ struct predictor *readahead_predictor_new(struct index *index)
 		return NULL;
 	readahead->predictor = (struct predictor){
 		.observe = readahead_observe,
-		.take_order = readahead_take_order,
 		.free = readahead_free,
 	};
 	readahead->index = index;

@@ -6,7 +6,6 @@
 
 #include <stdlib.h>
 
-#include "cache/predict/order_queue.h"
 #include "cache/predict/process_slots.h"
 
 #define CONVINCING_STEPS 16
@@ -29,7 +28,6 @@ struct repeat {
 	uint32_t *successors; /* ROOT_NODE for none */
 	struct process_slots slots;
 	struct trail trails[PROCESS_SLOTS];
-	struct order_queue orders;
 };
 
 struct chain {
@@ -59,7 +57,7 @@ static void chain_free(struct order *order, UNUSED bool was_wrong)
 	free(CONTAINER_OF(order, struct chain, order));
 }
 
-static void offer_chain(struct repeat *repeat, const struct access *access)
+static void offer_chain(struct repeat *repeat, const struct access *access, struct list *offers)
 {
 	struct chain *chain = malloc(sizeof(*chain));
 
@@ -75,7 +73,7 @@ static void offer_chain(struct repeat *repeat, const struct access *access)
 		.sample = chain_sample,
 		.free = chain_free,
 	};
-	order_queue_add(&repeat->orders, &chain->order);
+	list_append(offers, &chain->order.link);
 }
 
 /* A file opened twice over, or a label file opened for every sample, is no step. */
@@ -94,7 +92,8 @@ static bool trail_extend(struct trail *trail, uint32_t node)
 	return is_new;
 }
 
-static void repeat_observe(struct predictor *predictor, const struct access *access)
+static void repeat_observe(struct predictor *predictor, const struct access *access,
+                           struct list *offers)
 {
 	struct repeat *repeat = CONTAINER_OF(predictor, struct repeat, predictor);
 
@@ -118,13 +117,8 @@ static void repeat_observe(struct predictor *predictor, const struct access *acc
 	trail->last = access->node;
 	if (trail->retraced >= CONVINCING_STEPS && trail->unpredicted >= HEAD_START) {
 		trail->retraced = trail->unpredicted = 0;
-		offer_chain(repeat, access);
+		offer_chain(repeat, access, offers);
 	}
-}
-
-static struct order *repeat_take_order(struct predictor *predictor)
-{
-	return order_queue_take(&CONTAINER_OF(predictor, struct repeat, predictor)->orders);
 }
 
 static uint64_t repeat_memory_bytes(struct predictor *predictor)
@@ -136,7 +130,6 @@ static void repeat_free(struct predictor *predictor)
 {
 	struct repeat *repeat = CONTAINER_OF(predictor, struct repeat, predictor);
 
-	order_queue_discard(&repeat->orders);
 	free(repeat->successors);
 	free(repeat);
 }
@@ -151,7 +144,6 @@ struct predictor *repeat_predictor_new(struct index *index, uint64_t limit_bytes
 		return NULL;
 	repeat->predictor = (struct predictor){
 		.observe = repeat_observe,
-		.take_order = repeat_take_order,
 		.free = repeat_free,
 		.memory_bytes = repeat_memory_bytes,
 	};

@@ -65,7 +65,8 @@ static struct family *get_family(struct shuffle_predictor *shuffle, uint32_t par
 	return family;
 }
 
-static void observe(struct predictor *predictor, const struct access *access)
+static void observe(struct predictor *predictor, const struct access *access,
+                    UNUSED struct list *offers)
 {
 	struct shuffle_predictor *shuffle = shuffle_of(predictor);
 	struct family *family;

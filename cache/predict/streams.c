@@ -8,7 +8,6 @@
 #include <stdlib.h>
 
 #include "base/list.h"
-#include "cache/predict/order_queue.h"
 #include "cache/predict/process_slots.h"
 #include "cache/predict/runs.h"
 
@@ -46,7 +45,6 @@ struct streams {
 	struct process_slots slots;
 	struct stream_reader readers[PROCESS_SLOTS];
 	struct list live;
-	struct order_queue orders;
 	uint64_t opens;
 };
 
@@ -162,7 +160,7 @@ static uint64_t identify(const struct stream_reader *reader, const struct run *r
 }
 
 static void offer_stream(struct streams *streams, const struct stream_reader *reader,
-                         const struct run *run, struct stream *replaced)
+                         const struct run *run, struct stream *replaced, struct list *offers)
 {
 	struct stream *stream = malloc(sizeof(*stream));
 	enum sequence_kind kind = run_kind(run);
@@ -193,11 +191,11 @@ static void offer_stream(struct streams *streams, const struct stream_reader *re
 	if (replaced)
 		list_remove(&replaced->link);
 	list_append(&streams->live, &stream->link);
-	order_queue_add(&streams->orders, &stream->order);
+	list_append(offers, &stream->order.link);
 }
 
 static void follow_run(struct streams *streams, const struct stream_reader *reader,
-                       const struct run *run)
+                       const struct run *run, struct list *offers)
 {
 	struct stream *near = find_stream(streams, reader, run);
 
@@ -206,10 +204,11 @@ static void follow_run(struct streams *streams, const struct stream_reader *read
 	    streams->opens - near->offered_at < LEAST_SPREAD &&
 	    sequence_place(near->kind, &run->last) > near->first_place)
 		return;
-	offer_stream(streams, reader, run, near);
+	offer_stream(streams, reader, run, near, offers);
 }
 
-static void streams_observe(struct predictor *predictor, const struct access *access)
+static void streams_observe(struct predictor *predictor, const struct access *access,
+                            struct list *offers)
 {
 	struct streams *streams = CONTAINER_OF(predictor, struct streams, predictor);
 	struct named_file file;
@@ -250,21 +249,13 @@ static void streams_observe(struct predictor *predictor, const struct access *ac
 		stream->used_at = streams->opens;
 	} else if (run->unpredicted > CONVINCING_STEPS && steps >= CONVINCING_STEPS) {
 		run->unpredicted = 0;
-		follow_run(streams, reader, run);
+		follow_run(streams, reader, run, offers);
 	}
-}
-
-static struct order *streams_take_order(struct predictor *predictor)
-{
-	return order_queue_take(&CONTAINER_OF(predictor, struct streams, predictor)->orders);
 }
 
 static void streams_free(struct predictor *predictor)
 {
-	struct streams *streams = CONTAINER_OF(predictor, struct streams, predictor);
-
-	order_queue_discard(&streams->orders);
-	free(streams);
+	free(CONTAINER_OF(predictor, struct streams, predictor));
 }
 
 struct predictor *streams_predictor_new(struct index *index)
@@ -275,7 +266,6 @@ struct predictor *streams_predictor_new(struct index *index)
 		return NULL;
 	streams->predictor = (struct predictor){
 		.observe = streams_observe,
-		.take_order = streams_take_order,
 		.free = streams_free,
 	};
 	streams->index = index;

@@ -42,16 +42,10 @@ static void check(const struct scheduler *scheduler)
 	demands_check(&scheduler->demands);
 }
 
-/* Returns the time, which read under the lock never goes back. */
-static uint64_t lock(struct scheduler *scheduler)
+/* Read under the lock, so that it never goes back. */
+static uint64_t now(const struct scheduler *scheduler)
 {
-	pthread_mutex_lock(&scheduler->lock);
 	return scheduler->host.now_ns(scheduler->host.context);
-}
-
-static void unlock(struct scheduler *scheduler)
-{
-	pthread_mutex_unlock(&scheduler->lock);
 }
 
 static void end_fetch(struct scheduler *scheduler, struct fetch *fetch,
@@ -66,7 +60,7 @@ static void end_fetch(struct scheduler *scheduler, struct fetch *fetch,
 }
 
 /* Ends a step: the one loop that starts fetches, and the wake-ups that the step has earned. */
-static void dispatch_and_unlock(struct scheduler *scheduler, uint64_t now_ns)
+static void dispatch(struct scheduler *scheduler, uint64_t now_ns)
 {
 	static const struct error no_memory = {"out of memory"};
 	const struct scheduler_host *host = &scheduler->host;
@@ -93,12 +87,12 @@ static void dispatch_and_unlock(struct scheduler *scheduler, uint64_t now_ns)
 		scheduler->unchecked_steps = 0;
 		check(scheduler);
 	}
-	unlock(scheduler);
 }
 
 void scheduler_dispatch(struct scheduler *scheduler)
 {
-	dispatch_and_unlock(scheduler, lock(scheduler));
+	AUTO_LOCK(&scheduler->lock);
+	dispatch(scheduler, now(scheduler));
 }
 
 struct scheduler *scheduler_new(const struct scheduler_options *options,
@@ -136,19 +130,18 @@ struct scheduler *scheduler_new(const struct scheduler_options *options,
 
 void scheduler_stop(struct scheduler *scheduler)
 {
-	lock(scheduler);
+	AUTO_LOCK(&scheduler->lock);
 	scheduler->is_stopped = true;
-	unlock(scheduler);
 }
 
 void scheduler_free(struct scheduler *scheduler)
 {
 	if (!scheduler)
 		return;
-	lock(scheduler);
+	pthread_mutex_lock(&scheduler->lock);
 	while (arbiter_flight_count(&scheduler->arbiter))
 		pthread_cond_wait(&scheduler->changed, &scheduler->lock);
-	unlock(scheduler);
+	pthread_mutex_unlock(&scheduler->lock);
 	fill_stop(&scheduler->fill, TIER_MEMORY | TIER_DISK);
 	handoff_stop(&scheduler->handoff);
 	plan_set_destroy(&scheduler->plans);
@@ -159,7 +152,8 @@ void scheduler_free(struct scheduler *scheduler)
 
 void scheduler_set_budget(struct scheduler *scheduler, const struct budget *budget)
 {
-	uint64_t now_ns = lock(scheduler), bytes = budget->scheduler_bytes;
+	AUTO_LOCK(&scheduler->lock);
+	uint64_t now_ns = now(scheduler), bytes = budget->scheduler_bytes;
 	uint64_t capacity_bytes = arbiter_set_memory(&scheduler->arbiter, bytes);
 	/* Room for what several workers are in the middle of reading. */
 	uint64_t recent_bytes =
@@ -174,23 +168,22 @@ void scheduler_set_budget(struct scheduler *scheduler, const struct budget *budg
 	eviction_set_recent_limit(&scheduler->blocks.eviction,
 	                          MIN(recent_bytes, capacity_bytes / 4));
 	plan_set_balance(&scheduler->plans);
-	dispatch_and_unlock(scheduler, now_ns);
+	dispatch(scheduler, now_ns);
 }
 
 struct budget scheduler_budget(struct scheduler *scheduler)
 {
-	pthread_mutex_lock(&scheduler->lock);
-	struct budget budget = scheduler->budget;
-
-	pthread_mutex_unlock(&scheduler->lock);
-	return budget;
+	AUTO_LOCK(&scheduler->lock);
+	return scheduler->budget;
 }
 
 struct scheduler_status scheduler_status(struct scheduler *scheduler)
 {
-	uint64_t now_ns = lock(scheduler);
+	AUTO_LOCK(&scheduler->lock);
+	uint64_t now_ns = now(scheduler);
 	const struct arbiter *arbiter = &scheduler->arbiter;
-	struct scheduler_status status = {
+
+	return (struct scheduler_status){
 		.budget = scheduler->budget,
 		.counters = demands_counters(&scheduler->demands, now_ns),
 		.idle_ns = arbiter_flight_count(arbiter)
@@ -203,9 +196,6 @@ struct scheduler_status scheduler_status(struct scheduler *scheduler)
 		.has_offers = piece_queue_peek(&scheduler->handoff.offers) != NULL,
 		.has_room_to_fill = block_table_has_room_to_fill(&scheduler->blocks),
 	};
-
-	unlock(scheduler);
-	return status;
 }
 
 static enum activity find_activity(const struct scheduler *scheduler, uint64_t now_ns)
@@ -227,7 +217,8 @@ static enum activity find_activity(const struct scheduler *scheduler, uint64_t n
 
 void scheduler_describe(struct scheduler *scheduler, struct cache_stats *stats)
 {
-	uint64_t now_ns = lock(scheduler);
+	AUTO_LOCK(&scheduler->lock);
+	uint64_t now_ns = now(scheduler);
 
 	stats->activity = find_activity(scheduler, now_ns);
 	stats->counters = demands_counters(&scheduler->demands, now_ns);
@@ -241,7 +232,6 @@ void scheduler_describe(struct scheduler *scheduler, struct cache_stats *stats)
 	stats->data_fit = scheduler->budget.data_fit;
 	stats->kernel_holds_data = scheduler->budget.kernel_holds_data;
 	stats->loader_count = plan_set_describe(&scheduler->plans, stats->loaders);
-	unlock(scheduler);
 }
 
 /* The planner sees at once a read that may begin an order or a fill, and others in batches. */
@@ -258,15 +248,15 @@ static void note_access(struct scheduler *scheduler, const struct access *access
 
 void scheduler_note_open(struct scheduler *scheduler, struct access open, uint64_t first_offset)
 {
-	pthread_mutex_lock(&scheduler->lock);
+	AUTO_LOCK(&scheduler->lock);
 	open = demands_note_open(&scheduler->demands, open, first_offset);
 	note_access(scheduler, &open);
-	pthread_mutex_unlock(&scheduler->lock);
 }
 
 void scheduler_begin_read(struct scheduler *scheduler, struct demand *demand, bool implies_open)
 {
-	uint64_t now_ns = lock(scheduler);
+	AUTO_LOCK(&scheduler->lock);
+	uint64_t now_ns = now(scheduler);
 
 	demands_begin(&scheduler->demands, demand, now_ns);
 	if (!demand->is_fresh) {
@@ -278,34 +268,34 @@ void scheduler_begin_read(struct scheduler *scheduler, struct demand *demand, bo
 		note_access(scheduler, &demand->access);
 	}
 	if (demand->access.missed)
-		dispatch_and_unlock(scheduler, now_ns);
-	else
-		unlock(scheduler);
+		dispatch(scheduler, now_ns);
 }
 
 void scheduler_end_read(struct scheduler *scheduler, struct demand *demand, int status,
                         bool kernel_keeps_it)
 {
-	uint64_t now_ns = lock(scheduler);
+	AUTO_LOCK(&scheduler->lock);
+	uint64_t now_ns = now(scheduler);
 
 	demands_end(&scheduler->demands, demand, status, kernel_keeps_it, now_ns);
-	dispatch_and_unlock(scheduler, now_ns);
+	dispatch(scheduler, now_ns);
 }
 
 void scheduler_end_fetch(struct scheduler *scheduler, struct fetch *fetch,
                          const struct fetch_result *result)
 {
-	uint64_t now_ns = lock(scheduler);
+	AUTO_LOCK(&scheduler->lock);
+	uint64_t now_ns = now(scheduler);
 
 	end_fetch(scheduler, fetch, result, now_ns);
-	dispatch_and_unlock(scheduler, now_ns);
+	dispatch(scheduler, now_ns);
 }
 
 bool scheduler_next_offer(struct scheduler *scheduler, struct offer *offer, bool was_taken)
 {
 	struct handoff *handoff = &scheduler->handoff;
 
-	pthread_mutex_lock(&scheduler->lock);
+	AUTO_LOCK(&scheduler->lock);
 	if (was_taken)
 		handoff_note(handoff, &offer->piece, offer->entry,
 		             (struct piece_range){0, offer->piece.block.bytes});
@@ -321,16 +311,14 @@ bool scheduler_next_offer(struct scheduler *scheduler, struct offer *offer, bool
 		offer->piece = handoff_take_offer(handoff);
 		block_hold(&scheduler->blocks, offer->entry);
 	}
-	pthread_mutex_unlock(&scheduler->lock);
 	return offer->entry != NULL;
 }
 
 void scheduler_stop_offers(struct scheduler *scheduler)
 {
-	lock(scheduler);
+	AUTO_LOCK(&scheduler->lock);
 	scheduler->stops_offers = true;
 	pthread_cond_broadcast(&scheduler->changed);
-	unlock(scheduler);
 }
 
 void scheduler_take_accesses(struct scheduler *scheduler, access_array *accesses)
@@ -338,10 +326,9 @@ void scheduler_take_accesses(struct scheduler *scheduler, access_array *accesses
 	access_array empty = *accesses;
 
 	assert(empty.count == 0);
-	lock(scheduler);
+	AUTO_LOCK(&scheduler->lock);
 	*accesses = scheduler->accesses;
 	scheduler->accesses = empty;
-	unlock(scheduler);
 }
 
 struct plan *scheduler_add_plan(struct scheduler *scheduler, const struct plan_source *source)
@@ -350,14 +337,13 @@ struct plan *scheduler_add_plan(struct scheduler *scheduler, const struct plan_s
 
 	if (!plan)
 		return NULL;
-	lock(scheduler);
+	AUTO_LOCK(&scheduler->lock);
 	if (plan_spans_epoch(source)) {
 		if (!scheduler->fill.is_warm)
 			fill_stop(&scheduler->fill, TIER_MEMORY);
 		first_batch_begin(&scheduler->first_batch, scheduler->blocks.capacity_bytes);
 	}
 	plan_set_add(&scheduler->plans, plan);
-	unlock(scheduler);
 	return plan;
 }
 
@@ -365,29 +351,25 @@ struct plan_feedback scheduler_feed_plan(struct scheduler *scheduler, struct pla
                                          const struct plan_source *source,
                                          const struct planned_read *reads, size_t count)
 {
-	lock(scheduler);
+	AUTO_LOCK(&scheduler->lock);
 	plan_extend(plan, source, reads, count,
 	            !scheduler->budget.data_fit && plan_set_is_lapping(&scheduler->plans, plan));
 
-	struct plan_feedback feedback = {
+	return (struct plan_feedback){
 		.outcome = plan->outcome,
 		.wanted = plan_set_claims_wanted(&scheduler->plans, plan, false),
 		.last_read = plan->share.last_read,
 		.is_active = plan_is_active(plan),
 	};
-
-	unlock(scheduler);
-	return feedback;
 }
 
 enum plan_outcome scheduler_remove_plan(struct scheduler *scheduler, struct plan *plan)
 {
 	AUTO_FREE struct plan *removed = plan;
 
-	lock(scheduler);
+	AUTO_LOCK(&scheduler->lock);
 	demands_forget_plan(&scheduler->demands, removed);
 	plan_set_remove(&scheduler->plans, removed);
-	unlock(scheduler);
 	return removed->outcome;
 }
 
@@ -405,7 +387,7 @@ static bool is_worth_filling(struct scheduler *scheduler, struct fill_request re
 
 bool scheduler_start_fill(struct scheduler *scheduler, struct fill_request request)
 {
-	lock(scheduler);
+	AUTO_LOCK(&scheduler->lock);
 	bool starts = is_worth_filling(scheduler, request);
 
 	if (starts)
@@ -413,19 +395,15 @@ bool scheduler_start_fill(struct scheduler *scheduler, struct fill_request reque
 	if (starts && !request.is_warm && request.tiers & TIER_MEMORY)
 		first_batch_begin(&scheduler->first_batch, MIN(scheduler->options.image->data_end,
 		                                               scheduler->blocks.capacity_bytes));
-	unlock(scheduler);
 	return starts;
 }
 
 bool scheduler_feed_fill(struct scheduler *scheduler, const struct piece *pieces, size_t count,
                          bool has_more, struct fill_progress *progress)
 {
-	lock(scheduler);
+	AUTO_LOCK(&scheduler->lock);
 	fill_feed(&scheduler->fill, pieces, count, has_more);
 	*progress = scheduler->fill.progress;
 
-	bool wants_more = arbiter_wants_fill(&scheduler->arbiter, false);
-
-	unlock(scheduler);
-	return wants_more;
+	return arbiter_wants_fill(&scheduler->arbiter, false);
 }

@@ -43,9 +43,11 @@ static void take_step(struct session *session, uint32_t sender, const uint8_t *d
 	struct node file;
 
 	if (length == 3 && index_file_on_disk(fuzz_tree(), data[0] % 3, &file) == 0) {
-		predictor->observe(predictor, &(struct access){ACCESS_READ, file.number, sender,
-		                                               .offset = data[1] * 4096 % file.size,
-		                                               .length = (data[2] + 1) * 4096});
+		predictor->observe(predictor,
+		                   &(struct access){ACCESS_READ, file.number, sender,
+		                                    .offset = data[1] * 4096 % file.size,
+		                                    .length = (data[2] + 1) * 4096},
+		                   NULL);
 	} else {
 		memcpy(payload, data, length);
 		CHECK(hint_receive(predictor, payload, length, sizeof(payload), &context) <=

@@ -150,7 +150,7 @@ static void show_read(uint32_t process, const char *path, uint64_t offset, uint3
 	struct access access = {length ? ACCESS_READ : ACCESS_OPEN, node_of(path), process,
 	                        .offset = offset, .length = length};
 
-	predictor->observe(predictor, &access);
+	predictor->observe(predictor, &access, NULL);
 }
 
 static void reads_are_put_down_to_the_marked_sample(void)

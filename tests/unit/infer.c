@@ -126,7 +126,7 @@ static void open_file(const char *line)
 	access.node = node.inode;
 	access.predicted = is_predicted(&access);
 	access.missed = !access.predicted;
-	predictor->observe(predictor, &access);
+	predictor->observe(predictor, &access, NULL);
 	take_orders();
 	if (access.missed)
 		wait_for_disk();

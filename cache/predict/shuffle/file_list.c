@@ -5,8 +5,6 @@
 #include <string.h>
 
 #include "base/array.h"
-#include "cache/predict/shuffle/walk.h"
-
 #define NAMES_PER_BUILD 20000
 
 /* Evenly spaced nodes of one folder, which is usually all of it. It ends at the next run. */

@@ -1,28 +1,12 @@
 /* The files of a dataset, in the order in which a script numbers them. */
 #pragma once
 
-#include "base/list.h"
 #include "cache/predict/shuffle/context.h"
-#include "image/index.h"
+#include "cache/predict/shuffle/walk.h"
 
-#define NO_NODE UINT32_MAX
 #define NO_ITEM UINT32_MAX
 /* Set in an item whose file is in the list under other names too. Also set in NO_ITEM. */
 #define ITEM_UNSURE 0x80000000U
-
-#define MAX_EXTENSION_BYTES 15
-
-enum listing {
-	LISTING_CLASSES,  /* as torchvision's DatasetFolder lists a folder of class folders */
-	LISTING_FLAT,     /* sorted(glob("*.EXTENSION")) */
-	LISTING_NUMBERED, /* the same files, with 2.pt before 10.pt */
-};
-
-struct file_rule {
-	uint32_t root;
-	enum listing listing;
-	char extension[MAX_EXTENSION_BYTES + 1]; /* with its dot; empty for ImageFolder's own set */
-};
 
 bool file_rule_equal(const struct file_rule *rule, const struct file_rule *other);
 

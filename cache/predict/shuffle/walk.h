@@ -1,7 +1,22 @@
 /* Visits the files that a file_rule names, in its order. */
 #pragma once
 
-#include "cache/predict/shuffle/file_list.h"
+#include "image/index.h"
+
+#define NO_NODE UINT32_MAX
+#define MAX_EXTENSION_BYTES 15
+
+enum listing {
+	LISTING_CLASSES,  /* as torchvision's DatasetFolder lists a folder of class folders */
+	LISTING_FLAT,     /* sorted(glob("*.EXTENSION")) */
+	LISTING_NUMBERED, /* the same files, with 2.pt before 10.pt */
+};
+
+struct file_rule {
+	uint32_t root;
+	enum listing listing;
+	char extension[MAX_EXTENSION_BYTES + 1]; /* with its dot; empty for ImageFolder's own set */
+};
 
 struct walk;
 
