@@ -19,11 +19,13 @@
 #define MAX_PART_BYTES ((uint64_t)5 * GIB)
 #define PART_BYTES_FOR_UNKNOWN_SIZE (64 * MIB)
 /* Two parts travel at once whatever their size, and more as long as they fit in this. */
-#define IN_FLIGHT_BYTES (64 * MIB)
+#define IN_FLIGHT_BYTES (256 * MIB)
+#define MAX_IN_FLIGHT 8
 #define TAIL_BYTES 4096
 #define BINARY_TYPE "Content-Type: application/octet-stream"
 
 struct part {
+	struct job job;
 	struct remote_call call;
 	struct s3_sink *upload;
 	unsigned number;
@@ -36,6 +38,7 @@ struct part {
 struct s3_sink {
 	struct sink sink;
 	struct remote *remote;
+	struct workers *hashers; /* MD5 on one core is slower than the packer */
 	const atomic_int *interrupted;
 	bool replace;
 	uint64_t part_bytes;
@@ -127,33 +130,39 @@ static const char *make_checksum_header(struct part *part)
 	return part->checksum_header;
 }
 
+static void hash_and_submit(struct job *job)
+{
+	struct part *part = CONTAINER_OF(job, struct part, job);
+
+	part->call = (struct remote_call){
+		.method = "PUT",
+		.query = part->query,
+		.headers = {BINARY_TYPE, make_checksum_header(part)},
+		.body = part->bytes,
+		.body_bytes = part->length,
+		.check = check_part,
+		.done = part_done,
+	};
+	remote_submit(part->upload->remote, &part->call);
+}
+
 /* Takes over the part, if it succeeds. */
 static int send_part(struct s3_sink *upload, struct part **slot, struct error *error)
 {
 	struct part *part = *slot;
-	const char *checksum = make_checksum_header(part);
-	int status =
-		wait_for_parts(upload, MAX(IN_FLIGHT_BYTES / upload->part_bytes, 2) - 1, error);
+	unsigned limit = CLAMP(IN_FLIGHT_BYTES / upload->part_bytes, 2, MAX_IN_FLIGHT);
+	int status = wait_for_parts(upload, limit - 1, error);
 
 	if (status < 0)
 		return status;
 	part->query = text_format("partNumber=%u&%s", part->number, upload->query);
 	if (!part->query)
 		return error_no_memory(error);
-	part->call = (struct remote_call){
-		.method = "PUT",
-		.query = part->query,
-		.headers = {BINARY_TYPE, checksum},
-		.body = part->bytes,
-		.body_bytes = part->length,
-		.check = check_part,
-		.done = part_done,
-	};
 	pthread_mutex_lock(&upload->lock);
 	upload->in_flight++;
 	pthread_mutex_unlock(&upload->lock);
 	*slot = NULL;
-	remote_submit(upload->remote, &part->call);
+	workers_post(upload->hashers, &part->job, hash_and_submit);
 	return 0;
 }
 
@@ -327,6 +336,7 @@ static void s3_close(struct sink *sink)
 
 	if (upload->query)
 		abort_upload(upload);
+	workers_destroy(upload->hashers);
 	remote_close(upload->remote);
 	for (unsigned i = 0; i < upload->part_count; i++)
 		free(upload->etags[i]);
@@ -391,6 +401,8 @@ int s3_sink_open(const char *url, const struct sink_options *options, struct sin
 
 	int status = remote_open(url, &options->store, &upload->remote, error);
 
+	if (status == 0 && workers_create(MAX_IN_FLIGHT, &upload->hashers) < 0)
+		status = error_no_memory(error);
 	if (status == 0)
 		status = begin_part(upload, &upload->first, error);
 	if (status == 0 && !options->replace)
