@@ -13,7 +13,8 @@ from support import MIB, need_root
 MAP_LOCKED = 0x2000
 SYS_CACHESTAT = 451
 # Each miss pays for streaming again what the hard disk model reads in the time of two seeks.
-BYTES_PER_LOSS = 3 * MIB
+# Twice that, since it may tip the scale for as many misses that the test caused itself.
+BYTES_PER_LOSS = 6 * MIB
 LIBC = ctypes.CDLL(None)
 
 

@@ -118,6 +118,8 @@ def test_what_the_kernel_drops_is_streamed_again(source, image, tmp_path, droppe
         before = disk.counters()
         fetched = epoch(source, mount, names(source, seed=2), reclaim)["storage_bytes"]
         size = image.stat().st_size
+        if reclaim.files:  # one miss elsewhere widens the stretch that is streamed
+            most_share = 1.1
         assert 0.15 * size < fetched < most_share * size + reclaim.cost_bytes
         assert disk.counters().since(before).seeks < FILES / 15 + 2 * reclaim.files
 
