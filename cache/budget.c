@@ -56,6 +56,7 @@ struct budget budget_divide(const struct index_summary *summary, uint64_t total_
 	struct budget budget = {
 		.total_bytes = total_bytes,
 		.index_bytes = MIN(summary->index_bytes + MIB, total_bytes / 2),
+		.buffer_bytes = UINT64_MAX,
 		.kernel_holds_data = kernel_holds_data,
 	};
 	uint64_t least_kernel_bytes = least_kernel_copy_bytes(summary, total_bytes);
@@ -73,6 +74,7 @@ struct budget budget_divide(const struct index_summary *summary, uint64_t total_
 	if (budget.data_fit && !kernel_holds_data) {
 		budget.kernel_bytes += budget.scheduler_bytes - needed_bytes;
 		budget.scheduler_bytes = needed_bytes;
+		budget.buffer_bytes = summary->data_end / 32 + 2 * SCHEDULER_SPARE_BYTES;
 	}
 	assert(daemon_bytes(summary) + other_bytes + budget.index_bytes + budget.kernel_bytes +
 	                       budget.scheduler_bytes <=

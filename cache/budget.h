@@ -18,6 +18,7 @@ struct budget {
 	uint64_t index_bytes;
 	uint64_t kernel_bytes; /* for its copy of what was served, unless it holds the data */
 	uint64_t scheduler_bytes;
+	uint64_t buffer_bytes; /* the most of that which fetches in flight may take */
 	bool data_fit;
 	bool kernel_holds_data;
 };

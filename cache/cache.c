@@ -275,29 +275,29 @@ int cache_read(struct cache *cache, const struct cache_read *read, struct error 
 	return status;
 }
 
-void cache_offer(struct cache *cache,
-                 bool (*push)(void *context, uint32_t inode, uint64_t offset,
-                              const struct iovec *data),
-                 void *context)
+void cache_push(struct cache *cache,
+                bool (*give)(void *context, uint32_t inode, uint64_t offset,
+                             const struct iovec *data),
+                void *context)
 {
 	AUTO_FREE uint8_t *spare = malloc(BLOCK_BYTES);
-	struct offer offer = {0};
+	struct push push = {0};
 	struct iovec data;
 
-	for (bool was_taken = false; scheduler_next_offer(cache->scheduler, &offer, was_taken);) {
-		const struct piece *piece = &offer.piece;
+	for (bool was_taken = false; scheduler_next_push(cache->scheduler, &push, was_taken);) {
+		const struct piece *piece = &push.piece;
 		struct piece_range whole = {0, piece->block.bytes};
 
-		was_taken = decoder_verify(&cache->decoder, piece, offer.entry) &&
-		            decoder_lend(&cache->decoder, piece, offer.entry, whole, spare,
-		                         &data) == 0 &&
-		            push(context, piece->inode, piece->offset, &data);
+		was_taken = decoder_verify(&cache->decoder, piece, push.entry) &&
+		            decoder_lend(&cache->decoder, piece, push.entry, whole, spare, &data) ==
+		                    0 &&
+		            give(context, piece->inode, piece->offset, &data);
 	}
 }
 
-void cache_stop_offering(struct cache *cache)
+void cache_stop_pushing(struct cache *cache)
 {
-	scheduler_stop_offers(cache->scheduler);
+	scheduler_stop_pushes(cache->scheduler);
 }
 
 int cache_hint(struct cache *cache, void *payload, size_t length, size_t capacity,

@@ -56,14 +56,14 @@ struct cache_read {
 int cache_read(struct cache *cache, const struct cache_read *read, struct error *error);
 
 /*
- * While the kernel holds the data, offers it each block that a fill brings, ahead of any read.
- * @push returns whether it was taken. Runs until cache_stop_offering().
+ * While the kernel holds the data, pushes to it each block that a fill brings, ahead of any read.
+ * @give returns whether it was taken. Runs until cache_stop_pushing().
  */
-void cache_offer(struct cache *cache,
-                 bool (*push)(void *context, uint32_t inode, uint64_t offset,
-                              const struct iovec *data),
-                 void *context);
-void cache_stop_offering(struct cache *cache);
+void cache_push(struct cache *cache,
+                bool (*give)(void *context, uint32_t inode, uint64_t offset,
+                             const struct iovec *data),
+                void *context);
+void cache_stop_pushing(struct cache *cache);
 
 /* As hint_receive(). */
 int cache_hint(struct cache *cache, void *payload, size_t length, size_t capacity,

@@ -67,7 +67,7 @@ int fetcher_submit(struct fetcher *fetcher, const struct fetch *fetch, bool data
 		.offset = fetch->offset,
 		.length = fetch->length,
 		.flags = (data_fit ? STORE_SOLE_COPY : 0) |
-	                 (fetch->terms.is_fresh ? STORE_FRESH : 0),
+	                 (fetch->limits.is_retry ? STORE_FRESH : 0),
 		.buffer = transfer->buffer.data,
 		.done = transfer_done,
 	};

@@ -1,7 +1,5 @@
 #include <getopt.h>
-#include <libgen.h>
 #include <string.h>
-#include <sys/stat.h>
 
 #include "base/log.h"
 #include "base/progress.h"
@@ -23,24 +21,19 @@ static int ask(const char *path, struct control_message *message, struct error *
 static int follow_warming(const char *path, struct warm_progress *warm, struct error *error)
 {
 	AUTO(progress) progress = progress_start();
-	AUTO_FREE char *real_path = realpath(path, NULL);
 	uint64_t shown_bytes = 0, total_bytes = 0;
-	struct stat attributes;
-
-	if (!real_path || stat(real_path, &attributes) < 0)
-		return error_set(error, -errno, "cannot find %s", path);
-
-	/* Opening a file again would drop its pages. */
-	const char *folder = S_ISDIR(attributes.st_mode) ? real_path : dirname(real_path);
 
 	for (;; usleep(POLL_US)) {
 		struct control_message message = {.command = CONTROL_WARM_STATUS};
+		int status = ask(path, &message, error);
 
-		if (ask(folder, &message, error) < 0)
-			return error_say(error, -ENOTCONN, "%s was unmounted before it was loaded",
+		if (status == -ENOENT || status == -ENOTTY || status == -ENOTCONN)
+			return error_say(error, status, "%s was unmounted before it was loaded",
 			                 path);
+		if (status < 0)
+			return status;
 		memcpy(warm, message.payload, sizeof(*warm));
-		if (warm->finished && !warm->disk_cache_pending_bytes)
+		if (warm->finished)
 			return 0;
 		if (!total_bytes)
 			progress_phase(progress, "warming", 0, total_bytes = warm->total_bytes);

@@ -7,6 +7,7 @@
 
 #include "base/background.h"
 #include "base/clock.h"
+#include "base/process_slots.h"
 #include "fs/guard.h"
 #include "fs/libfuse.h"
 
@@ -36,15 +37,16 @@ struct kernel_copy {
 	struct cache *cache;
 	struct guard *guard;
 	struct background thread;
-	bool has_offered;
+	bool has_pushed;
 	atomic_bool is_limited, can_prune, is_stopping;
 
 	pthread_mutex_t lock;
 	struct fifo pages, names;
 	uint64_t limit_bytes;
+	struct process_slots slots;
 	struct {
 		uint32_t process, count;
-	} lookups[256];
+	} lookups[PROCESS_SLOTS];
 };
 
 static bool push_pages(void *context, uint32_t inode, uint64_t offset, const struct iovec *data)
@@ -100,10 +102,10 @@ static uint64_t kernel_copy_step(void *context)
 {
 	struct kernel_copy *copy = context;
 
-	if (!copy->has_offered) {
+	if (!copy->has_pushed) {
 		guard_isolate_thread(copy->guard);
-		cache_offer(copy->cache, push_pages, copy);
-		copy->has_offered = copy->is_limited = true;
+		cache_push(copy->cache, push_pages, copy);
+		copy->has_pushed = copy->is_limited = true;
 	}
 	if (!copy->can_prune)
 		copy->can_prune = prune(copy, ROOT_NODE);
@@ -158,7 +160,7 @@ void kernel_copy_stop(struct kernel_copy *copy)
 	if (!copy)
 		return;
 	copy->is_stopping = true;
-	cache_stop_offering(copy->cache);
+	cache_stop_pushing(copy->cache);
 	background_stop(&copy->thread);
 	guard_stop(TAKE(copy->guard));
 }
@@ -214,9 +216,8 @@ static void record(struct kernel_copy *copy, const struct cached *added, const c
 /* Without pruning, to drop a name also drops whatever is mounted on it. */
 static bool may_be_mounted_on(struct kernel_copy *copy, uint32_t process)
 {
-	size_t at = process % ARRAY_SIZE(copy->lookups);
-
 	AUTO_LOCK(&copy->lock);
+	size_t at = process_slots_take(&copy->slots, process);
 	uint32_t count = copy->lookups[at].process == process ? copy->lookups[at].count : 0;
 
 	copy->lookups[at].process = process;

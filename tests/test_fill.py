@@ -1,5 +1,6 @@
 """The background fill of memory and the disk cache, and `warm`, before a counted web server."""
 
+import fcntl
 import os
 import random
 import shutil
@@ -120,6 +121,24 @@ def test_the_copy_goes_on_after_a_failure(web, url, source, tmp_path, cache_dir,
         web.fault = first()
         wait_for_copy(mount)
     assert_all_is_on_disk(web, url, source, tmp_path, cache_dir)
+
+
+def test_the_copy_goes_on_after_the_cache_folder_was_locked(web, url, source, tmp_path, cache_dir):
+    log = tmp_path / "log"
+    with mounted(url, tmp_path / "mount", "memory=1G", cache_dir, f"log_file={log}") as mount:
+        with open(next(tmp_path.glob("cache/*/lock"))) as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            read_some(source, mount, 100)
+            wait_until(lambda: "will go on filling later" in log.read_text())
+        wait_for_copy(mount)
+        assert stats(mount)["disk_cache_held_bytes"] > 0.99 * web.image_bytes
+
+
+def test_each_of_several_warms_gets_its_own_result(web, url, tmp_path):
+    with mounted(url, tmp_path / "mount", "memory=64M") as mount, ThreadPoolExecutor() as threads:
+        paths = [mount, *(next(folder.iterdir()) for folder in mount.glob("class00[012]"))]
+        said = list(threads.map(lambda path: stridefs("warm", path).stderr, paths))
+    assert ["memory holds about" in text for text in said] == [True, False, False, False]
 
 
 def test_a_full_disk_cache_ends_the_copy(web, url, source, tmp_path, cache_dir):

@@ -10,7 +10,7 @@
 #define BATCH_STEPS 4096
 /* Beyond memory, the predictors that need only a few reads a worker get their chance first. */
 #define EPOCH_SIGNS_BEYOND_MEMORY 8
-#define MAX_BACKOFF_NS (32 * NS_PER_S)
+#define MAX_BACKOFF_NS (512 * NS_PER_S)
 
 void fill_planner_destroy(struct fill_planner *planner)
 {
@@ -33,7 +33,7 @@ static void start_fill(struct fill_planner *planner, const struct node *scope,
 void fill_planner_note_epoch(struct fill_planner *planner)
 {
 	planner->needs_index = true;
-	planner->owes_copy = planner->store && !planner->has_copied;
+	planner->copy_is_pending = planner->store && !planner->has_copied;
 }
 
 void fill_planner_observe(struct fill_planner *planner, const struct access *access, bool data_fit,
@@ -51,7 +51,7 @@ void fill_planner_observe(struct fill_planner *planner, const struct access *acc
 		return;
 	fill_planner_note_epoch(planner);
 
-	unsigned disk = planner->owes_copy ? TIER_DISK : 0;
+	unsigned disk = planner->copy_is_pending ? TIER_DISK : 0;
 	struct fill_request request = {TIER_MEMORY | disk, .is_refill = planner->has_filled_all};
 
 	/* A random read of an array that does not fit should cost its own blocks and no more. */
@@ -72,7 +72,8 @@ static void start_what_is_due(struct fill_planner *planner, uint64_t now_ns)
 	if (warm.is_pending)
 		start_fill(planner, &warm.scope,
 		           (struct fill_request){TIER_MEMORY | disk, .is_warm = true}, 0);
-	else if (planner->owes_copy && !planner->progress.is_running && now_ns >= planner->retry_ns)
+	else if (planner->copy_is_pending && !planner->progress.is_running &&
+	         now_ns >= planner->retry_ns)
 		start_fill(planner, &planner->scope, (struct fill_request){.tiers = disk}, disk);
 }
 
@@ -94,9 +95,13 @@ static void judge_fill(struct fill_planner *planner, uint64_t now_ns)
 	if (planner->request.tiers & TIER_DISK &&
 	    (disk_status == -ENOSPC || (was_whole && !failure))) {
 		planner->has_copied = true;
-		planner->owes_copy = false;
-	} else if (planner->owes_copy && failure && failure != -ECANCELED) {
+		planner->copy_is_pending = false;
+	} else if (planner->copy_is_pending && failure && failure != -ECANCELED) {
 		log_warning("the disk cache will go on filling later: %s", strerror(-failure));
+		if (planner->progress.done_bytes > planner->furthest_bytes)
+			planner->backoff_ns = 0;
+		planner->furthest_bytes =
+			MAX(planner->furthest_bytes, planner->progress.done_bytes);
 		planner->backoff_ns = CLAMP(2 * planner->backoff_ns, NS_PER_S, MAX_BACKOFF_NS);
 		planner->retry_ns = now_ns + planner->backoff_ns;
 	}
@@ -121,7 +126,7 @@ static void publish(struct fill_planner *planner)
 			.disk_cache_status = progress->disk_status,
 		};
 	}
-	planner->copy_pending_bytes = planner->owes_copy ? left_bytes : disk_bytes;
+	planner->copy_pending_bytes = planner->copy_is_pending ? left_bytes : disk_bytes;
 }
 
 bool fill_planner_feed(struct fill_planner *planner, uint64_t now_ns)
@@ -150,13 +155,13 @@ bool fill_planner_feed(struct fill_planner *planner, uint64_t now_ns)
 
 void fill_planner_review(struct fill_planner *planner, bool (*has_ended)(uint32_t process))
 {
-	pthread_mutex_lock(&planner->lock);
-	uint32_t process = planner->warm.process;
-
-	pthread_mutex_unlock(&planner->lock);
+	AUTO_LOCK(&planner->lock);
+	if (!planner->warm.process || planner->warm.is_pending || !has_ended(planner->warm.process))
+		return;
+	planner->warm.process = 0;
 
 	/* A fill of no tier takes its place. */
-	if (planner->progress.tiers && planner->request.is_warm && process && has_ended(process)) {
+	if (planner->warm.is_running) {
 		scheduler_start_fill(planner->scheduler, (struct fill_request){0});
 		planner->walk_status = -ECANCELED;
 	}
@@ -170,23 +175,20 @@ uint64_t fill_planner_memory_bytes(const struct fill_planner *planner)
 int fill_planner_warm(struct fill_planner *planner, const struct node *scope, uint32_t process)
 {
 	AUTO_LOCK(&planner->lock);
-	bool is_busy = planner->warm.is_running;
-
-	if (!is_busy) {
-		planner->warm = (struct warm_request){*scope, process, true, true};
-		planner->warm_progress = (struct warm_progress){0};
-	}
-	return is_busy ? -EBUSY : 0;
+	if (planner->warm.is_running || (planner->warm.process && planner->warm.process != process))
+		return -EBUSY;
+	planner->warm = (struct warm_request){*scope, process, true, true};
+	planner->warm_progress = (struct warm_progress){0};
+	return 0;
 }
 
 struct warm_progress fill_planner_warm_progress(struct fill_planner *planner)
 {
-	pthread_mutex_lock(&planner->lock);
+	AUTO_LOCK(&planner->lock);
 	struct warm_progress progress = planner->warm_progress;
 
-	progress.finished = !planner->warm.is_running;
-	pthread_mutex_unlock(&planner->lock);
-	progress.finished &= !scheduler_status(planner->scheduler).has_offers;
+	progress.finished =
+		!planner->warm.is_running && !scheduler_status(planner->scheduler).has_pushes;
 	return progress;
 }
 

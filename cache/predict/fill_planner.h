@@ -1,8 +1,8 @@
 /*
  * Decides when the fill (schedule/fill.h) runs and over what, and keeps it supplied with pieces.
  *
- * Memory is filled when reads look like an epoch, or for `warm`. From the first epoch on, the disk
- * cache is owed a copy of the image: that is taken up again after a failure or a `warm`, until it
+ * Memory is filled when reads look like an epoch, or for `warm`. Once there is an epoch, the disk
+ * cache is to get a copy of the image: that is taken up again after a failure or a `warm`, until it
  * is complete or out of room.
  */
 #pragma once
@@ -23,8 +23,8 @@ struct fill_planner {
 	unsigned epoch_signs;
 	struct node scope; /* of the latest; at first the root, which is node 0 */
 	bool needs_index;  /* all of it is about to be used */
-	bool owes_copy, has_copied, has_filled_all;
-	uint64_t retry_ns, backoff_ns;
+	bool copy_is_pending, has_copied, has_filled_all;
+	uint64_t retry_ns, backoff_ns, furthest_bytes; /* of the copies that failed */
 
 	struct fill_request request;
 	struct fill_progress progress;
@@ -36,7 +36,7 @@ struct fill_planner {
 	pthread_mutex_t lock;
 	struct warm_request {
 		struct node scope;
-		uint32_t process;
+		uint32_t process; /* until it ends, the result is kept for it */
 		bool is_pending, is_running;
 	} warm;
 	struct warm_progress warm_progress;

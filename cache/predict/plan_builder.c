@@ -25,8 +25,10 @@ struct plan_builder *plan_builder_new(struct order *order, struct scheduler *sch
 	AUTO_FREE struct plan_builder *builder = malloc(sizeof(*builder));
 
 	if (builder) {
-		*builder = (struct plan_builder){
-			.order = order, .scheduler = scheduler, .position = order->start};
+		*builder = (struct plan_builder){.order = order,
+		                                 .scheduler = scheduler,
+		                                 .position = order->start,
+		                                 .feedback.last_read = UINT64_MAX};
 
 		struct plan_source source = describe_order(builder);
 

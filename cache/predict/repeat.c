@@ -6,7 +6,7 @@
 
 #include <stdlib.h>
 
-#include "cache/predict/process_slots.h"
+#include "base/process_slots.h"
 
 #define CONVINCING_STEPS 16
 /* Opens that the other predictors get to claim a loader first. */

@@ -8,7 +8,7 @@
 #include <stdlib.h>
 
 #include "base/list.h"
-#include "cache/predict/process_slots.h"
+#include "base/process_slots.h"
 #include "cache/predict/runs.h"
 
 #define CONVINCING_STEPS 3

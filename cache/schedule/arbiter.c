@@ -17,11 +17,12 @@
 /* Reads pay for the copy, so that a glance at a huge image does not download it. */
 #define COPIED_PER_BYTE_READ 32
 
-uint64_t arbiter_set_memory(struct arbiter *arbiter, uint64_t bytes)
+uint64_t arbiter_set_memory(struct arbiter *arbiter, const struct budget *budget)
 {
+	uint64_t bytes = budget->scheduler_bytes;
 	const struct storage_profile *storage = arbiter->storage;
-	uint64_t deep_bytes =
-		CLAMP(bytes / 16, SEEKING_FLIGHT_BYTES, storage->remote ? 128 * MIB : 16 * MIB);
+	uint64_t deep_bytes = CLAMP(MIN(bytes / 16, budget->buffer_bytes), SEEKING_FLIGHT_BYTES,
+	                            storage->remote ? 128 * MIB : 16 * MIB);
 
 	arbiter->flight_limit_bytes = storage->seek_bound ? SEEKING_FLIGHT_BYTES : deep_bytes;
 
@@ -86,7 +87,7 @@ static void fetch_ahead(struct arbiter *arbiter, struct fetch *fetch, uint64_t n
 	for (unsigned tried = 0; tried < sources; tried++) {
 		unsigned source = arbiter->turn / fetches_per_turn % sources;
 
-		fetch->terms.purpose = source == 2 ? FETCH_FILL : FETCH_PLANNED;
+		fetch->limits.purpose = source == 2 ? FETCH_FILL : FETCH_PLANNED;
 		if (source == 0)
 			prefetch_windows(arbiter->plans, fetch);
 		else if (source == 1)
@@ -99,7 +100,7 @@ static void fetch_ahead(struct arbiter *arbiter, struct fetch *fetch, uint64_t n
 			elevator_move(laps, fetch->offset + fetch->length);
 		if (fetch->length) {
 			arbiter->turn++;
-			arbiter->bytes_since_reader += MAX(fetch->length, fetch->terms.max_gap);
+			arbiter->bytes_since_reader += MAX(fetch->length, fetch->limits.max_gap);
 			return;
 		}
 		arbiter->turn = (source + 1) * fetches_per_turn;
@@ -110,12 +111,12 @@ static void fetch_demand(struct arbiter *arbiter, const struct demand *demand, s
 {
 	unsigned count = demand->is_exact ? demand->needed : demand->count;
 
-	fetch->terms.purpose = FETCH_DEMAND;
-	fetch->terms.is_exact = demand->is_exact;
-	fetch->terms.is_fresh = demand->is_fresh;
-	fetch->terms.max_length = storage_profile_is_measuring(arbiter->storage)
-	                                  ? storage_profile_probe(arbiter->storage)
-	                                  : WHOLE_FILE_BYTES;
+	fetch->limits.purpose = FETCH_DEMAND;
+	fetch->limits.is_exact = demand->is_exact;
+	fetch->limits.is_retry = demand->is_retry;
+	fetch->limits.max_length = storage_profile_is_measuring(arbiter->storage)
+	                                   ? storage_profile_probe(arbiter->storage)
+	                                   : WHOLE_FILE_BYTES;
 	for (unsigned i = 0; i < count; i++) {
 		struct block_entry *entry = demand->entries[i];
 
@@ -169,7 +170,7 @@ static bool readers_have_the_arm(const struct arbiter *arbiter, uint64_t now_ns)
 
 static void fetch_for_memory(struct arbiter *arbiter, struct fetch *fetch, uint64_t now_ns)
 {
-	uint64_t deferred_turn_bytes = 2 * fetch->terms.max_gap * DEFERRED_READER_SHARE;
+	uint64_t deferred_turn_bytes = 2 * fetch->limits.max_gap * DEFERRED_READER_SHARE;
 	const struct demand *demand = first_demand(arbiter, false, now_ns);
 	unsigned flights = arbiter_flight_count(arbiter);
 
@@ -186,7 +187,7 @@ static void fetch_for_memory(struct arbiter *arbiter, struct fetch *fetch, uint6
 	if (arbiter->storage->seek_bound &&
 	    (flights >= MAX_SEEKING_FLIGHTS || readers_have_the_arm(arbiter, now_ns)))
 		return;
-	if (!has_room_in_flight(arbiter, fetch->terms.max_length))
+	if (!has_room_in_flight(arbiter, fetch->limits.max_length))
 		return;
 	fetch_ahead(arbiter, fetch, now_ns);
 
@@ -213,9 +214,8 @@ static void fetch_for_disk(struct arbiter *arbiter, struct fetch *fetch, uint64_
 	if (first_demand(arbiter, true, now_ns) ||
 	    (seek_bound && (flights_ahead(arbiter) || readers_have_the_arm(arbiter, now_ns))))
 		return;
-	fetch->terms = (struct fetch_terms){.purpose = FETCH_COPY,
-	                                    .max_length = COPY_FETCH_BYTES,
-	                                    .max_gap = fetch->terms.max_gap};
+	fetch->limits.purpose = FETCH_COPY;
+	fetch->limits.max_length = COPY_FETCH_BYTES;
 	fill_take(arbiter->fill, fetch);
 	arbiter->copied_bytes += is_warm ? 0 : fetch->length;
 }
@@ -226,8 +226,9 @@ bool arbiter_begin_fetch(struct arbiter *arbiter, struct fetch *fetch, uint64_t 
 	uint64_t deep_fetch_bytes = CLAMP(arbiter->flight_limit_bytes / 16, MIB, 8 * MIB);
 
 	*fetch = (struct fetch){
-		.terms.max_length = storage->seek_bound ? SEEKING_FETCH_BYTES : deep_fetch_bytes,
-		.terms.max_gap = storage_profile_gap_bytes(storage),
+		.limits.max_length = storage->seek_bound ? SEEKING_FETCH_BYTES : deep_fetch_bytes,
+		.limits.fill_number = arbiter->fill->number,
+		.limits.max_gap = storage_profile_gap_bytes(storage),
 	};
 
 	/* A loader that is waiting for us has not paused. */
@@ -243,8 +244,8 @@ bool arbiter_begin_fetch(struct arbiter *arbiter, struct fetch *fetch, uint64_t 
 	if (!fetch->length)
 		return false;
 	fetch_begin(fetch, storage, now_ns);
-	arbiter->flights[fetch->terms.purpose].count++;
-	arbiter->flights[fetch->terms.purpose].bytes += fetch->length;
+	arbiter->flights[fetch->limits.purpose].count++;
+	arbiter->flights[fetch->limits.purpose].bytes += fetch->length;
 	return true;
 }
 
@@ -257,7 +258,7 @@ uint64_t arbiter_deadline_ns(const struct arbiter *arbiter, uint64_t now_ns)
 
 void arbiter_end_fetch(struct arbiter *arbiter, const struct fetch *fetch)
 {
-	struct flights *flights = &arbiter->flights[fetch->terms.purpose];
+	struct flights *flights = &arbiter->flights[fetch->limits.purpose];
 
 	assert(flights->count > 0 && flights->bytes >= fetch->length);
 	flights->count--;

@@ -7,6 +7,7 @@
  */
 #pragma once
 
+#include "cache/budget.h"
 #include "cache/schedule/demand.h"
 #include "cache/schedule/fill.h"
 
@@ -29,8 +30,9 @@ struct arbiter {
 	unsigned turn;
 };
 
-/* Takes the buffers of the fetches in flight out of @bytes, and returns what is left. */
-uint64_t arbiter_set_memory(struct arbiter *arbiter, uint64_t bytes);
+/* Takes the buffers of the fetches in flight out of the scheduler's share, and returns what is
+ * left. */
+uint64_t arbiter_set_memory(struct arbiter *arbiter, const struct budget *budget);
 
 /* The most that the fetches in flight can need at present. */
 uint64_t arbiter_buffer_bytes(const struct arbiter *arbiter);

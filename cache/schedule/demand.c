@@ -17,7 +17,7 @@ int demand_init(struct demand *demand, struct index *index, const struct node *f
 
 	demand->access = *read;
 	demand->on_served = on_served;
-	demand->is_fresh = false;
+	demand->is_retry = false;
 	demand->needed = DIVIDE_UP(read->offset + read->length, node_block_bytes(file)) - first;
 	demand->count = demand->needed;
 
@@ -159,7 +159,7 @@ static void start_waiting(struct demands *demands, struct demand *demand, uint64
 	demand->start_ns = now_ns;
 	first_batch_note_miss(demands->first_batch,
 	                      (struct requester){read->process, read->parent});
-	if (!demand->is_fresh)
+	if (!demand->is_retry)
 		handoff_note_miss(demands->handoff, &demand->pieces[0]);
 }
 
@@ -181,7 +181,7 @@ void demands_begin(struct demands *demands, struct demand *demand, uint64_t now_
 	uint64_t rest_bytes = 0;
 
 	demand->status = 0;
-	demand->is_exact = demand->is_fresh;
+	demand->is_exact = demand->is_retry;
 	demand->plan = NULL;
 	list_init(&demand->link);
 	read->predicted = false;
@@ -234,8 +234,15 @@ void demands_end(struct demands *demands, struct demand *demand, int status, boo
 		block_release(demands->blocks, entry);
 	}
 	demands->counters.failed_reads +=
-		status < 0 && status != -EINTR && (status != -EBADMSG || demand->is_fresh);
-	demand->is_fresh = status == -EBADMSG;
+		status < 0 && status != -EINTR && (status != -EBADMSG || demand->is_retry);
+	demand->is_retry = status == -EBADMSG;
+}
+
+/* A bad sector concerns one file. These errors concern all, and have been retried enough. */
+static bool is_general_failure(int status)
+{
+	return status == -ETIMEDOUT || status == -ESTALE || status == -ECANCELED ||
+	       status == -ENOMEM;
 }
 
 static void note_failure(struct demand *demand, const struct fetch *fetch,
@@ -248,7 +255,7 @@ static void note_failure(struct demand *demand, const struct fetch *fetch,
 		    block_start(entry) - fetch->offset >= fetch->length)
 			continue;
 		if (is_general_failure(result->status) ||
-		    (demand->is_exact && fetch->terms.is_exact)) {
+		    (demand->is_exact && fetch->limits.is_exact)) {
 			demand->status = result->status;
 			demand->error = *result->error;
 		}

@@ -27,7 +27,7 @@ struct demand {
 	int status;
 	struct error error;
 
-	bool is_fresh; /* it has ended on damage, so this is its second attempt */
+	bool is_retry; /* it has ended on damage, so this is its second attempt */
 	bool is_exact; /* that, or a larger fetch has failed it */
 	struct plan *plan;
 	struct list link; /* among the waiting */

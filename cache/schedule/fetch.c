@@ -4,8 +4,8 @@ bool fetch_can_cover(const struct fetch *fetch, uint64_t start, uint64_t end)
 {
 	return fetch->length == 0 ||
 	       (start >= fetch->offset &&
-	        start <= fetch->offset + fetch->length + fetch->terms.max_gap &&
-	        end <= fetch->offset + fetch->terms.max_length);
+	        start <= fetch->offset + fetch->length + fetch->limits.max_gap &&
+	        end <= fetch->offset + fetch->limits.max_length);
 }
 
 void fetch_cover(struct fetch *fetch, uint64_t start, uint64_t end)

@@ -13,16 +13,17 @@ enum fetch_purpose {
 };
 
 /* What the arbiter lays down before any block is added. */
-struct fetch_terms {
+struct fetch_limits {
 	enum fetch_purpose purpose;
 	uint64_t max_length;
 	uint64_t max_gap;
+	unsigned fill_number;
 	bool is_exact; /* only what one reader needs, so that a failure is that reader's */
-	bool is_fresh; /* a block of it failed its checksum before */
+	bool is_retry; /* a block of it failed its checksum before */
 };
 
 struct fetch {
-	struct fetch_terms terms;
+	struct fetch_limits limits;
 	uint64_t offset;
 	uint64_t length;
 	ARRAY(struct block_entry *) entries; /* loading: until it ends, their data are its own */
@@ -53,10 +54,3 @@ void fetch_begin(struct fetch *fetch, struct storage_profile *storage, uint64_t 
 
 /* Makes its entries ready, or else absent. */
 void fetch_end(struct fetch *fetch, struct block_table *blocks, bool succeeded);
-
-/* A bad sector concerns one file. These errors concern all, and have been retried enough. */
-static inline bool is_general_failure(int status)
-{
-	return status == -ETIMEDOUT || status == -ESTALE || status == -ECANCELED ||
-	       status == -ENOMEM;
-}

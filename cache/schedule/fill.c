@@ -28,6 +28,7 @@ void fill_start(struct fill *fill, struct fill_request request)
 {
 	fill_stop(fill, TIER_MEMORY | TIER_DISK);
 	fill->progress = (struct fill_progress){.is_running = true, .tiers = request.tiers};
+	fill->number++;
 	fill->is_warm = request.is_warm;
 	fill->has_more = true;
 	if (request.is_warm)
@@ -118,7 +119,7 @@ void fill_take(struct fill *fill, struct fetch *fetch)
 {
 	bool to_memory = fill->progress.tiers & TIER_MEMORY;
 
-	assert(fetch->terms.purpose == (to_memory ? FETCH_FILL : FETCH_COPY));
+	assert(fetch->limits.purpose == (to_memory ? FETCH_FILL : FETCH_COPY));
 	for (const struct piece *piece; (piece = piece_queue_peek(&fill->queue));) {
 		/* What is wanted in memory comes first, so this is the end of it. */
 		if (to_memory && !(piece->tiers & TIER_MEMORY)) {
@@ -141,11 +142,14 @@ void fill_note_fetch(struct fill *fill, const struct fetch *fetch,
 {
 	assert(fill->flights > 0);
 	fill->flights--;
-	if (result->status < 0 &&
-	    (is_general_failure(result->status) || fetch->terms.purpose == FETCH_COPY))
-		fail(fill, result->status);
-	else if (result->status < 0)
+	if (fetch->limits.fill_number != fill->number)
+		return;
+
+	/* It goes on past a bad sector. */
+	if (result->status == -EIO)
 		fill->progress.status = result->status;
+	else if (result->status < 0)
+		fail(fill, result->status);
 	if (result->disk_cache_status < 0) {
 		fill->progress.disk_status = result->disk_cache_status;
 		fill_stop(fill, TIER_DISK);

@@ -30,6 +30,7 @@ struct fill {
 	struct handoff *handoff;
 
 	struct fill_progress progress;
+	unsigned number; /* tells its fetches from those of one that it has replaced */
 	bool is_warm;
 	bool has_more; /* pieces are still to be queued */
 	struct piece_queue queue;

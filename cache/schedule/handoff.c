@@ -18,7 +18,7 @@ int handoff_init(struct handoff *handoff, uint64_t record_count)
 void handoff_stop(struct handoff *handoff)
 {
 	free(handoff->records);
-	piece_queue_clear(&handoff->offers);
+	piece_queue_clear(&handoff->pushes);
 	*handoff = (struct handoff){0};
 }
 
@@ -41,28 +41,28 @@ void handoff_expect(struct handoff *handoff, const struct piece *piece, struct b
 	block_add_sharers(entry, !(handoff->records[piece->record] & COUNTED_AS_SHARER));
 	handoff->records[piece->record] |= COUNTED_AS_SHARER;
 
-	/* Without the offer, the kernel takes the piece when it is first read. */
-	piece_queue_push(&handoff->offers, piece);
+	/* Without the push, the kernel takes the piece when it is first read. */
+	piece_queue_push(&handoff->pushes, piece);
 }
 
-struct block_entry *handoff_next_offer(struct handoff *handoff, const struct block_table *blocks)
+struct block_entry *handoff_next_push(struct handoff *handoff, const struct block_table *blocks)
 {
-	for (const struct piece *piece; (piece = piece_queue_peek(&handoff->offers));) {
+	for (const struct piece *piece; (piece = piece_queue_peek(&handoff->pushes));) {
 		struct block_entry *entry = block_table_find(blocks, piece_key(piece));
 
 		if (entry && entry->state != BLOCK_ABSENT && block_matches(entry, piece) &&
 		    !handoff_is_done(handoff, piece))
 			return entry->state == BLOCK_READY ? entry : NULL;
-		piece_queue_pop(&handoff->offers);
+		piece_queue_pop(&handoff->pushes);
 	}
 	return NULL;
 }
 
-struct piece handoff_take_offer(struct handoff *handoff)
+struct piece handoff_take_push(struct handoff *handoff)
 {
-	struct piece piece = *piece_queue_peek(&handoff->offers);
+	struct piece piece = *piece_queue_peek(&handoff->pushes);
 
-	piece_queue_pop(&handoff->offers);
+	piece_queue_pop(&handoff->pushes);
 	return piece;
 }
 

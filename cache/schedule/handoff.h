@@ -16,7 +16,7 @@ struct handoff {
 	uint64_t refaults;
 	uint64_t lowest_refault, highest_refault; /* as records */
 
-	struct piece_queue offers; /* what the fill has brought, to be pushed to the kernel */
+	struct piece_queue pushes; /* what the fill has brought, to be pushed to the kernel */
 };
 
 int handoff_init(struct handoff *handoff, uint64_t record_count);
@@ -25,12 +25,12 @@ void handoff_stop(struct handoff *handoff);
 /* Whether the kernel has the piece, so that a fill can leave it out. */
 bool handoff_is_done(const struct handoff *handoff, const struct piece *piece);
 
-/* A fill has come to the piece. It will be offered to the kernel once @entry is ready. */
+/* A fill has come to the piece. It will be pushed to the kernel once @entry is ready. */
 void handoff_expect(struct handoff *handoff, const struct piece *piece, struct block_entry *entry);
 
-/* The entry of the next piece to offer, if that is ready; else NULL. */
-struct block_entry *handoff_next_offer(struct handoff *handoff, const struct block_table *blocks);
-struct piece handoff_take_offer(struct handoff *handoff);
+/* The entry of the next piece to push, if that is ready; else NULL. */
+struct block_entry *handoff_next_push(struct handoff *handoff, const struct block_table *blocks);
+struct piece handoff_take_push(struct handoff *handoff);
 
 /* The kernel has taken this part of the piece, whose entry is held. */
 void handoff_note(struct handoff *handoff, const struct piece *piece, struct block_entry *entry,

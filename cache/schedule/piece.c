@@ -6,7 +6,7 @@ int piece_look_up(struct piece *piece, struct index *index, const struct node *f
                   uint64_t number)
 {
 	piece->inode = file->inode;
-	piece->slice = 0;
+	piece->slice = piece->tiers = 0;
 	piece->offset = number * node_block_bytes(file);
 	piece->record = file->first + number;
 	return index_block(index, file, number, &piece->block);

@@ -16,7 +16,7 @@ static bool visit(struct plan_set *plans, struct elevator *elevator, uint64_t of
 
 	if (entry && entry->state == BLOCK_ABSENT && (entry->claims.due || entry->holds)) {
 		/* Waiting for room for a whole fetch keeps a slow reader from making them tiny. */
-		uint64_t whole_bytes = MIN(fetch->terms.max_length, blocks->capacity_bytes / 64);
+		uint64_t whole_bytes = MIN(fetch->limits.max_length, blocks->capacity_bytes / 64);
 		uint64_t bytes = MAX(entry->bytes, fetch->length ? 0 : whole_bytes);
 
 		if (!fetch_can_take(fetch, entry))

@@ -14,8 +14,8 @@ struct scheduler {
 	struct scheduler_host host;
 
 	pthread_mutex_t lock;
-	pthread_cond_t changed; /* an offer is ready or none will be, or the last fetch has ended */
-	bool is_stopped, stops_offers, awaits_offer;
+	pthread_cond_t changed; /* a push is ready or none will be, or the last fetch has ended */
+	bool is_stopped, stops_pushes, awaits_push;
 	struct budget budget;
 	access_array accesses;
 	uint64_t unchecked_steps;
@@ -54,7 +54,7 @@ static void end_fetch(struct scheduler *scheduler, struct fetch *fetch,
 	arbiter_end_fetch(&scheduler->arbiter, fetch);
 	storage_profile_finish(&scheduler->storage, &fetch->timing, result->was_cached, now_ns);
 	fetch_end(fetch, &scheduler->blocks, result->status == 0);
-	if (fetch->terms.purpose == FETCH_FILL || fetch->terms.purpose == FETCH_COPY)
+	if (fetch->limits.purpose == FETCH_FILL || fetch->limits.purpose == FETCH_COPY)
 		fill_note_fetch(&scheduler->fill, fetch, result);
 	demands_note_fetch(&scheduler->demands, fetch, result, now_ns);
 }
@@ -80,8 +80,8 @@ static void dispatch(struct scheduler *scheduler, uint64_t now_ns)
 
 	if (due_ns != NEVER_NS)
 		host->wake_planner(host->context, due_ns);
-	if (scheduler->is_stopped || (scheduler->awaits_offer &&
-	                              handoff_next_offer(&scheduler->handoff, &scheduler->blocks)))
+	if (scheduler->is_stopped ||
+	    (scheduler->awaits_push && handoff_next_push(&scheduler->handoff, &scheduler->blocks)))
 		pthread_cond_broadcast(&scheduler->changed);
 	if (++scheduler->unchecked_steps == scheduler->options.check_interval) {
 		scheduler->unchecked_steps = 0;
@@ -154,7 +154,7 @@ void scheduler_set_budget(struct scheduler *scheduler, const struct budget *budg
 {
 	AUTO_LOCK(&scheduler->lock);
 	uint64_t now_ns = now(scheduler), bytes = budget->scheduler_bytes;
-	uint64_t capacity_bytes = arbiter_set_memory(&scheduler->arbiter, bytes);
+	uint64_t capacity_bytes = arbiter_set_memory(&scheduler->arbiter, budget);
 	/* Room for what several workers are in the middle of reading. */
 	uint64_t recent_bytes =
 		MAX(8 * scheduler->demands.rest_bytes, CLAMP(bytes / 128, 2 * MIB, 8 * MIB));
@@ -193,7 +193,7 @@ struct scheduler_status scheduler_status(struct scheduler *scheduler)
 		.buffer_bytes = arbiter_buffer_bytes(arbiter),
 		.kernel_bytes = scheduler->handoff.kernel_bytes,
 		.is_streaming = arbiter->flights[FETCH_FILL].count > 0,
-		.has_offers = piece_queue_peek(&scheduler->handoff.offers) != NULL,
+		.has_pushes = piece_queue_peek(&scheduler->handoff.pushes) != NULL,
 		.has_room_to_fill = block_table_has_room_to_fill(&scheduler->blocks),
 	};
 }
@@ -259,7 +259,7 @@ void scheduler_begin_read(struct scheduler *scheduler, struct demand *demand, bo
 	uint64_t now_ns = now(scheduler);
 
 	demands_begin(&scheduler->demands, demand, now_ns);
-	if (!demand->is_fresh) {
+	if (!demand->is_retry) {
 		struct access open = demand->access;
 
 		open.kind = ACCESS_OPEN;
@@ -291,33 +291,33 @@ void scheduler_end_fetch(struct scheduler *scheduler, struct fetch *fetch,
 	dispatch(scheduler, now_ns);
 }
 
-bool scheduler_next_offer(struct scheduler *scheduler, struct offer *offer, bool was_taken)
+bool scheduler_next_push(struct scheduler *scheduler, struct push *push, bool was_taken)
 {
 	struct handoff *handoff = &scheduler->handoff;
 
 	AUTO_LOCK(&scheduler->lock);
 	if (was_taken)
-		handoff_note(handoff, &offer->piece, offer->entry,
-		             (struct piece_range){0, offer->piece.block.bytes});
-	if (offer->entry)
-		block_release(&scheduler->blocks, TAKE(offer->entry));
+		handoff_note(handoff, &push->piece, push->entry,
+		             (struct piece_range){0, push->piece.block.bytes});
+	if (push->entry)
+		block_release(&scheduler->blocks, TAKE(push->entry));
 
-	scheduler->awaits_offer = true;
-	while (!scheduler->stops_offers && handoff->records &&
-	       !(offer->entry = handoff_next_offer(handoff, &scheduler->blocks)))
+	scheduler->awaits_push = true;
+	while (!scheduler->stops_pushes && handoff->records &&
+	       !(push->entry = handoff_next_push(handoff, &scheduler->blocks)))
 		pthread_cond_wait(&scheduler->changed, &scheduler->lock);
-	scheduler->awaits_offer = false;
-	if (offer->entry) {
-		offer->piece = handoff_take_offer(handoff);
-		block_hold(&scheduler->blocks, offer->entry);
+	scheduler->awaits_push = false;
+	if (push->entry) {
+		push->piece = handoff_take_push(handoff);
+		block_hold(&scheduler->blocks, push->entry);
 	}
-	return offer->entry != NULL;
+	return push->entry != NULL;
 }
 
-void scheduler_stop_offers(struct scheduler *scheduler)
+void scheduler_stop_pushes(struct scheduler *scheduler)
 {
 	AUTO_LOCK(&scheduler->lock);
-	scheduler->stops_offers = true;
+	scheduler->stops_pushes = true;
 	pthread_cond_broadcast(&scheduler->changed);
 }
 

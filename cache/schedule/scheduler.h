@@ -62,7 +62,7 @@ struct scheduler_status {
 	uint64_t buffer_bytes; /* that the fetches in flight may need */
 	uint64_t kernel_bytes; /* handed off */
 	bool is_streaming;     /* the fill is fetching for memory */
-	bool has_offers;
+	bool has_pushes;
 	bool has_room_to_fill;
 };
 
@@ -89,14 +89,14 @@ void scheduler_end_fetch(struct scheduler *scheduler, struct fetch *fetch,
 
 /* For the thread that pushes pieces to the kernel. It has no descriptors, so nothing is fetched. */
 
-struct offer {
+struct push {
 	struct piece piece;
 	struct block_entry *entry; /* held; NULL before the first and after the last */
 };
 
-/* Ends @offer, and waits for the next. False once nothing more will be handed off. */
-bool scheduler_next_offer(struct scheduler *scheduler, struct offer *offer, bool was_taken);
-void scheduler_stop_offers(struct scheduler *scheduler);
+/* Ends @push, and waits for the next. False once nothing more will be handed off. */
+bool scheduler_next_push(struct scheduler *scheduler, struct push *push, bool was_taken);
+void scheduler_stop_pushes(struct scheduler *scheduler);
 
 /* For the planner, which calls scheduler_dispatch() after any of these. */
 

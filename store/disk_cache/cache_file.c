@@ -15,14 +15,16 @@
 
 /* Checksums are read and written in batches of this many, which stand for 8 MiB. */
 #define BATCH_PAGES 2048
-#define FULL_FOR_NS (5 * NS_PER_S)
+#define PAUSE_NS (5 * NS_PER_S)
 
 struct cache_file {
 	struct cache_folder *folder;
 	uint64_t seed, image_bytes, pages_offset;
 	int fd;
 	int direct_fd; /* for the pages, which memory is not to hold a second time; or -1 */
-	_Atomic uint64_t full_until_ns;
+	/* After a write has failed or found no room, none is tried for a while. */
+	_Atomic uint64_t paused_until_ns;
+	atomic_int pause_status;
 	atomic_bool has_warned;
 };
 
@@ -184,13 +186,12 @@ static int reserve(struct cache_file *file, struct page_span *batch)
 	return status;
 }
 
-/* Whether a write has lately found no room, or failed. */
-static bool is_full(struct cache_file *file)
+static bool is_paused(struct cache_file *file)
 {
-	return clock_now_ns() < file->full_until_ns;
+	return clock_now_ns() < file->paused_until_ns;
 }
 
-/* Returns 1 if there was no room for all. */
+/* Returns 1 if there was no room for all, or writing is paused. */
 static int write_batch(struct cache_file *file, struct page_span batch, const uint8_t *pages)
 {
 	/* Pages that are held, but were found bad, have their room already. */
@@ -198,7 +199,7 @@ static int write_batch(struct cache_file *file, struct page_span batch, const ui
 	le64 checksums[BATCH_PAGES];
 	int status = 0;
 
-	if (gaps.first < gaps.end && is_full(file))
+	if (gaps.first < gaps.end && is_paused(file))
 		granted.end = granted.first;
 	else if (gaps.first < gaps.end)
 		status = reserve(file, &granted);
@@ -229,11 +230,14 @@ int cache_file_write(struct cache_file *file, struct page_span span, uint8_t *pa
 		status = write_batch(file, batch, pages);
 		pages += page_span_bytes(batch);
 	}
-	if (status != 0 && !is_full(file))
-		file->full_until_ns = clock_now_ns() + FULL_FOR_NS;
 	if (status < 0 && !atomic_exchange(&file->has_warned, true))
 		log_warning("cannot add to the disk cache: %s", strerror(-status));
-	return status > 0 || status == -EDQUOT || status == -EFBIG ? -ENOSPC : status;
+	if (status != 0 && !is_paused(file)) {
+		file->pause_status =
+			status > 0 || status == -EDQUOT || status == -EFBIG ? -ENOSPC : status;
+		file->paused_until_ns = clock_now_ns() + PAUSE_NS;
+	}
+	return status ? file->pause_status : 0;
 }
 
 uint64_t cache_file_held_bytes(struct cache_file *file)

@@ -114,6 +114,15 @@ static void data_that_fit_are_streamed_once(void)
 	CHECK(warm.bytes == 0 && warm.counters.hits == FILES);
 }
 
+static void data_that_barely_fit_leave_room_for_an_object_stores_buffers(void)
+{
+	BENCH bench =
+		BENCH_OPEN(.storage = STORAGE_OBJECT_STORE, .memory_bytes = DATA_BYTES * 12 / 10);
+
+	run_shuffle(&bench, 1, FILES);
+	CHECK(run_shuffle(&bench, 2, FILES).bytes == 0);
+}
+
 static void the_first_batch_is_served_before_the_stream(void)
 {
 	BENCH bench = BENCH_OPEN(.storage = STORAGE_HARD_DISK, .memory_bytes = 2 * DATA_BYTES);
@@ -500,6 +509,7 @@ TEST_MAIN(CASE(data_that_fit_are_streamed_once), CASE(the_first_batch_is_served_
           CASE(ranks_with_large_samples_are_not_taken_for_paused),
           CASE(a_rank_that_starts_first_gives_back_the_share_of_the_others),
           CASE(a_few_files_do_not_start_a_stream),
+          CASE(data_that_barely_fit_leave_room_for_an_object_stores_buffers),
           CASE(browsing_starts_no_stream_however_long_it_goes_on),
           CASE(a_folder_that_nobody_reads_gives_way_to_the_one_in_use),
           CASE(a_shuffle_whose_tables_would_outgrow_the_budget_is_not_sought),

@@ -1,4 +1,4 @@
-#include "cache/predict/process_slots.h"
+#include "base/process_slots.h"
 
 #define SLOTS_TRIED 16
 
