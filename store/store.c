@@ -11,7 +11,7 @@
 
 bool store_is_url(const char *location)
 {
-	return fnmatch("@(s3|http|https)://*", location, FNM_EXTMATCH | FNM_CASEFOLD) == 0;
+	return fnmatch("[a-z]*([a-z0-9+.-])://*", location, FNM_EXTMATCH | FNM_CASEFOLD) == 0;
 }
 
 int store_open(const char *location, const struct store_options *options, struct store **out,

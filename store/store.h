@@ -78,7 +78,7 @@ struct store_counters {
 	uint64_t disk_cache_held_bytes;
 };
 
-/* Whether @location is s3://bucket/key or an http(s) URL, and so not a path. */
+/* Whether @location starts with any SCHEME://, and so is not a path. */
 bool store_is_url(const char *location);
 
 /* @location is a path, s3://bucket/key or an http(s) URL. */

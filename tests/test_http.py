@@ -100,6 +100,15 @@ def test_opening_fails_with_the_cause(web, path, cause):
     assert len(web.requests) <= 1
 
 
+@pytest.mark.parametrize("scheme", ["gs", "hf", "s3a", "file", "git+ssh", "HTPS"])
+def test_another_kind_of_url_is_not_taken_for_a_path(web, scheme):
+    url = f"{scheme}://me:hunter2@127.0.0.1:{web.port}/image"
+    message = stridefs("info", url, status=1).stderr
+    assert f"{scheme}:// is not supported" in message and "hunter2" not in message
+    assert "to s3://BUCKET/KEY" in stridefs("pack", web.folder, url, status=1).stderr
+    assert web.requests == []
+
+
 def test_a_shorter_object_that_comes_whole_is_noticed(web):
     with Store(web.image) as store:
         web.fault = first(reply(200, b"new", ETag='"new"'))

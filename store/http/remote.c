@@ -5,6 +5,7 @@
 #include "store/http/remote.h"
 
 #include <assert.h>
+#include <fnmatch.h>
 #include <string.h>
 #include <strings.h>
 #include <xxhash.h>
@@ -378,6 +379,12 @@ static int open_s3(struct remote *remote, const char *location, const struct sto
 static int open_web(struct remote *remote, const char *url, const struct store_options *options,
                     struct error *error)
 {
+	if (fnmatch("http?(s)://*", url, FNM_EXTMATCH | FNM_CASEFOLD) != 0)
+		return error_say(error, -EINVAL,
+		                 "%.*s:// is not supported: give a path, an http(s):// URL, or "
+		                 "s3://BUCKET/KEY with the store's address in s3_endpoint",
+		                 (int)strcspn(url, ":"), url);
+
 	int status = web_address_parse(url, &remote->web, error);
 
 	if (status < 0)
