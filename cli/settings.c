@@ -119,6 +119,17 @@ static int set_memory(const struct assignment *to)
 	return 0;
 }
 
+static int set_part_size(const struct assignment *to)
+{
+	uint64_t *bytes = to->field;
+
+	*bytes = 0;
+	if (to->is_default ||
+	    (size_parse(to->value, 0, bytes) == 0 && *bytes >= 5 * MIB && *bytes <= 5 * GIB))
+		return 0;
+	return expected(to, "auto or a size from 5M to 5G");
+}
+
 static int set_cache_size(const struct assignment *to)
 {
 	uint64_t bytes;
@@ -204,11 +215,14 @@ static const struct setting {
 	{"cache_size", set_cache_size, FIELD(cache_size), "auto"},
 	{"patience", set_seconds, FIELD(mount.store.patience_s), "2m"},
 	{"ca_bundle", set_path, FIELD(mount.store.ca_bundle), "auto"},
+	{"bearer_token_file", set_path, FIELD(mount.store.bearer_token_file), "none"},
 	{"s3_endpoint", set_text, FIELD(mount.store.s3.endpoint), "none"},
 	{"s3_region", set_text, FIELD(mount.store.s3.region), "none"},
 	{"s3_profile", set_text, FIELD(mount.store.s3.profile), "none"},
 	{"s3_addressing", set_addressing, FIELD(mount.store.s3.addressing), "auto"},
 	{"s3_anonymous", set_switch, FIELD(mount.store.s3.anonymous), "no"},
+	{"s3_requester_pays", set_switch, FIELD(mount.store.s3.requester_pays), "no"},
+	{"s3_part_size", set_part_size, FIELD(mount.store.s3.part_bytes), "auto"},
 	{"s3_role", set_role, FIELD(mount.store.s3.role), "none"},
 	{"s3_role_address", set_text, FIELD(mount.store.s3.role_address), "auto"},
 	{"io_uring", set_opposite, FIELD(mount.store.no_io_uring), "yes"},

@@ -72,12 +72,14 @@ static int add_operand(struct packer *packer, const char *path, struct error *er
 	return sources_add_archive(&packer->sources, path, &status, NO_ENTRY, error);
 }
 
-static int open_sink(const struct pack_options *options, uint64_t expected_bytes, struct sink **out,
+static int open_sink(const struct packer *packer, uint64_t expected_bytes, struct sink **out,
                      struct error *error)
 {
+	const struct pack_options *options = packer->options;
 	struct sink_options sink = {
 		.replace = options->replace,
 		.expected_bytes = expected_bytes,
+		.may_be_larger = packer->sources.archives.count > 0,
 		.interrupted = options->interrupted,
 		.store = options->store,
 	};
@@ -89,7 +91,7 @@ static int open_sink(const struct pack_options *options, uint64_t expected_bytes
 static int check_destination(const struct packer *packer, struct error *error)
 {
 	AUTO(sink) sink = NULL;
-	int result = open_sink(packer->options, 0, &sink, error);
+	int result = open_sink(packer, 0, &sink, error);
 
 	if (result < 0 || !packer->options->temp_dir)
 		return result;
@@ -124,14 +126,11 @@ static int prepare(struct packing *packing, struct error *error)
 	return result < 0 ? result : check_destination(packer, error);
 }
 
-/* An archive's size sets no bound on its image's, so that is left unknown. */
 static uint64_t estimate_image_bytes(const struct packing *packing)
 {
 	const struct tree *tree = &packing->packer.tree;
-	uint64_t bytes = 0;
+	uint64_t bytes = packing->packer.sources.archive_bytes;
 
-	if (packing->packer.sources.archives.count > 0)
-		return 0;
 	for (size_t i = 0; i < tree->inodes.count; i++)
 		bytes += tree->inodes.items[i].size;
 	return bytes + bytes / 1000 + 2 * tree->names.count +
@@ -150,8 +149,7 @@ static int start_image(struct packing *packing, struct error *error)
 		.load = ingest_load,
 		.context = &packer->sources,
 	};
-	int result = open_sink(packer->options, estimate_image_bytes(packing),
-	                       &packing->output.sink, error);
+	int result = open_sink(packer, estimate_image_bytes(packing), &packing->output.sink, error);
 
 	if (result == 0)
 		result = output_append(&packing->output, &placeholder, sizeof(placeholder), error);

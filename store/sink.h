@@ -9,7 +9,8 @@ struct sink;
 
 struct sink_options {
 	bool replace;
-	uint64_t expected_bytes; /* an upper estimate, to size an upload's parts; 0 if unknown */
+	uint64_t expected_bytes; /* an upper estimate, to size an upload's parts */
+	bool may_be_larger;      /* it is only a guess, or 0 */
 	/* Once this is set, an upload stops waiting for its server. May be NULL. */
 	const atomic_int *interrupted;
 	struct store_options store;

@@ -19,7 +19,8 @@ struct s3_options {
 	const char *addressing; /* "auto", "path" or "virtual" */
 	const char *role;       /* "container" or "instance"; else no metadata service is asked */
 	const char *role_address;
-	bool anonymous;
+	uint64_t part_bytes; /* the least for an upload; may be 0 */
+	bool anonymous, requester_pays;
 };
 
 /* All zeros gives the defaults. The strings are needed only while a store or sink opens. */
@@ -29,6 +30,7 @@ struct store_options {
 	uint64_t cache_bytes;  /* for all images together; 0: half of the room that there is */
 	unsigned patience_s;
 	const char *ca_bundle;
+	const char *bearer_token_file;
 	struct s3_options s3;
 };
 

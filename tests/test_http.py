@@ -150,6 +150,33 @@ def test_a_redirect_is_remembered_and_gets_no_password(web, hub):
     assert not any("authorization" in request.headers for request in web.requests)
 
 
+@pytest.mark.parametrize("text", ["hunter2", "hunter2\n", "\ufeff hunter2 \r\n\r\n"])
+def test_a_bearer_token_goes_to_the_named_server_alone(web, hub, tmp_path, text):
+    (tmp_path / "token").write_text(text)
+    hub.fault = lambda request: reply(302, Location=web.image if "?" in request.target else "/a?b")
+    with Store(f"{hub.url}/a", f"bearer_token_file={tmp_path}/token") as store:
+        web.fault = first(reply(403))
+        store.check([(0, 10)])
+    Store("s3://./image", f"s3_endpoint={web.url}", f"bearer_token_file={tmp_path}/token").close()
+    assert [request.headers["authorization"] for request in hub.requests] == ["Bearer hunter2"] * 4
+    assert not any("authorization" in request.headers for request in web.requests)
+
+
+@pytest.mark.parametrize("text, cause", [
+    ("", "nothing else"), ("Bearer hunter2", "nothing else"), ("hunter2\nA: b", "nothing else"),
+    ("hunter2\x7f", "nothing else"), ("hunter2", "(HTTP 401: Bearer *******)")])
+def test_a_bad_bearer_token_is_not_shown(web, tmp_path, text, cause):
+    (tmp_path / "token").write_text(text)
+    web.fault = lambda request: reply(401, request.headers["authorization"].encode())
+    message = stridefs("info", f"-obearer_token_file={tmp_path}/token", web.image, status=1).stderr
+    assert cause in message and "hunter2" not in message
+
+
+def test_a_token_in_place_of_its_file_is_not_shown(web):
+    message = stridefs("info", "-obearer_token_file=hunter2", web.image, status=1).stderr
+    assert "bearer_token_file: No such file" in message and "hunter2" not in message
+
+
 @pytest.mark.parametrize("hops", [1, 3])
 @pytest.mark.parametrize("whole", [None, reply(400)], ids=["served whole", "too large for that"])
 def test_a_target_that_is_signed_for_one_range_and_expires_is_resolved_seldom(web, hub, hops,

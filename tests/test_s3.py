@@ -96,6 +96,14 @@ def test_a_store_that_quotes_the_session_token_does_not_show_it(s3, monkeypatch)
     assert "bad token **********)" in stridefs("info", IMAGE, status=1).stderr
 
 
+@pytest.mark.parametrize("answer, payer", [("yes", "requester"), ("no", None)])
+def test_the_requester_pays_only_if_told_to(s3, tmp_path, answer, payer):
+    arguments = f"-os3_requester_pays={answer}", f"s3://data/pays-{answer}"
+    stridefs("pack", make_tree(tmp_path / "tree", seed=1, entries=5), *arguments)
+    stridefs("verify", *arguments)
+    assert {request.headers.get("x-amz-request-payer") for request in s3.requests} == {payer}
+
+
 def test_virtual_host_style(s3):
     with Store(IMAGE, f"s3_endpoint=http://localhost:{s3.port}", "s3_addressing=virtual") as store:
         store.check([(0, 10)])
@@ -230,26 +238,30 @@ def accept_any_upload(request):
     return reply(200, b"<UploadId>1</UploadId>", ETag='"1"')
 
 
-def test_the_parts_of_a_stream_have_one_size(web):
+@pytest.mark.parametrize("setting, expected", [("auto", [2, 64, 64]), ("100M", [30, 100])])
+def test_the_parts_of_a_stream_have_one_size(web, setting, expected):
     web.fault, piece = accept_any_upload, random.Random(0).randbytes(MIB)
     member = tarfile.TarInfo("large")
     member.size = 130 * MIB
-    subprocess.run([STRIDEFS, "pack", "--force", "--compress=none", f"-os3_endpoint={web.url}", "-",
-                    "s3://data/stream"], input=member.tobuf() + piece * 130 + bytes(1024),
-                   check=True)
+    subprocess.run([STRIDEFS, "pack", "--force", "--compress=none", "-", "s3://data/stream",
+                    f"-os3_endpoint={web.url},s3_part_size={setting}"],
+                   input=member.tobuf() + piece * 130 + bytes(1024), check=True)
     sizes = sorted(int(request.headers["content-length"]) // MIB for request in web.requests
                    if request.method == "PUT")
-    assert sizes == [2, 64, 64]
+    assert sizes == expected
 
 
-def test_more_than_an_upload_holds_is_refused_before_the_first_part(web, tmp_path):
+@pytest.mark.parametrize("has_archive", [False, True])
+def test_more_than_an_upload_holds_is_refused_before_the_first_part(web, tmp_path, has_archive):
     web.fault = accept_any_upload
     (tmp_path / "tree").mkdir()
     for number in range(50):
         with open(tmp_path / f"tree/{number}", "w") as file:
             file.truncate(1 << 40)
+    with tarfile.open(tmp_path / "more.tar", "w") as archive:
+        archive.addfile(tarfile.TarInfo("empty"))
     result = stridefs("pack", "--force", f"-os3_endpoint={web.url}", tmp_path / "tree",
-                      "s3://data/huge", status=1)
+                      *[tmp_path / "more.tar"] * has_archive, "s3://data/huge", status=1)
     assert "an upload holds 48.8 TiB" in result.stderr
     assert "PUT" not in [request.method for request in web.requests]
 

@@ -45,7 +45,7 @@ struct remote {
 	struct s3_address s3;
 	struct aws_credentials *credentials;
 	struct workers *reloader; /* one thread, which unlike the client's may block */
-	bool is_anonymous;
+	bool is_anonymous, requester_pays;
 
 	atomic_bool is_established;
 	uint64_t usual_wait_ns, usual_bytes_per_s;
@@ -76,6 +76,7 @@ static bool prepare_for_s3(struct remote *remote, struct remote_call *call)
 		return true;
 
 	*added++ = "x-amz-content-sha256: " UNSIGNED_PAYLOAD;
+	*added++ = remote->requester_pays ? "x-amz-request-payer: requester" : NULL;
 	if (!s3_signature_make(&call->signature, exchange, UNSIGNED_PAYLOAD, &call->keys,
 	                       remote->s3.region, time(NULL)))
 		return false;
@@ -370,6 +371,7 @@ static int open_s3(struct remote *remote, const char *location, const struct sto
 		return status;
 	remote->name = strdup(location);
 	remote->is_anonymous = options->s3.anonymous;
+	remote->requester_pays = options->s3.requester_pays;
 	if (!remote->name || workers_create(1, &remote->reloader) < 0)
 		return error_no_memory(error);
 	return aws_credentials_create(&options->s3, remote->profile, remote->client,
@@ -385,7 +387,7 @@ static int open_web(struct remote *remote, const char *url, const struct store_o
 		                 "s3://BUCKET/KEY with the store's address in s3_endpoint",
 		                 (int)strcspn(url, ":"), url);
 
-	int status = web_address_parse(url, &remote->web, error);
+	int status = web_address_parse(url, options->bearer_token_file, &remote->web, error);
 
 	if (status < 0)
 		return status;

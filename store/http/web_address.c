@@ -1,5 +1,6 @@
 #include "store/http/web_address.h"
 
+#include <fnmatch.h>
 #include <openssl/evp.h>
 #include <string.h>
 #include <strings.h>
@@ -19,7 +20,26 @@ static char *basic_authorization(const char *login)
 	return text_format("Authorization: Basic %s", encoded);
 }
 
-int web_address_parse(const char *url, struct web_address *address, struct error *error)
+static int read_bearer_token(const char *path, char **header, struct error *error)
+{
+	AUTO_FREE char *text = NULL;
+	int status = text_read_file(path, &text, NULL);
+
+	/* The path is not shown, since it may be the token itself by mistake. */
+	if (status < 0)
+		return error_set(error, status, "cannot read the bearer_token_file");
+
+	/* An editor may have added a byte order mark. */
+	char *rest, *token = strtok_r(text, " \t\r\n\xef\xbb\xbf", &rest);
+
+	if (!token || rest[strspn(rest, " \t\r\n")] || fnmatch("*[^!-~]*", token, 0) == 0)
+		return error_say(error, -EINVAL, "%s must hold a token and nothing else", path);
+	*header = text_format("Authorization: Bearer %s", token);
+	return *header ? 0 : error_no_memory(error);
+}
+
+int web_address_parse(const char *url, const char *token_file, struct web_address *address,
+                      struct error *error)
 {
 	AUTO_FREE char *login = NULL;
 
@@ -28,6 +48,8 @@ int web_address_parse(const char *url, struct web_address *address, struct error
 		return error_say(error, -EINVAL, "the image's URL is malformed (a space is %%20)");
 	if (login && !(address->authorization = basic_authorization(login)))
 		return error_no_memory(error);
+	if (token_file && !login)
+		return read_bearer_token(token_file, &address->authorization, error);
 	return 0;
 }
 

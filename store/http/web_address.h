@@ -30,8 +30,9 @@ enum web_step {
 	WEB_WAIT, /* another call is resolving the URL */
 };
 
-/* The caller releases @address, whatever the outcome. */
-int web_address_parse(const char *url, struct web_address *address, struct error *error);
+/* @token_file may be NULL. The caller releases @address, whatever the outcome. */
+int web_address_parse(const char *url, const char *token_file, struct web_address *address,
+                      struct error *error);
 void web_address_release(struct web_address *address);
 
 /* Gives @exchange its URL and its last header, and may take its range away. */

@@ -15,9 +15,9 @@
 #include "store/sink_backend.h"
 
 #define MAX_PARTS 10000
-#define MIN_PART_BYTES (8 * MIB)
+#define USUAL_PART_BYTES (8 * MIB)
+#define GUESSED_PART_BYTES (64 * MIB)
 #define MAX_PART_BYTES ((uint64_t)5 * GIB)
-#define PART_BYTES_FOR_UNKNOWN_SIZE (64 * MIB)
 /* Two parts travel at once whatever their size, and more as long as they fit in this. */
 #define IN_FLIGHT_BYTES (256 * MIB)
 #define MAX_IN_FLIGHT 8
@@ -169,10 +169,12 @@ static int send_part(struct s3_sink *upload, struct part **slot, struct error *e
 static int begin_part(struct s3_sink *upload, struct part **slot, struct error *error)
 {
 	if (upload->part_count == MAX_PARTS)
-		return error_say(error, -EFBIG, "%s would be over %s, which is S3's %d parts of %s",
-		                 remote_name(upload->remote),
-		                 size_format(MAX_PARTS * upload->part_bytes).text, MAX_PARTS,
-		                 size_format(upload->part_bytes).text);
+		return error_say(
+			error, -EFBIG,
+			"%s would be over %s, which is S3's %d parts of %s; raise s3_part_size",
+			remote_name(upload->remote),
+			size_format(MAX_PARTS * upload->part_bytes).text, MAX_PARTS,
+			size_format(upload->part_bytes).text);
 	*slot = malloc(sizeof(**slot) + upload->part_bytes);
 	if (!*slot)
 		return error_no_memory(error);
@@ -367,12 +369,12 @@ static int create_upload(struct s3_sink *upload, struct error *error)
 
 static uint64_t choose_part_bytes(const struct sink_options *options)
 {
-	/* A tenth of the parts is kept in reserve, should the estimate be low. */
-	uint64_t even_bytes = ROUND_UP(options->expected_bytes / (MAX_PARTS * 9 / 10), MIB);
+	/* A tenth of the parts is kept in reserve, or half of them after a guess. */
+	unsigned count = options->may_be_larger ? MAX_PARTS / 2 : MAX_PARTS * 9 / 10;
+	uint64_t usual_bytes = options->may_be_larger ? GUESSED_PART_BYTES : USUAL_PART_BYTES;
+	uint64_t least_bytes = options->store.s3.part_bytes ?: usual_bytes;
 
-	if (options->expected_bytes == 0)
-		return PART_BYTES_FOR_UNKNOWN_SIZE;
-	return CLAMP(even_bytes, MIN_PART_BYTES, MAX_PART_BYTES);
+	return CLAMP(ROUND_UP(options->expected_bytes / count, MIB), least_bytes, MAX_PART_BYTES);
 }
 
 int s3_sink_open(const char *url, const struct sink_options *options, struct sink **out,
