@@ -1,19 +1,27 @@
 #include "pack/excludes.h"
 
 #include <fnmatch.h>
+#include <stdio.h>
 #include <string.h>
 
 int excludes_add(struct excludes *excludes, const char *typed, struct error *error)
 {
-	const char *start = typed + (strncmp(typed, "./", 2) == 0 ? 2 : *typed == '/');
+	const char *text = typed + (strncmp(typed, BYTE_ORDER_MARK, 3) == 0 ? 3 : 0);
+	const char *start = text + (strncmp(text, "./", 2) == 0 ? 2 : *text == '/');
 	size_t bytes = strlen(start);
+
+	/* Patterns are often read from a list, with whatever its lines end in. */
+	while (bytes > 0 && strchr(" \t\r", start[bytes - 1]) &&
+	       (bytes < 2 || start[bytes - 2] != '\\'))
+		bytes--;
+
 	bool folders_only = bytes > 0 && start[bytes - 1] == '/';
 	AUTO_FREE char *glob = strndup(start, bytes - folders_only);
 
 	if (!glob)
 		return error_no_memory(error);
 
-	struct exclude added = {typed, glob, start != typed || strchr(glob, '/'), folders_only,
+	struct exclude added = {typed, glob, start != text || strchr(glob, '/'), folders_only,
 	                        false};
 
 	if (array_push(&excludes->patterns, added) < 0)
@@ -22,11 +30,18 @@ int excludes_add(struct excludes *excludes, const char *typed, struct error *err
 	return 0;
 }
 
-/* A '*' may span folders, as it does for tar, and a leading pair of them may stand for none. */
+/* A '*' may span folders, as it does for tar, and a pair of them may stand for none. */
 static bool matches_path(const char *glob, const char *path)
 {
-	return fnmatch(glob, path, 0) == 0 ||
-	       (strncmp(glob, "**/", 3) == 0 && fnmatch(glob + 3, path, 0) == 0);
+	char shorter[PATH_MAX];
+
+	for (const char *pair = glob; (pair = strstr(pair, "**/")); pair++)
+		if ((pair == glob || pair[-1] == '/') &&
+		    snprintf(shorter, sizeof(shorter), "%.*s%s", (int)(pair - glob), glob,
+		             pair + 3) < PATH_MAX &&
+		    fnmatch(shorter, path, 0) == 0)
+			return true;
+	return fnmatch(glob, path, 0) == 0;
 }
 
 bool excludes_match(struct excludes *excludes, const struct tree *tree, uint32_t parent,

@@ -50,9 +50,11 @@ static bool matches(const char *pattern, const char *name)
 	return fnmatch(pattern, name, FNM_EXTMATCH | FNM_CASEFOLD) == 0;
 }
 
+/* A number at the end counts a version, a copy or a part, and tells nothing of the format. */
 bool file_type_may_be_zip(const char *name)
 {
-	return !strchr(name, '.') || matches("@(*.zip*|*.z01|*.exe|*.+([0-9]))", name);
+	return matches("@(+([!.])|*.@(zip*([!.])|zip.@(part*|*download)|z01|exe))*(.+([0-9]))",
+	               name);
 }
 
 /* torch.save() writes a zip that begins with NAME/data.pkl, and wrote a bare pickle before 1.6. */

@@ -13,7 +13,7 @@
 
 #define TAR_RECORD_BYTES 512
 /* A download that reserved its room and broke off ends in more zeros than tar pads with. */
-#define USUAL_PADDING_BYTES (22 * TAR_RECORD_BYTES)
+#define USUAL_PADDING_BYTES (32 * TAR_RECORD_BYTES)
 #define MAX_PADDING_BYTES (2050 * TAR_RECORD_BYTES)
 
 struct members {
@@ -61,6 +61,9 @@ static int explain(struct members *members, struct error *error)
 	}
 	if (strcasestr(cause, "truncated") && !is_rar(members))
 		return error_say(error, -EIO, CUT_SHORT);
+	if (archive_filter_count(members->archive) > 1)
+		return error_say(error, -EIO, "the archive is damaged" OR_EXTRA_BYTES ": %s",
+		                 cause);
 	return error_say(
 		error, -EIO, "%.*s%s; if the %s, unpack it with '%s x' and pack the folder",
 		(int)strcspn(cause, "\n"), cause,
@@ -180,16 +183,21 @@ int members_open(const struct input_spec *spec, struct members_options options,
 		return result;
 	members->options = options;
 
-	bool is_zip = file_type_of(input_head(members->input)) == TYPE_ZIP;
+	enum file_type type = file_type_of(input_head(members->input));
 
 	/* Anything may lie before a zip, but the end of another archive may look like one too. */
-	result = is_zip ? -ENOMSG : start(members, error);
+	result = type == TYPE_ZIP ? -ENOMSG : start(members, error);
 	if (result == -ENOMSG && input_can_seek(members->input))
-		result = zip_open(members->input, &members->zip, error);
+		result = zip_open(members->input, options.warnings, options.label, &members->zip,
+		                  error);
 	if (members->zip && zip_members_left(members->zip) > 0)
 		result = start(members, error);
-	if (result == -ENOMSG && is_zip)
+	if (result == -ENOMSG && type == TYPE_ZIP)
 		return error_say(error, -EIO, CUT_SHORT ", and '7z x' unpacks a set of .z01 files");
+	if (result == -ENOMSG && type == TYPE_PROGRAM)
+		return error_say(
+			error, result,
+			"it is a program; if it extracts itself, unpack it with '7z x' and pack the folder");
 	if (result == -ENOMSG)
 		return error_say(
 			error, result,
@@ -225,6 +233,15 @@ static int64_t passed_bytes(const struct members *members)
 	       archive_read_header_position(members->archive);
 }
 
+static void warn_of_zeros(const struct members *members)
+{
+	if (passed_bytes(members) > USUAL_PADDING_BYTES)
+		warnings_add(members->options.warnings, WARNING_IGNORED_BYTES,
+		             "%s has %" PRId64
+		             " bytes outside its members, like the zeros of an unfinished download",
+		             members->options.label, passed_bytes(members));
+}
+
 /* The last block of a RAR 4 and a RAR 5 that have no further volume. */
 static bool has_rar_end(const struct input *input)
 {
@@ -250,15 +267,13 @@ static int check_end(struct members *members, struct error *error)
 		return members->zip ? error_say(error, -EIO, CUT_SHORT) : 0;
 	if (zeros < TAR_RECORD_BYTES)
 		return error_say(error, -EIO, CUT_SHORT);
-	if (zeros > MAX_PADDING_BYTES && input_can_seek(members->input))
+	if (input_can_seek(members->input) &&
+	    zeros > (members->header_end ? MAX_PADDING_BYTES : USUAL_PADDING_BYTES))
 		return error_say(error, -EIO,
 		                 "the archive seems cut short: it ends in %" PRId64
 		                 " zeros; if it is whole, give it on standard input",
 		                 zeros);
-	if (zeros > USUAL_PADDING_BYTES)
-		warnings_add(members->options.warnings, WARNING_IGNORED_BYTES,
-		             "%s ends in %" PRId64 " zeros, as a download that broke off may",
-		             members->options.label, zeros);
+	warn_of_zeros(members);
 	return 0;
 }
 
@@ -295,6 +310,8 @@ static int describe(struct members *members, struct archive_entry *entry, struct
 		                 "it is encrypted; unpack it with '7z x', and pack the folder");
 	if (archive_entry_size(entry) < 0)
 		return error_say(error, -EIO, "its size is damaged");
+	if (is_tar && archive_entry_sparse_count(entry) == 0)
+		warn_of_zeros(members);
 	if (!is_tar && permissions == 0)
 		permissions = type == AE_IFDIR ? 0755 : 0644;
 	if (!is_tar && !members->zip && mbstowcs(NULL, member->name, 0) != strlen(member->name))
@@ -359,14 +376,8 @@ static int read_header(struct members *members, struct member *member, struct er
 int members_next(struct members *members, struct member *member, struct error *error)
 {
 	*member = (struct member){0};
-	if (members->zip && zip_members_left(members->zip) == 0) {
-		if (zip_ignored_bytes(members->zip) > 0)
-			warnings_add(members->options.warnings, WARNING_IGNORED_BYTES,
-			             "%s: ignoring %" PRIu64
-			             " extra bytes that belong to no member",
-			             members->options.label, zip_ignored_bytes(members->zip));
+	if (members->zip && zip_members_left(members->zip) == 0)
 		return 0;
-	}
 
 	locale_t previous = uselocale(members->locale);
 	int result = read_header(members, member, error);

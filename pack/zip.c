@@ -1,6 +1,7 @@
 #include "pack/zip.h"
 
-#include <limits.h>
+#include <assert.h>
+#include <inttypes.h>
 #include <string.h>
 #include <zlib.h>
 
@@ -27,10 +28,11 @@ struct zip_member {
 
 struct zip {
 	struct input *input;
+	struct warnings *warnings;
+	const char *label;
 	uint64_t directory_offset; /* this and the members' count from the narrowed input's start */
 	ARRAY(struct zip_member) members;
 	size_t checked_count;
-	uint64_t ignored_bytes;
 	char name[UINT16_MAX + 1];
 	char target[PATH_MAX];
 };
@@ -65,7 +67,9 @@ static int ignore(struct zip *zip, uint64_t start, uint64_t end, struct error *e
 			return error_say(
 				error, -EIO,
 				"the archive is cut short or damaged, or several were joined: a zip's directory leaves out some of its members");
-	zip->ignored_bytes += end - start;
+	warnings_add(zip->warnings, WARNING_IGNORED_BYTES,
+	             "%s: ignoring %" PRIu64 " extra bytes that belong to no member", zip->label,
+	             end - start);
 	return 0;
 }
 
@@ -167,7 +171,8 @@ static int follow_end_record(struct zip *zip, const uint8_t *end, uint64_t offse
 	return result;
 }
 
-int zip_open(struct input *input, struct zip **out, struct error *error)
+int zip_open(struct input *input, struct warnings *warnings, const char *label, struct zip **out,
+             struct error *error)
 {
 	const size_t room = END64_BYTES + LOCATOR_BYTES;
 	size_t bytes = MIN(input_length(input), TAIL_BYTES);
@@ -182,6 +187,8 @@ int zip_open(struct input *input, struct zip **out, struct error *error)
 	while (at >= 0 && memcmp(tail + room + at, "PK\5\6", 4) != 0)
 		at--;
 	zip->input = input;
+	zip->warnings = warnings;
+	zip->label = label;
 	result = at < 0 ? -ENOMSG
 	                : follow_end_record(zip, tail + room + at, tail_offset + at, error);
 	if (result == 0)
@@ -201,11 +208,6 @@ size_t zip_members_left(const struct zip *zip)
 	return zip->members.count - zip->checked_count;
 }
 
-uint64_t zip_ignored_bytes(const struct zip *zip)
-{
-	return zip->ignored_bytes;
-}
-
 static bool read_text(struct zip *zip, uint64_t offset, char *text, size_t bytes, uint32_t crc)
 {
 	text[bytes] = '\0';
@@ -215,6 +217,8 @@ static bool read_text(struct zip *zip, uint64_t offset, char *text, size_t bytes
 
 int zip_next(struct zip *zip, const char **name, const char **target, struct error *error)
 {
+	assert(zip_members_left(zip) > 0);
+
 	const struct zip_member *member = &zip->members.items[zip->checked_count++];
 	uint8_t header[LOCAL_BYTES];
 

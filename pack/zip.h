@@ -5,18 +5,17 @@
 #pragma once
 
 #include "pack/input.h"
+#include "pack/warnings.h"
 
 struct zip;
 
 /* Narrows @input to the zip, in a form that libarchive finds. -ENOMSG if there is no directory. */
-int zip_open(struct input *input, struct zip **out, struct error *error);
+int zip_open(struct input *input, struct warnings *warnings, const char *label, struct zip **out,
+             struct error *error);
 void zip_close(struct zip *zip);
 DEFINE_AUTO(zip, zip_close);
 
 size_t zip_members_left(const struct zip *zip);
-
-/* The bytes so far that belong to no member, such as a self-extractor or padding. */
-uint64_t zip_ignored_bytes(const struct zip *zip);
 
 /*
  * Checks the next member in the order of the file, as libarchive gives them. Where it has composed

@@ -175,6 +175,7 @@ def test_hidden_files_are_kept_and_clutter_is_named(source, image):
     ("*.log", "k d/k d/tmp/k tmp"), ("tmp", "k a.log d/k d/b.log"),
     ("tmp/", "k a.log d/k d/b.log tmp"), ("./k", "a.log d/k d/b.log d/tmp/k tmp"),
     ("d/*.log", "k a.log d/k d/tmp/k tmp"), ("**/*.log", "k d/k d/tmp/k tmp"),
+    ("\ufeff*.log \r", "k d/k d/tmp/k tmp"), ("d/**/k", "k a.log d/b.log d/tmp tmp"),
     ("/d/", "k a.log tmp"), ("typo", "k a.log d/k d/b.log d/tmp/k tmp")])
 def test_exclude_matches_names_or_paths(source, image, kind, glob, left):
     files = dict.fromkeys("k a.log d/k d/b.log d/tmp/k tmp".split(), b"x")

@@ -181,6 +181,7 @@ BAD_ARCHIVES = {
     "link in a zip": (zip_bytes([("l", "cat")], method=0).replace(b"cat", b"bat"), "not match"),
     "text behind a tar": (TWO_MEMBERS + b"done\n", "extra bytes behind its end"),
     "page behind a tar": (TWO_MEMBERS + b"<html>" * 999, "extra bytes behind its end"),
+    "text behind xz": (tar_bytes([("a", NOISE)], "w:xz", preset=0) + b"done\n" * 9, "extra bytes"),
     "text behind gzip": (gzip.compress(TWO_MEMBERS, 1) + b"done\n", "extra bytes behind its end"),
     "empty": (b"", "it is empty"),
     "text": (b"path,label\n" * 100, "not a tar or zip"),

@@ -117,10 +117,14 @@ def test_a_cut_at_the_edge_of_a_member_is_noticed(source, image, tmp_path, kind)
 
 def test_a_tar_whose_download_left_zeros_is_noticed(source, image):
     whole = tar_bytes((f"{n}", NOISE) for n in range(8))
-    source.write_bytes(whole[:100 * KIB].ljust(len(whole), b"\0"))
-    assert "cut short: it ends in" in refusal(image, source)
-    source.write_bytes(whole[:-300 * KIB].ljust(len(whole), b"\0"))
-    assert "zeros, as a download that broke off" in stridefs("pack", source, image).stderr
+    for damaged in whole[:100 * KIB].ljust(len(whole), b"\0"), bytes(100 * KIB):
+        source.write_bytes(damaged)
+        assert "cut short: it ends in" in refusal(image, source)
+    member = len(NOISE) + 512
+    for damaged in (whole[:-300 * KIB].ljust(len(whole), b"\0"),
+                    whole[:member] + bytes(member) + whole[2 * member:]):
+        source.write_bytes(damaged)
+        assert "zeros of an unfinished" in stridefs("pack", "--force", source, image).stderr
 
 
 def with_comment(archive):
@@ -159,6 +163,16 @@ def test_members_that_a_zips_directory_leaves_out_are_missed(source, image):
             archive.writestr(name, NOISE[:100])
         del archive.filelist[1]
     assert "leaves out some of its members" in refusal(image, source)
+
+
+def test_members_beyond_4_gib_are_found(source):
+    with open(source, "wb") as file:
+        file.write(b"#" * KIB)
+        file.seek(2**32 - 500)
+        with zipfile.ZipFile(file, "w") as archive:
+            for name, data in FILES.items():
+                archive.writestr(name, data)
+    assert read_files(pack(source)) == FILES
 
 
 def test_a_zip_whose_offsets_wrapped_at_4_gib_is_named(source, image):
@@ -221,6 +235,7 @@ def data_files():
             "pytorch_model.bin": weights, "best.pth.tar": weights, "checkpoint.tar": weights,
             "old.tar": pickle.dumps(NOISE, 2), "speech.nemo": tar_bytes([("x", b"1")]),
             "scan.nii.gz": subprocess.check_output(["gzip"], input=NOISE), "LICENSE": b"text",
+            "us.zip_codes.xlsx": INNER_ZIP, "arrays.npz.1": INNER_ZIP,
             "volume.raw": bytes(5 * MIB), "train.tar.md5": b"0" * 32, "empty.txt": b""}
 
 
