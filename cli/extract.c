@@ -2,20 +2,22 @@
 
 #include <sys/stat.h>
 
-#include "cli/inspect.h"
+#include "cli/command.h"
 
-static int extract(const struct inspection *inspection, struct image *image, struct error *error)
+static int extract(const struct arguments *arguments, struct error *error)
 {
+	const struct mount_options *settings = &arguments->settings.mount;
+	AUTO(image) image = NULL;
+	int status = image_open(arguments->operands[0], &settings->store, &image, error);
+
+	if (status < 0)
+		return status;
+
 	AUTO(progress) progress = progress_start();
 
 	umask(0); /* the modes are the image's */
-	return extract_image(image, inspection->second_operand, inspection->memory_bytes, progress,
+	return extract_image(image, arguments->operands[1], settings->memory_bytes, progress,
 	                     error);
-}
-
-static int run_extract(int argc, char **argv)
-{
-	return inspect_run(&extract_command, TAKES_FOLDER, extract, argc, argv);
 }
 
 const struct command extract_command = {
@@ -27,5 +29,7 @@ const struct command extract_command = {
 		"set-id bits of files are left out too.\n\n" SETTINGS_HELP "\n"
 		"Example:\n"
 		"  stridefs extract imagenet.sqfs ~/imagenet\n",
-	.run = run_extract,
+	.takes_settings = true,
+	.operands = {2, 2, "an image and a folder"},
+	.run = extract,
 };

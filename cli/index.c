@@ -5,7 +5,7 @@
 #include "base/log.h"
 #include "base/size.h"
 #include "base/text.h"
-#include "cli/inspect.h"
+#include "cli/command.h"
 #include "image/reindex.h"
 
 /* The index holds every name, so it is no more open than its image. */
@@ -34,22 +34,25 @@ static int write_index(struct image *image, const char *location,
 	return status < 0 ? status : sink_commit(sink, "", 0, error);
 }
 
-static int make_index(const struct inspection *inspection, UNUSED struct image *unopened,
-                      struct error *error)
+static int make_index(const struct arguments *arguments, struct error *error)
 {
-	const struct store_options *options = &inspection->store;
-	AUTO_FREE char *location = image_index_location(inspection->location);
+	const char *source = arguments->operands[0];
+	struct store_options options = arguments->settings.mount.store;
+	AUTO_FREE char *location = image_index_location(source);
 	AUTO(image) image = NULL;
-	int status = location ? image_open_unindexed(inspection->location, options, &image, error)
+
+	options.cache_dir = NULL; /* the image is in question, and not our copy of it */
+
+	int status = location ? image_open_unindexed(source, &options, &image, error)
 	                      : error_no_memory(error);
 
 	if (status == -EEXIST) {
 		log_notice("%s", error->message);
 		return 0;
 	}
-	adopt_privacy_of(inspection->location);
+	adopt_privacy_of(source);
 	if (status == 0)
-		status = write_index(image, location, options, error);
+		status = write_index(image, location, &options, error);
 	if (status < 0)
 		return status;
 
@@ -58,12 +61,6 @@ static int make_index(const struct inspection *inspection, UNUSED struct image *
 	printf(INDEX_SUFFIX ": %" PRIu64 " files, %s\n", index_summary(image->index)->file_count,
 	       size_format(index_summary(image->index)->index_bytes).text);
 	return 0;
-}
-
-static int run_index(int argc, char **argv)
-{
-	return inspect_run(&index_command, SKIPS_DISK_CACHE | OPENS_IMAGE_ITSELF, make_index, argc,
-	                   argv);
 }
 
 const struct command index_command = {
@@ -77,5 +74,7 @@ const struct command index_command = {
 		"IMAGE is a path or an s3:// URL.\n\n" SETTINGS_HELP "\n"
 		"Example:\n"
 		"  stridefs index coco.squashfs\n",
-	.run = run_index,
+	.takes_settings = true,
+	.operands = {1, 1, "an image"},
+	.run = make_index,
 };

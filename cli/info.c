@@ -3,7 +3,8 @@
 
 #include "base/size.h"
 #include "base/text.h"
-#include "cli/inspect.h"
+#include "cli/command.h"
+#include "image/image.h"
 
 static const char *index_place(const struct image *image)
 {
@@ -58,16 +59,15 @@ static void print_text(const struct image *image)
 	printf("Checksums:   %s\n", summary->has_checksums ? "XXH3" : "none");
 }
 
-static int print(const struct inspection *inspection, struct image *image,
-                 UNUSED struct error *error)
+static int info(const struct arguments *arguments, struct error *error)
 {
-	(inspection->json ? print_json : print_text)(image);
-	return 0;
-}
+	AUTO(image) image = NULL;
+	int status =
+		image_open(arguments->operands[0], &arguments->settings.mount.store, &image, error);
 
-static int run_info(int argc, char **argv)
-{
-	return inspect_run(&info_command, TAKES_JSON, print, argc, argv);
+	if (status == 0)
+		(command_option(arguments, 'j') ? print_json : print_text)(image);
+	return status;
 }
 
 const struct command info_command = {
@@ -78,5 +78,8 @@ const struct command info_command = {
 		"  --json            print one JSON object\n" SETTINGS_HELP "\n"
 		"Example:\n"
 		"  stridefs info imagenet.sqfs\n",
-	.run = run_info,
+	.long_options = (const struct option[]){{"json", no_argument, NULL, 'j'}, {0}},
+	.takes_settings = true,
+	.operands = {1, 1, "an image"},
+	.run = info,
 };

@@ -6,12 +6,14 @@
 
 #include "base/log.h"
 #include "base/text.h"
-#include "cli/inspect.h"
+#include "cli/command.h"
+#include "image/image.h"
 #include "image/walk.h"
 
 struct lister {
-	const struct inspection *inspection;
 	struct index *index;
+	bool json;
+	bool details; /* with --json or -l */
 	uint64_t printed;
 };
 
@@ -71,18 +73,17 @@ static int print_entry(void *context, const struct node *node, const char *path,
                        struct error *error)
 {
 	struct lister *lister = context;
-	const struct inspection *inspection = lister->inspection;
 	char target[MAX_TARGET_BYTES + 1];
 
-	if (!S_ISLNK(node->mode) || !(inspection->json || inspection->long_form) ||
+	if (!S_ISLNK(node->mode) || !lister->details ||
 	    index_target(lister->index, node, target) < 0)
 		target[0] = '\0';
 
-	if (inspection->json) {
+	if (lister->json) {
 		fputs(lister->printed++ > 0 ? ",\n" : "\n", stdout);
 		print_json(node, path, target);
 	} else {
-		if (inspection->long_form)
+		if (lister->details)
 			print_attributes(node);
 		text_print(stdout, path);
 		fputs(target[0] ? " -> " : "", stdout);
@@ -113,15 +114,24 @@ static int find(struct index *index, const char *path, bool details, struct node
 	return 0;
 }
 
-static int list(const struct inspection *inspection, struct image *image, struct error *error)
+static int list(const struct arguments *arguments, struct error *error)
 {
-	const char *path = inspection->second_operand ? inspection->second_operand : ".";
-	struct lister lister = {.inspection = inspection, .index = image->index};
-	struct visitor visitor = {&lister, .visit = print_entry, .incomplete = report_folder,
-	                          .one_level = !inspection->recursive};
-	struct node node;
-	int status = find(image->index, path, inspection->long_form || inspection->json, &node);
+	AUTO(image) image = NULL;
+	int status =
+		image_open(arguments->operands[0], &arguments->settings.mount.store, &image, error);
 
+	if (status < 0)
+		return status;
+
+	const char *path = arguments->operand_count > 1 ? arguments->operands[1] : ".";
+	bool json = command_option(arguments, 'j');
+	struct lister lister = {image->index, json,
+	                        .details = json || command_option(arguments, 'l')};
+	struct visitor visitor = {&lister, .visit = print_entry, .incomplete = report_folder,
+	                          .one_level = !command_option(arguments, 'R')};
+	struct node node;
+
+	status = find(image->index, path, lister.details, &node);
 	if (status == -EXDEV)
 		return error_say(error, status, "%s leads out of %s", path,
 		                 store_name(image->store));
@@ -129,18 +139,13 @@ static int list(const struct inspection *inspection, struct image *image, struct
 		return error_set(error, status, "cannot list %s in %s", path,
 		                 store_name(image->store));
 
-	fputs(inspection->json ? "[" : "", stdout);
+	fputs(json ? "[" : "", stdout);
 	status = S_ISDIR(node.mode) ? walk_tree(image->index, &node, &visitor, error)
 	                            : print_entry(&lister, &node, path, error);
-	fputs(inspection->json ? "\n]\n" : "", stdout);
+	fputs(json ? "\n]\n" : "", stdout);
 	if (status == 0 && index_has_failed(image->index))
 		return error_say(error, -EIO, "the listing is incomplete");
 	return status;
-}
-
-static int run_ls(int argc, char **argv)
-{
-	return inspect_run(&ls_command, TAKES_JSON | TAKES_LISTING, list, argc, argv);
 }
 
 const struct command ls_command = {
@@ -153,5 +158,9 @@ const struct command ls_command = {
 		"  --json            print a JSON array with all the details\n" SETTINGS_HELP "\n"
 		"Example:\n"
 		"  stridefs ls -l imagenet.sqfs train/n01440764\n",
-	.run = run_ls,
+	.letters = "lR",
+	.long_options = (const struct option[]){{"json", no_argument, NULL, 'j'}, {0}},
+	.takes_settings = true,
+	.operands = {1, 2, "an image and at most one path"},
+	.run = list,
 };

@@ -1,4 +1,3 @@
-#include <stdbool.h>
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
@@ -44,29 +43,14 @@ static const struct command *find_command(const char *name)
 	return NULL;
 }
 
-static bool is_help(const char *argument)
-{
-	return strcmp(argument, "--help") == 0 || strcmp(argument, "-h") == 0;
-}
-
-static int run(const struct command *command, int argc, char **argv)
-{
-	for (int i = 1; i < argc && strcmp(argv[i], "--") != 0; i++) {
-		if (is_help(argv[i])) {
-			fputs(command->help, stdout);
-			return EXIT_OK;
-		}
-	}
-	return command->run(argc, argv);
-}
-
 static int dispatch(int argc, char **argv)
 {
 	if (argc < 2) {
 		print_overview(stderr);
 		return EXIT_USAGE;
 	}
-	if (is_help(argv[1]) || strcmp(argv[1], "help") == 0) {
+	if (strcmp(argv[1], "--help") == 0 || strcmp(argv[1], "-h") == 0 ||
+	    strcmp(argv[1], "help") == 0) {
 		const struct command *topic = argc > 2 ? find_command(argv[2]) : NULL;
 
 		if (topic)
@@ -83,11 +67,11 @@ static int dispatch(int argc, char **argv)
 	const struct command *command = find_command(argv[1]);
 
 	if (command)
-		return run(command, argc - 1, argv + 1);
+		return command_run(command, argc - 1, argv + 1);
 
 	/* fstab and `mount -t fuse.stridefs` call us as `stridefs IMAGE DIR -o OPTIONS`. */
 	if (argc > 2 && (strpbrk(argv[1], "/.") || argv[1][0] == '-' || access(argv[1], F_OK) == 0))
-		return run(&mount_command, argc, argv);
+		return command_run(&mount_command, argc, argv);
 
 	log_error("unknown command '%s'; see 'stridefs --help'", argv[1]);
 	return EXIT_USAGE;

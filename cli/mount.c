@@ -1,35 +1,11 @@
 #include "fs/mount.h"
 
-#include <getopt.h>
-
 #include "cli/command.h"
-#include "cli/settings.h"
 
-static int mount_main(int argc, char **argv)
+static int mount_main(const struct arguments *arguments, struct error *error)
 {
-	static const struct option options[] = {{"foreground", no_argument, NULL, 'f'}, {0}};
-	AUTO_SETTINGS settings = {0};
-	bool foreground = false;
-	struct error error;
-
-	for (int option; (option = getopt_long(argc, argv, ":fc:o:", options, NULL)) != -1;) {
-		if (option == 'f')
-			foreground = true;
-		else if (option != 'c' && option != 'o')
-			return command_bad_option(&mount_command, option, argv);
-		else if (settings_add_option(&settings, option, optarg, &error) < 0)
-			return command_fail(&error);
-	}
-	if (argc - optind != 2)
-		return command_misused(&mount_command, "give an image and a folder");
-
-	int status = command_load_settings(&mount_command, &settings);
-
-	if (status == EXIT_OK &&
-	    (foreground ? mount_serve : mount_detached)(argv[optind], argv[optind + 1],
-	                                                &settings.mount, &error) < 0)
-		return command_fail(&error);
-	return status;
+	return (command_option(arguments, 'f') ? mount_serve : mount_detached)(
+		arguments->operands[0], arguments->operands[1], &arguments->settings.mount, error);
 }
 
 const struct command mount_command = {
@@ -42,5 +18,9 @@ const struct command mount_command = {
 		"  -f, --foreground  serve in this process, until it is interrupted\n" SETTINGS_HELP
 		"\nExample:\n"
 		"  stridefs mount imagenet.sqfs /mnt/imagenet -o memory=8G\n",
+	.letters = "f",
+	.long_options = (const struct option[]){{"foreground", no_argument, NULL, 'f'}, {0}},
+	.takes_settings = true,
+	.operands = {2, 2, "an image and a folder"},
 	.run = mount_main,
 };

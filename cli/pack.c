@@ -1,4 +1,3 @@
-#include <getopt.h>
 #include <inttypes.h>
 #include <signal.h>
 #include <stdio.h>
@@ -8,7 +7,6 @@
 #include "base/size.h"
 #include "base/text.h"
 #include "cli/command.h"
-#include "cli/settings.h"
 #include "pack/file_type.h"
 #include "pack/pack.h"
 
@@ -187,31 +185,16 @@ static int set_source_date(struct pack_options *options)
 	return EXIT_OK;
 }
 
-static int parse(int argc, char **argv, struct pack_options *options, struct settings *settings)
+static int parse(const struct arguments *arguments, struct pack_options *options)
 {
-	struct error error;
-	int option, status = set_source_date(options);
+	const struct given_option *given = arguments->options.items;
+	int status = set_source_date(options);
 
-	while (status == EXIT_OK &&
-	       (option = getopt_long(argc, argv, ":c:o:q", long_options, NULL)) != -1) {
-		if (option == '?' || option == ':')
-			status = command_bad_option(&pack_command, option, argv);
-		else if (option != 'c' && option != 'o')
-			status = set_option(options, option, optarg);
-		else if (settings_add_option(settings, option, optarg, &error) < 0)
-			status = command_fail(&error);
-	}
-	if (status == EXIT_OK)
-		status = set_operands(options, argc - optind, argv + optind);
+	for (size_t i = 0; status == EXIT_OK && i < arguments->options.count; i++)
+		status = set_option(options, given[i].key, given[i].value);
 	if (status != EXIT_OK)
 		return status;
-
-	int result = settings_load(settings, &error);
-
-	options->store = settings->mount.store;
-	if (result == -EINVAL)
-		return command_misused(&pack_command, "%s", error.message);
-	return result < 0 ? command_fail(&error) : EXIT_OK;
+	return set_operands(options, arguments->operand_count, arguments->operands);
 }
 
 static void note_signal(int number)
@@ -249,20 +232,19 @@ static void print_summary(const char *image, const struct pack_summary *summary,
 	       size_format(summary->image_bytes).text, seconds);
 }
 
-static int run(int argc, char **argv)
+static int run(const struct arguments *arguments, struct error *error)
 {
-	AUTO_SETTINGS settings = {0};
-	AUTO_FREE const char **excludes = calloc(argc, sizeof(*excludes));
+	AUTO_FREE const char **excludes = calloc(arguments->options.count + 1, sizeof(*excludes));
 	struct pack_options options = {
+		.store = arguments->settings.mount.store,
 		.excludes = excludes,
 		.compression = {COMPRESS_AUTO, DEFAULT_LEVEL},
 		.source_date = -1,
 		.interrupted = &caught_signal,
 	};
 	struct pack_summary summary;
-	struct error error = {"out of memory"};
 	uint64_t start_ns = clock_now_ns();
-	int status = excludes ? parse(argc, argv, &options, &settings) : command_fail(&error);
+	int status = excludes ? parse(arguments, &options) : error_no_memory(error);
 
 	if (status != EXIT_OK)
 		return status;
@@ -270,8 +252,8 @@ static int run(int argc, char **argv)
 	/* A zip's times have no zone, and the image must not depend on the packer's. */
 	setenv("TZ", "UTC0", 1);
 	catch_signals();
-	if (pack_image(&options, &summary, &error) < 0) {
-		status = command_fail(&error);
+	if (pack_image(&options, &summary, error) < 0) {
+		status = command_fail(error);
 
 		/* Dying of the signal is what stops a shell's loop. */
 		if (caught_signal)
@@ -307,5 +289,8 @@ const struct command pack_command = {
 		"Examples:\n"
 		"  stridefs pack ~/imagenet/train train.sqfs\n"
 		"  stridefs pack --nested --order shuffled ILSVRC2012_img_train.tar train.sqfs\n",
+	.letters = "q",
+	.long_options = long_options,
+	.takes_settings = true,
 	.run = run,
 };

@@ -1,6 +1,5 @@
 #include "cache/replay/replay.h"
 
-#include <getopt.h>
 #include <inttypes.h>
 #include <string.h>
 
@@ -169,31 +168,27 @@ static bool parse_option(struct request *request, int option, const char *text)
 	}
 }
 
-static int replay_main(int argc, char **argv)
-{
-	static const struct option options[] = {
-		{"storage", required_argument, NULL, 's'},
-		{"memory", required_argument, NULL, 'm'},
-		{"files", required_argument, NULL, 'n'},
-		{"file-size", required_argument, NULL, 'b'},
-		{"list", no_argument, NULL, 'l'},
-		{0},
-	};
-	struct request request = {.memory = "25%"};
-	struct error error;
+static const struct option long_options[] = {
+	{"storage", required_argument, NULL, 's'}, {"memory", required_argument, NULL, 'm'},
+	{"files", required_argument, NULL, 'n'},   {"file-size", required_argument, NULL, 'b'},
+	{"list", no_argument, NULL, 'l'},          {0},
+};
 
-	for (int option, which; (option = getopt_long(argc, argv, ":", options, &which)) != -1;) {
-		if (option == '?' || option == ':')
-			return command_bad_option(&replay_command, option, argv);
-		if (!parse_option(&request, option, optarg))
+static int replay_main(const struct arguments *arguments, struct error *error)
+{
+	const struct given_option *given = arguments->options.items;
+	struct request request = {.memory = "25%"};
+
+	for (size_t i = 0; i < arguments->options.count; i++)
+		if (!parse_option(&request, given[i].key, given[i].value))
 			return command_misused(&replay_command, "--%s cannot be '%s'",
-			                       options[which].name, optarg);
-	}
+			                       given[i].long_name, given[i].value);
 
 	bool is_generated = request.file_count && request.file_bytes && !request.list;
 
-	if (is_generated ? optind != argc
-	                 : argc - optind != 2 || request.file_count || request.file_bytes)
+	if (is_generated
+	            ? arguments->operand_count != 0
+	            : arguments->operand_count != 2 || request.file_count || request.file_bytes)
 		return command_misused(
 			&replay_command,
 			"give an image and a trace, or else --files and --file-size");
@@ -201,10 +196,9 @@ static int replay_main(int argc, char **argv)
 		return command_misused(&replay_command, "at most %s of data can be simulated",
 		                       size_format((uint64_t)MAX_RECORDS * BLOCK_BYTES).text);
 
-	int status = is_generated ? replay_shuffle(&request, &error)
-	                          : use_trace(&request, argv[optind], argv[optind + 1], &error);
-
-	return status < 0 ? command_fail(&error) : EXIT_OK;
+	if (is_generated)
+		return replay_shuffle(&request, error);
+	return use_trace(&request, arguments->operands[0], arguments->operands[1], error);
 }
 
 const struct command replay_command = {
@@ -222,5 +216,6 @@ const struct command replay_command = {
 		"  --list            only list the files in order of first use, for pack --order\n"
 		"\nExample:\n"
 		"  stridefs replay --files 1281167 --file-size 117K --memory 10%\n",
+	.long_options = long_options,
 	.run = replay_main,
 };

@@ -1,4 +1,3 @@
-#include <getopt.h>
 #include <inttypes.h>
 #include <libgen.h>
 #include <stdio.h>
@@ -12,15 +11,11 @@
 #include "cli/run_child.h"
 #include "cli/run_mount.h"
 #include "cli/run_report.h"
-#include "cli/settings.h"
 
 #define MIN_WINDOW_BYTES (64 * KIB)
 
-struct invocation {
-	const char *location;
-	const char *folder;
-	char **command;
-	bool shuffle_extents;
+struct shuffle {
+	bool by_extents;
 	uint64_t window_bytes; /* 0: as the mount suggests */
 };
 
@@ -70,7 +65,7 @@ static int export_window(uint64_t bytes)
 	return setenv("STRIDEFS_WINDOW", text, 1);
 }
 
-static int export_hook(const struct invocation *invocation, const char *folder,
+static int export_hook(const struct shuffle *shuffle, const char *folder,
                        uint64_t suggested_window_bytes, struct error *error)
 {
 	AUTO_FREE char *hook = find_hook();
@@ -79,122 +74,85 @@ static int export_hook(const struct invocation *invocation, const char *folder,
 		error_format(error, 0, "cannot install the Python hook: %s",
 		             hook ? "its path holds a colon, or the folder's a line break"
 		                  : "it is missing from " PKGDATADIR);
-		if (invocation->shuffle_extents)
+		if (shuffle->by_extents)
 			return -ENOENT;
 		log_warning("%s", error->message);
 		return 0;
 	}
 	if (prepend_to_variable("PYTHONPATH", hook, ":") < 0 ||
 	    prepend_to_variable("STRIDEFS_MOUNTS", folder, "\n") < 0 ||
-	    (invocation->shuffle_extents &&
-	     export_window(invocation->window_bytes ? invocation->window_bytes
-	                                            : suggested_window_bytes) < 0))
+	    (shuffle->by_extents &&
+	     export_window(shuffle->window_bytes ? shuffle->window_bytes : suggested_window_bytes) <
+	             0))
 		return error_no_memory(error);
 	return 0;
 }
 
-static int run_on_mount(const struct invocation *invocation, const struct run_mount *mount)
+static int run_on_mount(char **program, const struct shuffle *shuffle,
+                        const struct run_mount *mount)
 {
 	struct run_snapshot before, after;
 	struct error error;
 
 	if (run_snapshot_take(mount->control, &before, &error) < 0 ||
-	    export_hook(invocation, mount->folder, before.hints.window_bytes, &error) < 0)
+	    export_hook(shuffle, mount->folder, before.hints.window_bytes, &error) < 0)
 		return command_fail(&error);
 
-	int status = run_child(invocation->command);
+	int status = run_child(program);
 
 	if (run_snapshot_take(mount->control, &after, &error) < 0)
 		log_warning("the mount ended before the command did: %s", error.message);
 	else if (status != 126 && status != 127)
-		run_report_print(&before, &after, invocation->shuffle_extents);
+		run_report_print(&before, &after, shuffle->by_extents);
 	return status;
 }
 
-static int parse_option(int option, char **argv, struct invocation *invocation,
-                        struct settings *settings)
+static int parse_shuffle(const struct arguments *arguments, struct shuffle *shuffle)
 {
-	struct error error;
+	const char *kind = command_option(arguments, 's'), *window = command_option(arguments, 'w');
 
-	switch (option) {
-	case 'c':
-	case 'o':
-		return settings_add_option(settings, option, optarg, &error) < 0
-		               ? command_fail(&error)
-		               : EXIT_OK;
-	case 's':
-		invocation->shuffle_extents = strcmp(optarg, "extents") == 0;
-		if (invocation->shuffle_extents || strcmp(optarg, "exact") == 0)
-			return EXIT_OK;
+	shuffle->by_extents = kind && strcmp(kind, "extents") == 0;
+	if (kind && !shuffle->by_extents && strcmp(kind, "exact") != 0)
 		return command_misused(&run_command, "--shuffle is exact or extents, not '%s'",
-		                       optarg);
-	case 'w':
-		if (size_parse(optarg, memory_measure().limit_bytes, &invocation->window_bytes) ==
-		            0 &&
-		    invocation->window_bytes >= MIN_WINDOW_BYTES)
-			return EXIT_OK;
+		                       kind);
+	if (!window)
+		return EXIT_OK;
+	if (size_parse(window, memory_measure().limit_bytes, &shuffle->window_bytes) < 0 ||
+	    shuffle->window_bytes < MIN_WINDOW_BYTES)
 		return command_misused(&run_command,
 		                       "--window is a size from 64K up, such as 512M, not '%s'",
-		                       optarg);
-	default:
-		return command_bad_option(&run_command, option, argv);
-	}
-}
-
-static int parse(int argc, char **argv, struct invocation *invocation, struct settings *settings)
-{
-	static const struct option options[] = {
-		{"shuffle", required_argument, NULL, 's'},
-		{"window", required_argument, NULL, 'w'},
-		{0},
-	};
-	int own = 1;
-
-	while (own < argc && strcmp(argv[own], "--") != 0)
-		own++;
-	if (own + 1 >= argc)
-		return command_misused(&run_command, "expected IMAGE DIR -- COMMAND");
-	for (int option; (option = getopt_long(own, argv, ":c:o:", options, NULL)) != -1;) {
-		int status = parse_option(option, argv, invocation, settings);
-
-		if (status != EXIT_OK)
-			return status;
-	}
-	if (own - optind != 2)
-		return command_misused(&run_command, "expected IMAGE and DIR before the --");
-	if (invocation->window_bytes && !invocation->shuffle_extents)
+		                       window);
+	if (!shuffle->by_extents)
 		return command_misused(&run_command, "--window needs --shuffle extents");
-	invocation->location = argv[optind];
-	invocation->folder = argv[optind + 1];
-	invocation->command = argv + own + 1;
 	return EXIT_OK;
 }
 
-static int run(int argc, char **argv)
+static int run(const struct arguments *arguments, struct error *error)
 {
-	AUTO_SETTINGS settings = {0};
+	bool has_settings = command_option(arguments, 'c') || command_option(arguments, 'o');
+	struct shuffle shuffle = {0};
 	struct run_mount mount;
-	struct invocation invocation = {0};
-	struct error error;
-	int status = parse(argc, argv, &invocation, &settings);
+	int status = parse_shuffle(arguments, &shuffle);
 
-	if (status == EXIT_OK)
-		status = command_load_settings(&run_command, &settings);
 	if (status != EXIT_OK)
 		return status;
 
 	run_child_prepare();
-	if (run_mount_acquire(&mount, invocation.location, invocation.folder, &settings.mount,
-	                      &error) < 0) {
-		status = command_fail(&error);
-	} else {
-		if (!mount.mounted_by_us && settings.options.count + settings.files.count > 0)
-			log_notice("%s is mounted already, and keeps its settings", mount.folder);
-		status = run_on_mount(&invocation, &mount);
-	}
+	status = run_mount_acquire(&mount, arguments->operands[0], arguments->operands[1],
+	                           &arguments->settings.mount, error);
+	if (status == 0 && has_settings && !mount.mounted_by_us)
+		log_notice("%s is mounted already, and keeps its settings", mount.folder);
+	if (status == 0)
+		status = run_on_mount(arguments->program, &shuffle, &mount);
 	run_mount_release(&mount);
 	return status;
 }
+
+static const struct option long_options[] = {
+	{"shuffle", required_argument, NULL, 's'},
+	{"window", required_argument, NULL, 'w'},
+	{0},
+};
 
 const struct command run_command = {
 	.name = "run",
@@ -208,5 +166,9 @@ const struct command run_command = {
 		"  --window SIZE     how much data that shuffle mixes at a time\n" SETTINGS_HELP
 		"\nExample:\n"
 		"  stridefs run -o memory=16G imagenet.sqfs /tmp/imagenet -- python train.py\n",
+	.long_options = long_options,
+	.takes_settings = true,
+	.takes_program = true,
+	.operands = {2, 2, "IMAGE and DIR before the --"},
 	.run = run,
 };

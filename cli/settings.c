@@ -440,16 +440,8 @@ static int resolve_cache_size(struct settings *settings, struct error *error)
 	                  &store->cache_bytes);
 }
 
-int settings_add_option(struct settings *settings, int option, const char *argument,
-                        struct error *error)
-{
-	int status = option == 'c' ? array_push(&settings->files, argument)
-	                           : array_push(&settings->options, argument);
-
-	return status < 0 ? error_no_memory(error) : 0;
-}
-
-int settings_load(struct settings *settings, struct error *error)
+int settings_load(struct settings *settings, const struct given_option *options, size_t count,
+                  struct error *error)
 {
 	int status = 0;
 
@@ -457,10 +449,12 @@ int settings_load(struct settings *settings, struct error *error)
 		status = assign(settings, NULL, table[i].key, table[i].default_value, error);
 	if (status == 0)
 		status = load_standard_files(settings, error);
-	for (size_t i = 0; status == 0 && i < settings->files.count; i++)
-		status = load_file(settings, settings->files.items[i], error);
-	for (size_t i = 0; status == 0 && i < settings->options.count; i++)
-		status = load_option_list(settings, settings->options.items[i], error);
+	for (size_t i = 0; status == 0 && i < count; i++)
+		if (options[i].key == 'c')
+			status = load_file(settings, options[i].value, error);
+	for (size_t i = 0; status == 0 && i < count; i++)
+		if (options[i].key == 'o')
+			status = load_option_list(settings, options[i].value, error);
 	return status < 0 ? status : resolve_cache_size(settings, error);
 }
 
@@ -469,7 +463,5 @@ void settings_release(struct settings *settings)
 	for (size_t i = 0; i < settings->strings.count; i++)
 		free(settings->strings.items[i]);
 	free(settings->strings.items);
-	free(settings->files.items);
-	free(settings->options.items);
 	*settings = (struct settings){0};
 }

@@ -9,27 +9,27 @@
 struct settings {
 	struct mount_options mount;
 
-	ARRAY(const char *) files;
-	ARRAY(const char *) options;
 	ARRAY(char *) strings;
 	const char *cache_size; /* as typed: a percentage has to wait for cache_dir */
 };
 
-#define AUTO_SETTINGS __attribute__((cleanup(settings_release))) struct settings
+/* An option of a command line. */
+struct given_option {
+	int key; /* as getopt_long() returns it */
+	const char *value;
+	const char *long_name; /* NULL if it was given as a letter */
+};
 
 /* For the help of a command that takes settings. */
 #define SETTINGS_HELP                                   \
 	"  -c FILE           read settings from FILE\n" \
 	"  -o KEY=VALUE,...  set memory, cache_dir, cache_size and others, after any file\n"
 
-/* Notes a 'c' or an 'o' from getopt(). @argument must last until settings_load(). */
-int settings_add_option(struct settings *settings, int option, const char *argument,
-                        struct error *error);
-
 /*
- * Applies the defaults, the system's file, the user's, each -c and each -o, in that order.
- * Gives -EINVAL for a bad -o, which is wrong usage, and for nothing else.
+ * Applies the defaults, the system's file, the user's, each -c and each -o of @options, in that
+ * order. Gives -EINVAL for a bad -o, which is wrong usage, and for nothing else.
  */
-int settings_load(struct settings *settings, struct error *error);
+int settings_load(struct settings *settings, const struct given_option *options, size_t count,
+                  struct error *error);
 
 void settings_release(struct settings *settings);

@@ -1,56 +1,37 @@
-#include <getopt.h>
-#include <stdbool.h>
 #include <stdio.h>
+#include <unistd.h>
 
-#include "base/cleanup.h"
 #include "cli/command.h"
 #include "fs/control.h"
 
-/* The folder is open only for a moment, so that watching does not keep the mount busy. */
-static int print_stats(const char *folder, bool json, const char *before, struct error *error)
+static int stats_main(const struct arguments *arguments, struct error *error)
 {
-	struct control_message message = {.command =
-	                                          json ? CONTROL_STATS_JSON : CONTROL_STATS_TEXT};
-	AUTO_CLOSE int fd = control_open(folder, error);
-	int status = fd < 0 ? fd : control_call(fd, &message, error);
+	bool json = command_option(arguments, 'j'), watch = command_option(arguments, 'w');
+	bool redraws = watch && !json && isatty(STDOUT_FILENO);
 
-	if (status < 0)
-		return status;
-	printf("%s%.*s", before, (int)message.length, (const char *)message.payload);
-	return 0;
-}
+	for (bool is_first = true;; is_first = false) {
+		struct control_message message = {.command = json ? CONTROL_STATS_JSON
+		                                                  : CONTROL_STATS_TEXT};
+		int status = control_call_at(arguments->operands[0], &message, error);
 
-static int stats_main(int argc, char **argv)
-{
-	static const struct option options[] = {
-		{"json", no_argument, NULL, 'j'},
-		{"watch", no_argument, NULL, 'w'},
-		{0},
-	};
-	bool json = false, watch = false;
-	struct error error;
-
-	for (int option; (option = getopt_long(argc, argv, ":", options, NULL)) != -1;) {
-		if (option != 'j' && option != 'w')
-			return command_bad_option(&stats_command, option, argv);
-		json |= option == 'j';
-		watch |= option == 'w';
-	}
-	if (argc - optind != 1)
-		return command_misused(&stats_command, "give one folder");
-
-	const char *folder = argv[optind];
-	const char *clear = watch && !json && isatty(STDOUT_FILENO) ? "\033[H\033[J" : "";
-	int status = print_stats(folder, json, clear, &error);
-
-	while (status == 0 && watch && fflush(stdout) == 0) {
-		sleep(1);
-		status = print_stats(folder, json, json || *clear ? clear : "\n", &error);
-		if (status == -ENOTTY)
+		if (status < 0)
+			return status == -ENOTTY && !is_first ? EXIT_OK : status;
+		if (redraws)
+			fputs("\033[H\033[J", stdout);
+		else if (!json && !is_first)
+			putchar('\n');
+		fwrite(message.payload, 1, message.length, stdout);
+		if (!watch || fflush(stdout) != 0)
 			return EXIT_OK;
+		sleep(1);
 	}
-	return status < 0 ? command_fail(&error) : EXIT_OK;
 }
+
+static const struct option long_options[] = {
+	{"json", no_argument, NULL, 'j'},
+	{"watch", no_argument, NULL, 'w'},
+	{0},
+};
 
 const struct command stats_command = {
 	.name = "stats",
@@ -62,5 +43,7 @@ const struct command stats_command = {
 		"  --watch  repeat every second, until DIR is unmounted\n"
 		"\nExample:\n"
 		"  stridefs stats --watch /mnt/imagenet\n",
+	.long_options = long_options,
+	.operands = {1, 1, "one folder"},
 	.run = stats_main,
 };

@@ -1,22 +1,9 @@
-#include <getopt.h>
-
 #include "cli/command.h"
 #include "fs/mount.h"
 
-static int unmount_main(int argc, char **argv)
+static int unmount_main(const struct arguments *arguments, struct error *error)
 {
-	static const struct option options[] = {{"lazy", no_argument, NULL, 'z'}, {0}};
-	struct error error;
-	bool lazy = false;
-
-	for (int option; (option = getopt_long(argc, argv, ":z", options, NULL)) != -1;) {
-		if (option != 'z')
-			return command_bad_option(&unmount_command, option, argv);
-		lazy = true;
-	}
-	if (argc - optind != 1)
-		return command_misused(&unmount_command, "give one folder");
-	return mount_remove(argv[optind], lazy, &error) < 0 ? command_fail(&error) : EXIT_OK;
+	return mount_remove(arguments->operands[0], command_option(arguments, 'z'), error);
 }
 
 const struct command unmount_command = {
@@ -27,5 +14,8 @@ const struct command unmount_command = {
 		"  -z, --lazy  detach it now, and serve those that use it until they finish\n"
 		"\nExample:\n"
 		"  stridefs unmount /mnt/imagenet\n",
+	.letters = "z",
+	.long_options = (const struct option[]){{"lazy", no_argument, NULL, 'z'}, {0}},
+	.operands = {1, 1, "one folder"},
 	.run = unmount_main,
 };

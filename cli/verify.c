@@ -5,7 +5,7 @@
 
 #include "base/size.h"
 #include "base/text.h"
-#include "cli/inspect.h"
+#include "cli/command.h"
 
 static void print_damage(UNUSED const struct verify_result *so_far, enum damage damage,
                          const char *path)
@@ -56,19 +56,28 @@ static void print_intact(const struct image *image)
 	       summary->file_count, size_format(summary->file_bytes).text);
 }
 
-static int verify(const struct inspection *inspection, struct image *image, struct error *error)
+static int verify(const struct arguments *arguments, struct error *error)
 {
+	struct mount_options settings = arguments->settings.mount;
+	AUTO(image) image = NULL;
+
+	settings.store.cache_dir = NULL; /* the image is in question, and not our copy of it */
+
+	int status = image_open(arguments->operands[0], &settings.store, &image, error);
+
+	if (status < 0)
+		return status;
+
 	const struct index_summary *summary = index_summary(image->index);
-	struct verify_options options = {inspection->memory_bytes, progress_start(),
-	                                 inspection->json ? print_damage_json : print_damage};
+	bool json = command_option(arguments, 'j');
+	struct verify_options options = {settings.memory_bytes, progress_start(),
+	                                 json ? print_damage_json : print_damage};
 	struct verify_result result;
 
-	fputs(inspection->json ? "{\"damaged\": [" : "", stdout);
-
-	int status = verify_image(image, &options, &result, error);
-
+	fputs(json ? "{\"damaged\": [" : "", stdout);
+	status = verify_image(image, &options, &result, error);
 	progress_stop(options.progress);
-	if (inspection->json)
+	if (json)
 		print_json_end(summary, &result, status == 0);
 	else if (status == 0 && is_intact(&result))
 		print_intact(image);
@@ -83,11 +92,6 @@ static int verify(const struct inspection *inspection, struct image *image, stru
 	                         : "");
 }
 
-static int run_verify(int argc, char **argv)
-{
-	return inspect_run(&verify_command, TAKES_JSON | SKIPS_DISK_CACHE, verify, argc, argv);
-}
-
 const struct command verify_command = {
 	.name = "verify",
 	.summary = "check an image, and name the damaged files",
@@ -97,5 +101,8 @@ const struct command verify_command = {
 		"  --json            print one JSON object\n" SETTINGS_HELP "\n"
 		"Example:\n"
 		"  stridefs verify imagenet.sqfs\n",
-	.run = run_verify,
+	.long_options = (const struct option[]){{"json", no_argument, NULL, 'j'}, {0}},
+	.takes_settings = true,
+	.operands = {1, 1, "an image"},
+	.run = verify,
 };

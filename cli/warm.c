@@ -1,4 +1,3 @@
-#include <getopt.h>
 #include <string.h>
 
 #include "base/log.h"
@@ -10,14 +9,6 @@
 
 #define POLL_US 20000
 
-/* The path is open only for the moment, so that the mount can be unmounted meanwhile. */
-static int ask(const char *path, struct control_message *message, struct error *error)
-{
-	AUTO_CLOSE int fd = control_open(path, error);
-
-	return fd < 0 ? fd : control_call(fd, message, error);
-}
-
 static int follow_warming(const char *path, struct warm_progress *warm, struct error *error)
 {
 	AUTO(progress) progress = progress_start();
@@ -25,7 +16,7 @@ static int follow_warming(const char *path, struct warm_progress *warm, struct e
 
 	for (;; usleep(POLL_US)) {
 		struct control_message message = {.command = CONTROL_WARM_STATUS};
-		int status = ask(path, &message, error);
+		int status = control_call_at(path, &message, error);
 
 		if (status == -ENOENT || status == -ENOTTY || status == -ENOTCONN)
 			return error_say(error, status, "%s was unmounted before it was loaded",
@@ -49,13 +40,14 @@ static int follow_warming(const char *path, struct warm_progress *warm, struct e
 	}
 }
 
-static int warm_path(const char *path, struct error *error)
+static int warm_path(const struct arguments *arguments, struct error *error)
 {
+	const char *path = arguments->operands[0];
 	struct warm_progress warm = {0};
 	int status;
 
-	while ((status = ask(path, &(struct control_message){.command = CONTROL_WARM}, error)) ==
-	       -EBUSY)
+	while ((status = control_call_at(path, &(struct control_message){.command = CONTROL_WARM},
+	                                 error)) == -EBUSY)
 		usleep(POLL_US);
 	if (status == 0)
 		status = follow_warming(path, &warm, error);
@@ -77,18 +69,6 @@ static int warm_path(const char *path, struct error *error)
 	return 0;
 }
 
-static int warm_main(int argc, char **argv)
-{
-	int option = getopt_long(argc, argv, ":", (const struct option[]){{0}}, NULL);
-	struct error error;
-
-	if (option != -1)
-		return command_bad_option(&warm_command, option, argv);
-	if (argc - optind != 1)
-		return command_misused(&warm_command, "give one path");
-	return warm_path(argv[optind], &error) < 0 ? command_fail(&error) : EXIT_OK;
-}
-
 const struct command warm_command = {
 	.name = "warm",
 	.summary = "load a mount, or part of it, ahead of time",
@@ -97,5 +77,6 @@ const struct command warm_command = {
 		"as far as they have room. Returns when that is done; interrupt it to stop.\n"
 		"\nExample:\n"
 		"  stridefs warm /mnt/imagenet/val\n",
-	.run = warm_main,
+	.operands = {1, 1, "one path"},
+	.run = warm_path,
 };

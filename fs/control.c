@@ -41,6 +41,13 @@ int control_call(int fd, struct control_message *message, struct error *error)
 	return 0;
 }
 
+int control_call_at(const char *path, struct control_message *message, struct error *error)
+{
+	AUTO_CLOSE int fd = control_open(path, error);
+
+	return fd < 0 ? fd : control_call(fd, message, error);
+}
+
 int control_ask(int fd, struct control_message *message, void *reply, size_t length,
                 struct error *error)
 {

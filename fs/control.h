@@ -47,6 +47,9 @@ static_assert(sizeof(struct control_message) <= _IOC_SIZEMASK, "an ioctl's numbe
 int control_open(const char *path, struct error *error);
 int control_call(int fd, struct control_message *message, struct error *error);
 
+/* Opens @path only for the call, so that a caller who keeps asking does not keep the mount busy. */
+int control_call_at(const char *path, struct control_message *message, struct error *error);
+
 /* control_call() for a reply of exactly @length bytes, which goes to @reply. */
 int control_ask(int fd, struct control_message *message, void *reply, size_t length,
                 struct error *error);

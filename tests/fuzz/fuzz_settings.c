@@ -10,15 +10,16 @@
 
 static void load(int option, const char *argument)
 {
-	AUTO_SETTINGS settings = {0};
+	struct settings settings = {0};
 	struct error error = {""};
 
-	CHECK(settings_add_option(&settings, option, argument, &error) == 0);
-	if (settings_load(&settings, &error) < 0)
+	if (settings_load(&settings, &(struct given_option){option, .value = argument}, 1, &error) <
+	    0)
 		CHECK(error.message[0] != '\0');
 	else
 		CHECK(settings.mount.memory_bytes == 0 ||
 		      settings.mount.memory_bytes >= MIN_BUDGET_BYTES);
+	settings_release(&settings);
 }
 
 static void load_profile(const char *path)

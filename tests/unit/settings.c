@@ -18,17 +18,22 @@ static void save(const char *path, const char *text)
 	CHECK(file && fputs(text, file) >= 0 && fclose(file) == 0);
 }
 
+static int load_file(const char *path)
+{
+	settings_release(&settings);
+	return settings_load(&settings, &(struct given_option){'c', .value = path}, 1, &error);
+}
+
 /* Either may be NULL. */
 static int load(const char *file_text, const char *options)
 {
+	struct given_option given[] = {{'o', .value = options ? options : ""},
+	                               {'c', .value = "test.conf"}};
+
 	settings_release(&settings);
-	if (options)
-		CHECK(settings_add_option(&settings, 'o', options, &error) == 0);
-	if (file_text) {
+	if (file_text)
 		save("test.conf", file_text);
-		CHECK(settings_add_option(&settings, 'c', "test.conf", &error) == 0);
-	}
-	return settings_load(&settings, &error);
+	return settings_load(&settings, given, file_text ? 2 : 1, &error);
 }
 
 static bool is_here(const char *path, const char *name)
@@ -139,8 +144,7 @@ static void files_that_are_not_settings_are_refused(void)
 	memset(text, '#', sizeof(text) - 1);
 	CHECK(load(text, NULL) < 0 && strstr(error.message, "test.conf is larger than 4 MiB"));
 	CHECK(load(text + 1, NULL) == 0);
-	CHECK(settings_add_option(&settings, 'c', "/dev/zero", &error) == 0);
-	CHECK(settings_load(&settings, &error) < 0 && strstr(error.message, "UTF-16 or not text"));
+	CHECK(load_file("/dev/zero") < 0 && strstr(error.message, "UTF-16 or not text"));
 }
 
 static void faults_name_the_file_the_line_and_the_cause(void)
@@ -183,11 +187,9 @@ static void paths_become_absolute(void)
 	CHECK(strcmp(mount->store.cache_dir, "/home/someone/c") == 0);
 	CHECK(is_here(mount->log_file, "/a,b") && is_here(mount->trace_file, "/c,d"));
 
-	settings_release(&settings);
 	CHECK(mkdir("project", 0700) == 0);
 	save("project/a.conf", "cache_dir = cache\n");
-	CHECK(settings_add_option(&settings, 'c', "project/a.conf", &error) == 0);
-	CHECK(settings_load(&settings, &error) == 0);
+	CHECK(load_file("project/a.conf") == 0);
 	CHECK(is_here(mount->store.cache_dir, "/project/cache"));
 }
 

@@ -7,10 +7,13 @@ int main(int argc, char **argv)
 	/* Static, so that their padding is equal too. */
 	static struct settings defaults, given;
 	struct error error = {""};
+	struct given_option options[8];
+	size_t count = 0;
 
-	for (int option; (option = getopt(argc, argv, "c:o:")) != -1;)
-		CHECK(settings_add_option(&given, option, optarg, &error) == 0);
-	if (settings_load(&defaults, &error) < 0 || settings_load(&given, &error) < 0)
+	for (int key; count < ARRAY_SIZE(options) && (key = getopt(argc, argv, "c:o:")) != -1;)
+		options[count++] = (struct given_option){key, .value = optarg};
+	if (settings_load(&defaults, NULL, 0, &error) < 0 ||
+	    settings_load(&given, options, count, &error) < 0)
 		puts(error.message);
 	else if (given.cache_size ||
 	         memcmp((const char *)&given.mount, (const char *)&defaults.mount,

@@ -59,15 +59,15 @@ static void print_counters(struct store *store, UNUSED char *numbers)
 
 int main(int argc, char **argv)
 {
-	AUTO_SETTINGS settings = {0};
+	static struct settings settings;
 	AUTO(store) store = NULL;
 	AUTO_FREE char *line = NULL;
 	struct error error = {""};
 
 	CHECK(argc == 4 && sem_init(&finished, 0, 0) == 0);
-	CHECK(settings_add_option(&settings, 'o', argv[3], &error) == 0);
 
-	int status = settings_load(&settings, &error);
+	int status =
+		settings_load(&settings, &(struct given_option){'o', .value = argv[3]}, 1, &error);
 
 	if (status == 0)
 		status = store_open(argv[1], &settings.mount.store, &store, &error);
