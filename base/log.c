@@ -4,23 +4,25 @@
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <stdio.h>
-#include <syslog.h>
 
 #include "base/cleanup.h"
 #include "base/text.h"
 
 static atomic_bool use_syslog;
 
-static void log_line(int priority, const char *format, va_list arguments)
+void log_line(int priority, const char *format, ...)
 {
 	AUTO_FREE char *raw = NULL;
 	AUTO_FREE char *line = NULL;
+	va_list arguments;
 	size_t length;
 
+	va_start(arguments, format);
 	if (vasprintf(&raw, format, arguments) < 0)
-		return;
+		raw = NULL;
+	va_end(arguments);
 
-	FILE *stream = open_memstream(&line, &length);
+	FILE *stream = raw ? open_memstream(&line, &length) : NULL;
 
 	if (!stream)
 		return;
@@ -34,20 +36,6 @@ static void log_line(int priority, const char *format, va_list arguments)
 		fprintf(stderr, "stridefs: %s%s\n", priority == LOG_WARNING ? "warning: " : "",
 		        line);
 }
-
-#define DEFINE_LEVEL(function, priority)               \
-	void function(const char *format, ...)         \
-	{                                              \
-		va_list arguments;                     \
-                                                       \
-		va_start(arguments, format);           \
-		log_line(priority, format, arguments); \
-		va_end(arguments);                     \
-	}
-
-DEFINE_LEVEL(log_error, LOG_ERR)
-DEFINE_LEVEL(log_warning, LOG_WARNING)
-DEFINE_LEVEL(log_notice, LOG_NOTICE)
 
 void log_to_syslog(void)
 {

@@ -10,8 +10,7 @@ struct workers {
 	pthread_mutex_t lock;
 	pthread_cond_t posted;
 	struct list jobs;
-	unsigned job_count;
-	unsigned busy_count;
+	unsigned job_count; /* waiting or running */
 	bool stopping;
 	unsigned thread_count;
 	unsigned max_threads;
@@ -23,20 +22,18 @@ static void *workers_run(void *argument)
 	struct workers *workers = argument;
 
 	pthread_mutex_lock(&workers->lock);
-	while (workers->job_count > 0 || !workers->stopping) {
-		if (workers->job_count == 0) {
+	while (!list_is_empty(&workers->jobs) || !workers->stopping) {
+		if (list_is_empty(&workers->jobs)) {
 			pthread_cond_wait(&workers->posted, &workers->lock);
 			continue;
 		}
 		struct job *job = CONTAINER_OF(workers->jobs.next, struct job, link);
 
 		list_remove(&job->link);
-		workers->job_count--;
-		workers->busy_count++;
 		pthread_mutex_unlock(&workers->lock);
 		job->run(job);
 		pthread_mutex_lock(&workers->lock);
-		workers->busy_count--;
+		workers->job_count--;
 	}
 	pthread_mutex_unlock(&workers->lock);
 	return NULL;
@@ -91,7 +88,7 @@ void workers_post(struct workers *workers, struct job *job, void (*run)(struct j
 	list_append(&workers->jobs, &job->link);
 	workers->job_count++;
 	/* If no thread can be had, the job waits for one of those that there are. */
-	if (workers->job_count + workers->busy_count > workers->thread_count &&
+	if (workers->job_count > workers->thread_count &&
 	    workers->thread_count < workers->max_threads && !workers->stopping)
 		workers_grow(workers);
 	pthread_cond_signal(&workers->posted);

@@ -14,7 +14,6 @@
 #include "base/log.h"
 #include "cli/run_child.h"
 #include "fs/control.h"
-#include "fs/mount_table.h"
 #include "image/image.h"
 #include "store/http/http.h"
 
@@ -47,7 +46,7 @@ static bool try_to_remove(const struct run_mount *mount)
 	struct mount_description description;
 	struct error error;
 
-	if (mount_table_has(mount->folder)) {
+	if (mount_is_at(mount->folder)) {
 		AUTO_CLOSE int control = control_open(mount->folder, NULL);
 
 		if (control != -ENOTCONN && control != -ECONNABORTED &&
@@ -180,12 +179,12 @@ int run_mount_acquire(struct run_mount *mount, const char *location, const char 
 	if (!mount->removes_folder && errno != EEXIST)
 		return error_set(error, -errno, "cannot make the folder %s", folder);
 
-	int status = mount_table_resolve(folder, mount->folder, error);
+	int status = mount_resolve(folder, mount->folder, error);
 
 	if (status < 0)
 		return status;
 
-	AUTO_FREE char *mounted = mount_table_image(mount->folder);
+	AUTO_FREE char *mounted = mount_image_at(mount->folder);
 
 	if (mounted && statfs(mount->folder, &(struct statfs){0}) == 0)
 		status = join(mount, mounted, location, *options, error);

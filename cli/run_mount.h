@@ -9,8 +9,6 @@
  */
 #pragma once
 
-#include <limits.h>
-
 #include "fs/mount.h"
 
 struct run_mount {

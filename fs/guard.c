@@ -26,22 +26,14 @@ struct guard {
 };
 
 /* Not by close(): ThreadSanitizer would take a private copy for the other threads' descriptor. */
-static void close_all_but(const int *kept, size_t count)
+static void close_all_but(int first, int second, int third)
 {
-	for (unsigned first = 0;;) {
-		unsigned next = ~0U;
+	int highest = MAX(first, MAX(second, third));
 
-		for (size_t i = 0; i < count; i++)
-			if ((unsigned)kept[i] >= first)
-				next = MIN(next, (unsigned)kept[i]);
-		if (next == ~0U) {
-			closefrom((int)first);
-			return;
-		}
-		for (; first < next; first++)
-			syscall(SYS_close, first);
-		first++;
-	}
+	for (int fd = 0; fd < highest; fd++)
+		if (fd != first && fd != second && fd != third)
+			syscall(SYS_close, fd);
+	closefrom(highest + 1);
 }
 
 static void refuse_requests(int fd, int until_closed)
@@ -65,13 +57,12 @@ static void refuse_requests(int fd, int until_closed)
 /* Forked from a process with threads, so it makes only system calls. */
 static _Noreturn void stand_guard(const struct guard *guard)
 {
-	const int kept[] = {guard->clone_fd, guard->while_serving[0], guard->while_notifying[0]};
 	sigset_t all;
 
 	sigfillset(&all);
 	sigprocmask(SIG_SETMASK, &all, NULL);
 	prctl(PR_SET_NAME, "mount guard");
-	close_all_but(kept, ARRAY_SIZE(kept));
+	close_all_but(guard->clone_fd, guard->while_serving[0], guard->while_notifying[0]);
 	if (chdir("/") == 0 && poll(&(struct pollfd){.fd = guard->while_serving[0]}, 1, -1) > 0)
 		refuse_requests(guard->clone_fd, guard->while_notifying[0]);
 	_exit(0);
@@ -104,11 +95,8 @@ void guard_isolate_thread(const struct guard *guard)
 {
 	if (!guard || unshare(CLONE_FILES) < 0)
 		return;
-
-	const int kept[] = {guard->session_fd, guard->while_notifying[1]};
-
 	dup2(guard->clone_fd, guard->session_fd);
-	close_all_but(kept, ARRAY_SIZE(kept));
+	close_all_but(guard->session_fd, guard->while_notifying[1], -1);
 }
 
 void guard_stop(struct guard *guard)

@@ -2,14 +2,15 @@
 #include "fs/mount.h"
 
 #include <fcntl.h>
+#include <mntent.h>
+#include <string.h>
 #include <sys/socket.h>
 #include <sys/vfs.h>
 #include <sys/wait.h>
 
 #include "base/log.h"
 #include "fs/control.h"
-#include "fs/mount_table.h"
-#include "fs/session.h"
+#include "fs/server.h"
 
 /* What a daemon tells the process that started it. */
 struct outcome {
@@ -17,12 +18,54 @@ struct outcome {
 	struct error error;
 };
 
+int mount_resolve(const char *folder, char path[PATH_MAX], struct error *error)
+{
+	AUTO_CLOSE int fd = open(folder, O_PATH | O_DIRECTORY | O_CLOEXEC);
+	char link[32];
+
+	snprintf(link, sizeof(link), "/proc/self/fd/%d", fd);
+
+	ssize_t length = fd < 0 ? -1 : readlink(link, path, PATH_MAX - 1);
+
+	if (length < 0)
+		return error_set(error, -errno, "cannot use %s as a mount point", folder);
+	path[length] = '\0';
+	return 0;
+}
+
+char *mount_image_at(const char *path)
+{
+	FILE *table = setmntent("/proc/self/mounts", "re");
+	char line[4 * PATH_MAX];
+	struct mntent entry;
+	char *image = NULL;
+
+	if (!table)
+		return NULL;
+	while (getmntent_r(table, &entry, line, sizeof(line))) {
+		if (strcmp(entry.mnt_dir, path) != 0)
+			continue;
+		free(image);
+		image = strcmp(entry.mnt_type, "fuse.stridefs") == 0 ? strdup(entry.mnt_fsname)
+		                                                     : NULL;
+	}
+	endmntent(table);
+	return image;
+}
+
+bool mount_is_at(const char *path)
+{
+	AUTO_FREE char *image = mount_image_at(path);
+
+	return image != NULL;
+}
+
 static int prepare_mount_point(const char *folder, char path[PATH_MAX], struct error *error)
 {
 	struct statfs file_system;
-	int status = mount_table_resolve(folder, path, error);
+	int status = mount_resolve(folder, path, error);
 
-	while (status == 0 && mount_table_has(path)) {
+	while (status == 0 && mount_is_at(path)) {
 		if (statfs(path, &file_system) == 0 || errno != ENOTCONN)
 			return error_say(error, -EBUSY, "an image is already mounted on %s",
 			                 folder);

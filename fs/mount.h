@@ -1,7 +1,34 @@
 /* The life of a mount. */
 #pragma once
 
-#include "fs/mount_options.h"
+#include <limits.h>
+
+#include "store/store.h"
+
+/* What the settings say about a mount. */
+struct mount_options {
+	struct store_options store;
+	uint64_t memory_bytes; /* 0: follow the memory that is free */
+	bool predict;
+	bool zero_message_open;
+	bool allow_other;
+	uint32_t uid;
+	uint32_t gid;
+	const char *log_file;     /* NULL: syslog, or standard error in the foreground */
+	const char *trace_file;   /* NULL: accesses are not recorded */
+	const char *fuse_options; /* comma-separated, for libfuse; may be NULL */
+	bool is_temporary;   /* made by `run`: no signal ends it, and the last run unmounts it */
+	bool removes_folder; /* that run removes the folder too */
+};
+
+/* These three ask the kernel, and never a daemon that may be dead. */
+
+/* The folder's absolute path without links. */
+int mount_resolve(const char *folder, char path[PATH_MAX], struct error *error);
+
+/* The image of the topmost mount at this resolved path, to be freed. NULL if it is not ours. */
+char *mount_image_at(const char *path);
+bool mount_is_at(const char *path);
 
 /* Serves in this process until the folder is unmounted, or a signal asks for an end. */
 int mount_serve(const char *location, const char *folder, const struct mount_options *options,

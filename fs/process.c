@@ -1,95 +1,67 @@
 #include "fs/process.h"
 
 #include <signal.h>
-#include <stdio.h>
 #include <string.h>
 
 #include "base/cleanup.h"
 #include "base/clock.h"
+#include "base/text.h"
 
-#define SLOTS 1024
-
-struct slot {
+/* The threads that were identified last. */
+static pthread_mutex_t slots_lock = PTHREAD_MUTEX_INITIALIZER;
+static struct slot {
 	pid_t thread;
 	struct requester reader;
 	uint64_t expiry_ns;
-};
+} slots[1024];
 
-struct process_table {
-	pthread_mutex_t lock;
-	struct slot slots[SLOTS];
-};
-
-struct process_table *process_table_new(void)
+/*
+ * Of the files in /proc, `status` takes no lock that a reader in a page fault could be holding.
+ * It can be long, since it lists all of a user's groups. NULL if the thread is gone.
+ */
+static char *read_status(pid_t thread)
 {
-	struct process_table *table = calloc(1, sizeof(*table));
-
-	if (table)
-		pthread_mutex_init(&table->lock, NULL);
-	return table;
-}
-
-void process_table_free(struct process_table *table)
-{
-	free(table);
-}
-
-/* Of the files in /proc, `status` takes no lock that a reader in a page fault could be holding. */
-static FILE *open_status(pid_t thread)
-{
-	char path[32];
+	char path[32], *status;
 
 	snprintf(path, sizeof(path), "/proc/%d/status", (int)thread);
-	return fopen(path, "re");
+	return text_read_file(path, &status, NULL) == 0 ? status : NULL;
 }
 
-/* Reads on to the line with @label. The lines have no bound: one lists all of a user's groups. */
-static uint64_t next_field(FILE *status, const char *label, int base)
+static uint64_t number_after(const char *status, const char *label, int base)
 {
-	AUTO_FREE char *line = NULL;
+	const char *line = strstr(status, label);
 
-	for (size_t capacity = 0; getline(&line, &capacity, status) > 0;)
-		if (strncmp(line, label, strlen(label)) == 0)
-			return strtoull(line + strlen(label), NULL, base);
-	return 0;
+	return line ? strtoull(line + strlen(label), NULL, base) : 0;
 }
 
-struct requester process_identify(struct process_table *table, pid_t thread)
+struct requester process_identify(pid_t thread)
 {
-	struct slot *slot = &table->slots[(unsigned)thread % SLOTS];
+	struct slot *slot = &slots[(unsigned)thread % ARRAY_SIZE(slots)];
 	uint64_t now_ns = clock_now_ns();
 
-	pthread_mutex_lock(&table->lock);
+	pthread_mutex_lock(&slots_lock);
 	struct slot known = *slot;
 
-	pthread_mutex_unlock(&table->lock);
+	pthread_mutex_unlock(&slots_lock);
 	if (known.thread == thread && now_ns < known.expiry_ns)
 		return known.reader;
 
-	FILE *status = open_status(thread);
+	AUTO_FREE char *status = read_status(thread);
 
 	known = (struct slot){thread, {.process = thread}, now_ns + NS_PER_S};
 	if (status) {
-		known.reader.process = next_field(status, "Tgid:", 10);
-		known.reader.parent = next_field(status, "PPid:", 10);
-		fclose(status);
+		known.reader.process = number_after(status, "\nTgid:", 10);
+		known.reader.parent = number_after(status, "\nPPid:", 10);
 	}
-	pthread_mutex_lock(&table->lock);
+	AUTO_LOCK(&slots_lock);
 	*slot = known;
-	pthread_mutex_unlock(&table->lock);
 	return known.reader;
 }
 
 /* The kernel turns any fatal signal into a SIGKILL for each thread. */
 bool process_is_dying(pid_t thread)
 {
-	FILE *status = open_status(thread);
+	AUTO_FREE char *status = read_status(thread);
 
-	if (!status)
-		return false;
-
-	uint64_t pending = next_field(status, "SigPnd:", 16);
-
-	fclose(status);
-	return pending >> (SIGKILL - 1) & 1;
+	return status && number_after(status, "\nSigPnd:", 16) >> (SIGKILL - 1) & 1;
 }

@@ -4,6 +4,7 @@
 
 #include "base/log.h"
 #include "fs/control.h"
+#include "fs/process.h"
 #include "fs/server.h"
 
 /* An image never changes. */
@@ -25,7 +26,7 @@ static bool find_node(fuse_req_t request, fuse_ino_t inode, struct node *node)
 
 static struct requester reader_of(fuse_req_t request)
 {
-	return process_identify(server_of(request)->processes, fuse_req_ctx(request)->pid);
+	return process_identify(fuse_req_ctx(request)->pid);
 }
 
 /* The kernel reads 128 KiB around a mapped page. Around a row of an array, that is all seeks. */
@@ -74,7 +75,7 @@ static void on_init(void *argument, struct fuse_conn_info *connection)
 	                         connection->capable & FUSE_CAP_NO_OPENDIR_SUPPORT;
 }
 
-static struct stat describe(const struct server *server, const struct node *node)
+static struct fuse_entry_param describe(const struct server *server, const struct node *node)
 {
 	struct stat attributes = {
 		.st_ino = inode_number(node->inode),
@@ -91,14 +92,9 @@ static struct stat describe(const struct server *server, const struct node *node
 	if (server->options->allow_other)
 		attributes.st_mode |= S_ISDIR(node->mode) ? S_IRUSR | S_IXUSR : S_IRUSR;
 	attributes.st_atime = attributes.st_mtime = attributes.st_ctime = node->mtime;
-	return attributes;
-}
-
-static struct fuse_entry_param describe_entry(const struct server *server, const struct node *node)
-{
 	return (struct fuse_entry_param){
-		.ino = inode_number(node->inode),
-		.attr = describe(server, node),
+		.ino = attributes.st_ino,
+		.attr = attributes,
 		.attr_timeout = FOREVER_S,
 		.entry_timeout = FOREVER_S,
 	};
@@ -122,7 +118,7 @@ static void on_lookup(fuse_req_t request, fuse_ino_t parent, const char *name)
 		return;
 	}
 	if (status == 0)
-		entry = describe_entry(server, &node);
+		entry = describe(server, &node);
 	else
 		node = (struct node){
 			.parent = folder.number}; /* the kernel keeps a missing name too */
@@ -135,7 +131,7 @@ static void on_getattr(fuse_req_t request, fuse_ino_t inode, UNUSED struct fuse_
 	struct node node;
 
 	if (find_node(request, inode, &node)) {
-		struct stat attributes = describe(server_of(request), &node);
+		struct stat attributes = describe(server_of(request), &node).attr;
 
 		fuse_reply_attr(request, &attributes, FOREVER_S);
 	}
@@ -184,7 +180,7 @@ static bool add_entry(void *context, const struct node *node, const char *name)
 	if (listing->with_attributes) {
 		struct server *server = server_of(listing->request);
 
-		*entry = describe_entry(server, node);
+		*entry = describe(server, node);
 		if (kernel_copy_is_limited(server->kernel_copy))
 			entry->ino = 0;
 		length = fuse_add_direntry_plus(listing->request, listing->buffer + listing->used,

@@ -6,8 +6,7 @@
 #include "cache/cache.h"
 #include "fs/kernel_copy.h"
 #include "fs/libfuse.h"
-#include "fs/mount_options.h"
-#include "fs/process.h"
+#include "fs/mount.h"
 
 struct server {
 	const struct mount_options *options;
@@ -15,7 +14,6 @@ struct server {
 	struct cache *cache;
 	struct fuse_session *session;
 	struct kernel_copy *kernel_copy;
-	struct process_table *processes;
 	atomic_bool stopping;
 
 	/* Settled by the first request. */
@@ -23,6 +21,16 @@ struct server {
 	atomic_bool skips_opens;
 	atomic_bool skips_opendirs;
 };
+
+/* Opens the image and mounts it on the resolved @path. Starts threads. */
+int session_open(const char *location, const char *path, const struct mount_options *options,
+                 struct server **out, struct error *error);
+
+/* Serves until the folder is unmounted or the daemon is told to end. */
+int session_serve(struct server *server, struct error *error);
+
+void session_close(struct server *server);
+DEFINE_AUTO(server, session_close);
 
 extern const struct fuse_lowlevel_ops server_operations;
 

@@ -1,5 +1,4 @@
-#include "fs/session.h"
-
+/* A FUSE session, from mount to unmount. */
 #include <fcntl.h>
 #include <poll.h>
 #include <signal.h>
@@ -124,7 +123,7 @@ int session_open(const char *location, const char *path, const struct mount_opti
 	AUTO(server) server = calloc(1, sizeof(*server));
 	sigset_t signals = ending_signals();
 
-	if (!server || !(server->processes = process_table_new()))
+	if (!server)
 		return error_no_memory(error);
 	server->options = options;
 	ignore_other_signals();
@@ -222,6 +221,5 @@ void session_close(struct server *server)
 	}
 	cache_close(server->cache);
 	image_close(server->image);
-	process_table_free(server->processes);
 	free(server);
 }

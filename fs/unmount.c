@@ -1,16 +1,19 @@
-#include <fcntl.h>
+#include <glob.h>
 #include <poll.h>
 #include <spawn.h>
+#include <string.h>
 #include <sys/mount.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 
+#include "base/cleanup.h"
+#include "base/text.h"
 #include "fs/control.h"
 #include "fs/mount.h"
-#include "fs/mount_table.h"
 
 /* It lives on if the mount was copied into another namespace. */
 #define DAEMON_EXIT_MS 5000
+#define MAX_USERS_NAMED 8
 
 static int watch_daemon(const char *path)
 {
@@ -37,16 +40,67 @@ static int run_fusermount(const char *path, bool lazy)
 	return status == 0 ? 0 : -EBUSY;
 }
 
+static bool links_into(const char *link, const char *path)
+{
+	char target[PATH_MAX] = "";
+	size_t length = strlen(path);
+
+	return readlink(link, target, sizeof(target) - 1) > 0 &&
+	       strncmp(target, path, length) == 0 && (target[length] == '/' || !target[length]);
+}
+
+/* Whether the @process, a folder of /proc, works in @path, or has a file there open or mapped. */
+static bool uses(const char *process, const char *path)
+{
+	char pattern[64];
+	glob_t links = {0};
+	bool found = false;
+
+	snprintf(pattern, sizeof(pattern), "%s/{cwd,fd/*,map_files/*}", process);
+	glob(pattern, GLOB_BRACE | GLOB_NOSORT, NULL, &links);
+	for (size_t i = 0; !found && i < links.gl_pathc; i++)
+		found = links_into(links.gl_pathv[i], path);
+	globfree(&links);
+	return found;
+}
+
+/* Writes "python (123), bash (45)", or nothing if no process is seen to keep @path busy. */
+static void name_users(FILE *stream, const char *path)
+{
+	glob_t processes = {0};
+	int count = 0;
+
+	glob("/proc/[1-9]*", 0, NULL, &processes);
+	for (size_t i = 0; i < processes.gl_pathc; i++) {
+		const char *process = processes.gl_pathv[i];
+		AUTO_FREE char *file = text_format("%s/comm", process);
+		AUTO_FREE char *name = NULL;
+
+		if (file && uses(process, path) && text_read_file(file, &name, NULL) == 0 &&
+		    ++count <= MAX_USERS_NAMED)
+			fprintf(stream, "%s%.*s (%s)", count > 1 ? ", " : "",
+			        (int)strcspn(name, "\n"), name, basename(process));
+	}
+	if (count > MAX_USERS_NAMED)
+		fprintf(stream, " and %d more", count - MAX_USERS_NAMED);
+	globfree(&processes);
+}
+
 static int explain_refusal(const char *path, int status, struct error *error)
 {
-	char users[512];
-
 	if (status == -ENOENT)
 		return error_say(error, status, "cannot unmount %s: fusermount3 is not installed",
 		                 path);
 	if (status != -EBUSY)
 		return error_set(error, status, "cannot unmount %s", path);
-	mount_table_users(path, users, sizeof(users));
+
+	char users[1024] = "";
+	FILE *stream = fmemopen(users, sizeof(users), "w");
+
+	if (stream) {
+		name_users(stream, path);
+		fclose(stream);
+	}
 	if (users[0])
 		return error_say(error, status, "%s is in use by %s; end them, or use --lazy", path,
 		                 users);
@@ -58,11 +112,11 @@ static int explain_refusal(const char *path, int status, struct error *error)
 int mount_remove(const char *folder, bool lazy, struct error *error)
 {
 	char path[PATH_MAX];
-	int status = mount_table_resolve(folder, path, error);
+	int status = mount_resolve(folder, path, error);
 
 	if (status < 0)
 		return status;
-	if (!mount_table_has(path))
+	if (!mount_is_at(path))
 		return error_say(error, -EINVAL, "%s is not a stridefs mount point", folder);
 
 	AUTO_CLOSE int daemon = lazy ? -1 : watch_daemon(path);

@@ -7,6 +7,7 @@ import os
 import shutil
 import signal
 import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
@@ -78,6 +79,26 @@ def test_unmount_names_who_keeps_it_busy_and_lazy_goes_on_serving(image, tmp_pat
             stridefs("unmount", "--lazy", mount)
             assert os.listdir(mount) == []
             assert user.communicate("\n", timeout=30)[0] == "public"
+
+
+def test_unmount_names_eight_who_have_a_file_open_or_mapped(image, tmp_path):
+    mapper = ("import mmap, os; view = mmap.mmap(0, 0, prot=mmap.PROT_READ); os.close(0)\n"
+              "os.closerange(3, 99); print(flush=True); import signal; signal.pause()")
+    with mounted(image, tmp_path / "mount") as mount, contextlib.ExitStack() as stack:
+        def start(*command):
+            with open(mount / "public") as file:
+                user = subprocess.Popen(command, stdin=file, stdout=subprocess.PIPE)
+            stack.enter_context(user)
+            stack.callback(user.kill)
+            return user
+
+        user = start(sys.executable, "-c", mapper)
+        user.stdout.readline()
+        assert f" ({user.pid}); end them" in stridefs("unmount", mount, status=1).stderr
+        for _ in range(9):
+            start("sleep", "600")
+        complaint = stridefs("unmount", mount, status=1).stderr
+        assert complaint.count(" (") == 8 and " and 2 more" in complaint
 
 
 def test_unmount_waits_for_the_daemon_which_holds_nothing_of_its_caller(image, tmp_path):
@@ -179,6 +200,43 @@ def test_allow_other_admits_others_as_far_as_the_modes_do(in_namespace):
         owner stridefs unmount mount
     """)
     assert output.startswith("secretpublic") and "Permission denied" in output
+
+
+# Prints whether a hint finds each file, and then the names that hints give for all the nodes.
+HINTER = """
+import contextlib, fcntl, os, struct, sys
+def hint(kind, body):
+    request = struct.pack("=IIQ", 1, kind, 0) + body
+    message = bytearray(struct.pack("=II16360s", 6, len(request), request))
+    fcntl.ioctl(os.open("mount", os.O_RDONLY), 0xc000b901 | len(message) << 16, message)
+    return message[8:8 + struct.unpack_from("=II", message)[1]]
+for path in sys.argv[1:]:
+    print(any(hint(2, path.encode() + bytes(1))))
+for node in range(1, 20):
+    with contextlib.suppress(OSError):
+        print(hint(3, struct.pack("=I", node)).decode())
+"""
+
+
+@pytest.mark.parametrize("user, found", [
+    ("owner", "public team/notes own/secret own/../public link"),
+    ("member", "public team/notes"),
+    ("other", "public"),
+])
+def test_a_hint_tells_only_of_names_that_its_sender_may_list(in_namespace, user, found):
+    paths = ["public", "team/notes", "own/secret", "own/../public", "link", "own/absent"]
+    output = in_namespace(f"""
+        umask 022
+        mkdir source && mkdir -m 750 source/team && mkdir -m 700 source/own
+        touch source/public source/team/notes source/own/secret && ln -s own/secret source/link
+        stridefs pack -q source modes.sqfs
+        member() {{ setpriv --reuid {SOMEBODY} --regid {SOMEBODY} --groups {NOBODY} "$@"; }}
+        owner stridefs mount modes.sqfs mount -o allow_other
+        {user} /usr/bin/python3 -c '{HINTER}' {" ".join(paths)}
+    """).split()
+    assert output[:len(paths)] == [str(path in found.split()) for path in paths]
+    for path in paths[:3]:
+        assert (path in output) == (path in found.split())
 
 
 def test_the_mount_of_an_ordinary_user_goes_with_a_killed_run(in_namespace):
