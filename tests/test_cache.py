@@ -244,11 +244,15 @@ def test_small_files_that_stay_open_keep_to_the_budget(source, image, tmp_path):
         wait_until(lambda: group.page_cache_bytes() < 16 * MIB)
 
 
-def test_a_bind_mount_over_a_file_outlasts_an_epoch(source, image, tmp_path):
+# Only once it has served for a while does a mount know whether the kernel can prune names.
+@pytest.mark.parametrize("is_fresh", [True, False], ids=["fresh", "in use"])
+def test_a_bind_mount_over_a_file_outlasts_an_epoch(source, image, tmp_path, is_fresh):
     need_root()
     (tmp_path / "mended").write_text("mended")
     covered, *others = names(source)
     with mounted(image, tmp_path / "mount", "memory=64M") as mount:
+        if not is_fresh:
+            epoch(source, mount, others[-500:])
         subprocess.run(["mount", "--bind", tmp_path / "mended", mount / covered], check=True)
         try:
             epoch(source, mount, others)
