@@ -8,7 +8,6 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/stat.h>
 
 #include "base/io.h"
 #include "base/log.h"
@@ -48,32 +47,21 @@ static int open_parent_of(int root_fd, const char *path)
 	return fd < 0 ? -errno : fd;
 }
 
+static int explain(struct extractor *extractor, int code, const char *path, struct error *error)
+{
+	return error_set(error, code, "cannot write %s/%s", extractor->name, path);
+}
+
 /* Lends a descriptor of the folder that holds @node, or gives an error. */
 static int parent_of(struct extractor *extractor, struct open_folder *last, const struct node *node,
-                     const char *path)
+                     const char *path, struct error *error)
 {
 	if (last->fd < 0 || last->number != node->parent) {
 		cleanup_descriptor(&last->fd);
 		*last = (struct open_folder){node->parent,
 		                             open_parent_of(extractor->root_fd, path)};
 	}
-	return last->fd;
-}
-
-static int explain(struct extractor *extractor, int status, const char *path, struct error *error)
-{
-	return status < 0 ? error_set(error, status, "cannot write %s/%s", extractor->name, path)
-	                  : 0;
-}
-
-static int result_of(int returned)
-{
-	return returned < 0 ? -errno : 0;
-}
-
-static void times_of(const struct node *node, struct timespec times[2])
-{
-	times[0] = times[1] = (struct timespec){.tv_sec = node->mtime};
+	return last->fd < 0 ? explain(extractor, last->fd, path, error) : last->fd;
 }
 
 /* An image has no owners, so a set-id bit would lend out the rights of whoever extracts it. */
@@ -82,12 +70,12 @@ static mode_t permissions_of(const struct node *node)
 	return node->mode & (S_ISDIR(node->mode) ? ALLPERMS : ACCESSPERMS);
 }
 
+/* Fails as a system call does. */
 static int set_attributes(int fd, const struct node *node)
 {
-	struct timespec times[2];
+	struct timespec times[2] = {{.tv_sec = node->mtime}, {.tv_sec = node->mtime}};
 
-	times_of(node, times);
-	return fchmod(fd, permissions_of(node)) < 0 ? -errno : result_of(futimens(fd, times));
+	return fchmod(fd, permissions_of(node)) < 0 ? -1 : futimens(fd, times);
 }
 
 static int refuse_existing(void *context, UNUSED const struct node *node, const char *name,
@@ -111,32 +99,35 @@ static int make_folder(void *context, const struct node *node, const char *path,
 	if (!S_ISDIR(node->mode))
 		return 0;
 
-	int parent = parent_of(extractor, &extractor->parent, node, path);
+	int parent = parent_of(extractor, &extractor->parent, node, path, error);
 
-	return explain(extractor,
-	               parent < 0 ? parent : result_of(mkdirat(parent, basename(path), S_IRWXU)),
-	               path, error);
+	if (parent < 0)
+		return parent;
+	return mkdirat(parent, basename(path), S_IRWXU) < 0
+	               ? explain(extractor, -errno, path, error)
+	               : 0;
 }
 
 static int fill_file(struct extractor *extractor, const struct node *file, const char *path, int fd,
                      struct error *error)
 {
 	struct file_block current = {0};
-	int status = 0;
 
-	for (uint64_t number = 0; status == 0 && number < node_block_count(file); number++) {
-		status = file_scan_read(extractor->files, file, number, &current, error);
+	for (uint64_t number = 0; number < node_block_count(file); number++) {
+		int status = file_scan_read(extractor->files, file, number, &current, error);
+
 		if (status < 0)
 			return status;
 		if (current.data)
 			status = io_write_at(fd, current.data, current.block.bytes,
 			                     number * node_block_bytes(file));
+		if (status < 0)
+			return explain(extractor, status, path, error);
 	}
-	if (status == 0 && current.block.codec == CODEC_HOLE)
-		status = result_of(ftruncate(fd, file->size));
-	if (status == 0)
-		status = set_attributes(fd, file);
-	return explain(extractor, status, path, error);
+	if ((current.block.codec == CODEC_HOLE && ftruncate(fd, file->size) < 0) ||
+	    set_attributes(fd, file) < 0)
+		return explain(extractor, -errno, path, error);
+	return 0;
 }
 
 /* Leaves the whole file or none. Damage is not an error here: the scan remembers it. */
@@ -163,13 +154,14 @@ static int make_files_on_disk(struct extractor *extractor, struct error *error)
 	int status = 0;
 
 	while (status == 0 && (file = file_scan_next(extractor->files))) {
-		int parent = parent_of(extractor, &extractor->parent, &file->node, file->path);
+		int parent =
+			parent_of(extractor, &extractor->parent, &file->node, file->path, error);
 
 		/* If damage has hidden its folder, the next pass will say so. */
 		if (parent >= 0)
 			status = make_file(extractor, parent, &file->node, file->path, error);
 		else if (!index_has_failed(extractor->index))
-			status = explain(extractor, parent, file->path, error);
+			status = parent;
 	}
 	return status;
 }
@@ -192,18 +184,16 @@ static void report_folder(void *context, const char *path)
 	report_lost(context, "entries lost in folder", path);
 }
 
-/* A symbolic link, a pipe or a socket. */
+/* A symbolic link, a pipe or a socket. Fails as a system call does. */
 static int make_special(int parent, const struct node *node, const char *name, const char *target)
 {
-	struct timespec times[2];
+	struct timespec times[2] = {{.tv_sec = node->mtime}, {.tv_sec = node->mtime}};
 	int returned =
 		S_ISLNK(node->mode)
 			? symlinkat(target, parent, name)
 			: mknodat(parent, name, (node->mode & S_IFMT) | permissions_of(node), 0);
 
-	times_of(node, times);
-	return returned < 0 ? -errno
-	                    : result_of(utimensat(parent, name, times, AT_SYMLINK_NOFOLLOW));
+	return returned < 0 ? -1 : utimensat(parent, name, times, AT_SYMLINK_NOFOLLOW);
 }
 
 static bool is_device(const struct node *node)
@@ -225,16 +215,14 @@ static int make_inode(void *context, const struct node *node, const char *path, 
 		return leave_out(extractor, path);
 
 	if (!file_scan_has_visited(extractor->files, node)) {
-		int parent = parent_of(extractor, &extractor->parent, node, path);
+		int parent = parent_of(extractor, &extractor->parent, node, path, error);
 
-		if (parent >= 0 && S_ISREG(node->mode))
+		if (parent < 0)
+			status = parent;
+		else if (S_ISREG(node->mode))
 			status = make_file(extractor, parent, node, path, error);
-		else
-			status = explain(
-				extractor,
-				parent < 0 ? parent
-					   : make_special(parent, node, basename(path), target),
-				path, error);
+		else if (make_special(parent, node, basename(path), target) < 0)
+			status = explain(extractor, -errno, path, error);
 	}
 	return file_scan_found_damage(extractor->files, node) ? leave_out(extractor, path) : status;
 }
@@ -253,29 +241,31 @@ static int make_hard_link(void *context, const struct node *node, const char *pa
 		return leave_out(extractor, path);
 
 	int status = index_path(extractor->index, inode.number, first);
-	int from =
-		status < 0 ? status : parent_of(extractor, &extractor->link_parent, &inode, first);
-	int to = from < 0 ? from : parent_of(extractor, &extractor->parent, node, path);
+	int from = status < 0 ? status
+	                      : parent_of(extractor, &extractor->link_parent, &inode, first, NULL);
+	int to = from < 0 ? from : parent_of(extractor, &extractor->parent, node, path, NULL);
 
-	status = to < 0 ? to : result_of(linkat(from, basename(first), to, basename(path), 0));
-	if (status < 0 && index_has_failed(extractor->index))
+	if (to >= 0 && linkat(from, basename(first), to, basename(path), 0) == 0)
+		return 0;
+	if (index_has_failed(extractor->index))
 		return leave_out(extractor, path);
-	return explain(extractor, status, path, error);
+	return explain(extractor, to < 0 ? to : -errno, path, error);
 }
 
 static int finish_folder(void *context, const struct node *folder, const char *path,
                          struct error *error)
 {
 	struct extractor *extractor = context;
-	int parent = parent_of(extractor, &extractor->parent, folder, path);
+	int parent = parent_of(extractor, &extractor->parent, folder, path, error);
 
 	if (parent < 0)
-		return explain(extractor, parent, path, error);
+		return parent;
 
 	AUTO_CLOSE int fd =
 		openat(parent, basename(path), O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
 
-	return explain(extractor, fd < 0 ? -errno : set_attributes(fd, folder), path, error);
+	return fd < 0 || set_attributes(fd, folder) < 0 ? explain(extractor, -errno, path, error)
+	                                                : 0;
 }
 
 static int walk(struct extractor *extractor, const struct node *root, struct visitor visitor,
@@ -331,9 +321,7 @@ int extract_image(struct image *image, const char *folder, uint64_t memory_bytes
 	if (root_fd < 0)
 		return error_set(error, -errno, "cannot open %s", folder);
 
-	AUTO(file_scan)
-	files = file_scan_new(
-		image, &(struct file_scan_options){memory_bytes, true, progress, "extracting"});
+	AUTO(file_scan) files = file_scan_new(image, memory_bytes, true, progress, "extracting");
 	struct extractor extractor = {
 		image->index,         files, progress, folder, root_fd, .parent.fd = -1,
 		.link_parent.fd = -1,
@@ -345,9 +333,8 @@ int extract_image(struct image *image, const char *folder, uint64_t memory_bytes
 	progress_erase(progress);
 	if (extractor.device_count > 0)
 		log_warning("device files left out: %" PRIu64, extractor.device_count);
-	status = created ? set_attributes(root_fd, &root) : 0;
-	if (status < 0)
-		return error_set(error, status, "cannot set the mode of %s", folder);
+	if (created && set_attributes(root_fd, &root) < 0)
+		return error_set(error, -errno, "cannot set the mode of %s", folder);
 	if (extractor.lost_count > 0)
 		return error_say(error, -EIO,
 		                 "%s is damaged; all but what is named above was extracted",

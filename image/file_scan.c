@@ -55,11 +55,11 @@ static uint64_t divide_memory(struct index *index, uint64_t bytes)
 	return batch_bytes;
 }
 
-struct file_scan *file_scan_new(struct image *image, const struct file_scan_options *options)
+struct file_scan *file_scan_new(struct image *image, uint64_t memory_bytes, bool with_paths,
+                                struct progress *progress, const char *activity)
 {
 	const struct index_summary *summary = index_summary(image->index);
-	uint64_t total_bytes = options->memory_bytes ? options->memory_bytes
-	                                             : memory_measure().available_bytes / 2;
+	uint64_t total_bytes = memory_bytes ?: memory_measure().available_bytes / 2;
 	uint64_t scan_bytes = CLAMP(total_bytes / 8, 8 * MIB, SCAN_BUFFER_BYTES);
 	uint64_t fixed_bytes = PROGRAM_BYTES + scan_bytes + summary->node_count;
 	uint64_t left_bytes = MAX(total_bytes, fixed_bytes + 2 * MIN_PAGES_BYTES) - fixed_bytes;
@@ -68,16 +68,14 @@ struct file_scan *file_scan_new(struct image *image, const struct file_scan_opti
 	if (!files)
 		return NULL;
 	files->index = image->index;
-	files->progress = options->progress;
-	files->order = disk_order_new(image->index, divide_memory(image->index, left_bytes),
-	                              options->with_paths);
-	files->scan = scan_new(image->store, 0, summary->data_end);
+	files->progress = progress;
+	files->order =
+		disk_order_new(image->index, divide_memory(image->index, left_bytes), with_paths);
+	files->scan = scan_new(image->store, 0, summary->data_end, scan_bytes);
 	files->marks = calloc(summary->node_count, 1);
 	if (!files->order || !files->scan || !files->marks)
 		return NULL;
-	scan_set_buffer_bytes(files->scan, scan_bytes);
-	progress_phase(files->progress, options->activity, summary->disk_order_count,
-	               summary->file_bytes);
+	progress_phase(progress, activity, summary->disk_order_count, summary->file_bytes);
 	return TAKE(files);
 }
 

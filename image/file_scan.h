@@ -7,15 +7,12 @@
 
 struct file_scan;
 
-struct file_scan_options {
-	uint64_t memory_bytes; /* for the whole program; 0: half of what is free */
-	bool with_paths;
-	struct progress *progress; /* counts the files and bytes */
-	const char *activity;
-};
-
-/* Sets the index's memory limit too. NULL if memory runs out. */
-struct file_scan *file_scan_new(struct image *image, const struct file_scan_options *options);
+/*
+ * @memory_bytes is for the whole program, and 0 means half of what is free; this sets the index's
+ * limit too. @progress gets the files and bytes. NULL if memory runs out.
+ */
+struct file_scan *file_scan_new(struct image *image, uint64_t memory_bytes, bool with_paths,
+                                struct progress *progress, const char *activity);
 void file_scan_free(struct file_scan *files);
 DEFINE_AUTO(file_scan, file_scan_free);
 

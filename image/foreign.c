@@ -9,8 +9,8 @@
 
 #include "base/io.h"
 #include "base/memory.h"
-#include "image/foreign_tree.h"
 #include "image/scan.h"
+#include "image/squashfuse.h"
 
 /* Sound tables are walked hundreds of times faster than this. */
 #define SLOWEST_TABLE_BYTES_PER_S (10 * KIB)
@@ -45,10 +45,9 @@ static int walk_in_child(const struct foreign_tables *tables, int index_fd, stru
 	if (child < 0)
 		return error_set(error, -errno, "cannot start a process to index it");
 	if (child == 0) {
-		struct index_output output = index_output_to_file(&index_fd);
-
 		confine(tables->superblock);
-		outcome->status = foreign_tree_write(tables, &output, &outcome->error);
+		outcome->status = squashfuse_write_index(tables, &(struct output){.fd = index_fd},
+		                                         &outcome->error);
 		outcome->finished = true;
 		_exit(0);
 	}

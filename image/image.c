@@ -2,7 +2,6 @@
 #include "image/image.h"
 
 #include <string.h>
-#include <sys/stat.h>
 #include <xxhash.h>
 
 #include "base/log.h"

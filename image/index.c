@@ -5,7 +5,6 @@
 #include <stdatomic.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <sys/stat.h>
 
 #include "base/log.h"
 #include "image/pages.h"
@@ -440,7 +439,7 @@ int index_file_on_disk(struct index *index, uint32_t rank, struct node *file)
 
 	if (status == 0)
 		status = index_node(index, number, file);
-	if (status == 0 && (!S_ISREG(file->mode) || file->size == 0 || file->inode != file->number))
+	if (status == 0 && !node_has_data(file))
 		return index_damaged(index, "disk order at rank", rank);
 	return status;
 }

@@ -9,6 +9,7 @@
 #include <limits.h>
 #include <stdbool.h>
 #include <stdint.h>
+#include <sys/stat.h>
 
 #include "base/cleanup.h"
 #include "image/footer.h"
@@ -53,6 +54,12 @@ static inline uint64_t node_block_count(const struct node *file)
 {
 	/* A division here would slow every listing. */
 	return (file->size + node_block_bytes(file) - 1) >> __builtin_ctz(node_block_bytes(file));
+}
+
+/* Whether @node is the first name of a file that is not empty. */
+static inline bool node_has_data(const struct node *node)
+{
+	return S_ISREG(node->mode) && node->size > 0 && node->inode == node->number;
 }
 
 /*

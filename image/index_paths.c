@@ -1,7 +1,6 @@
 /* From names and paths to nodes, and back. */
 #include <stdio.h>
 #include <string.h>
-#include <sys/stat.h>
 
 #include "image/index.h"
 

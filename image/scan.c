@@ -19,7 +19,7 @@ struct scan {
 	uint8_t joined[SCAN_MAX_BYTES];
 };
 
-struct scan *scan_new(struct store *store, uint64_t start, uint64_t end)
+struct scan *scan_new(struct store *store, uint64_t start, uint64_t end, size_t buffer_bytes)
 {
 	struct scan *scan = calloc(1, sizeof(*scan));
 
@@ -27,14 +27,9 @@ struct scan *scan_new(struct store *store, uint64_t start, uint64_t end)
 		scan->store = store;
 		scan->start = start;
 		scan->end = end;
-		scan->chunk_bytes = SCAN_BUFFER_BYTES / CHUNKS;
+		scan->chunk_bytes = ROUND_DOWN(buffer_bytes / CHUNKS, SCAN_MAX_BYTES);
 	}
 	return scan;
-}
-
-void scan_set_buffer_bytes(struct scan *scan, size_t bytes)
-{
-	scan->chunk_bytes = MAX(ROUND_DOWN(bytes / CHUNKS, SCAN_MAX_BYTES), SCAN_MAX_BYTES);
 }
 
 void scan_free(struct scan *scan)
@@ -125,16 +120,13 @@ int scan_read(struct scan *scan, uint64_t offset, size_t length, enum scan_mode 
 	return lend(&scan->single, offset, data, error);
 }
 
-static void free_hash(XXH3_state_t **hash)
-{
-	XXH3_freeState(*hash);
-}
+DEFINE_AUTO(XXH3_state_s, XXH3_freeState);
 
 int scan_checksum(struct store *store, uint64_t start, uint64_t end, int copy_fd,
                   uint64_t *checksum, struct error *error)
 {
-	AUTO(scan) scan = scan_new(store, start, end);
-	__attribute__((cleanup(free_hash))) XXH3_state_t *hash = XXH3_createState();
+	AUTO(scan) scan = scan_new(store, start, end, SCAN_BUFFER_BYTES);
+	AUTO(XXH3_state_s) hash = XXH3_createState();
 
 	if (!scan || !hash)
 		return error_no_memory(error);

@@ -5,14 +5,15 @@
 
 struct scan;
 
-/* Nothing outside @start to @end will be asked for. NULL if memory runs out. */
-struct scan *scan_new(struct store *store, uint64_t start, uint64_t end);
+#define SCAN_BUFFER_BYTES (32 * MIB) /* enough for any storage */
+
+/*
+ * Nothing outside @start to @end will be asked for. It reads ahead into @buffer_bytes, 8 MiB or
+ * more. NULL if memory runs out.
+ */
+struct scan *scan_new(struct store *store, uint64_t start, uint64_t end, size_t buffer_bytes);
 void scan_free(struct scan *scan);
 DEFINE_AUTO(scan, scan_free);
-
-/* What it reads ahead into. Another size, from 8 MiB up, may be set before the first read. */
-#define SCAN_BUFFER_BYTES (32 * MIB)
-void scan_set_buffer_bytes(struct scan *scan, size_t bytes);
 
 enum scan_mode {
 	SCAN_SEQUENTIAL, /* the scan goes on from these bytes */

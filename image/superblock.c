@@ -50,7 +50,6 @@ int superblock_decode(struct superblock *superblock, uint64_t file_bytes, struct
 	const struct squash_superblock *disk = (const void *)superblock->bytes;
 
 	superblock->inode_count = le32_get(disk->inode_count);
-	superblock->fragment_count = le32_get(disk->fragment_count);
 	superblock->block_bytes = le32_get(disk->block_bytes);
 	superblock->codec = le16_get(disk->compressor);
 	superblock->tables_offset = le64_get(disk->inode_table);

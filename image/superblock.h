@@ -6,7 +6,6 @@
 struct superblock {
 	uint8_t bytes[SQUASHFS_SUPERBLOCK_BYTES];
 	uint32_t inode_count;
-	uint32_t fragment_count;
 	uint32_t block_bytes;
 	enum codec codec;
 	uint64_t tables_offset; /* the file data end here */

@@ -1,10 +1,7 @@
 #include "image/verify.h"
 
-#include <sys/stat.h>
-
 #include "image/file_scan.h"
 #include "image/scan.h"
-#include "image/superblock.h"
 #include "image/walk.h"
 
 struct verifier {
@@ -107,9 +104,8 @@ int verify_image(struct image *image, const struct verify_options *options,
 	if (status < 0)
 		return status;
 
-	struct file_scan_options scan = {options->memory_bytes, false, options->progress,
-	                                 "verifying"};
-	AUTO(file_scan) files = file_scan_new(image, &scan);
+	AUTO(file_scan)
+	files = file_scan_new(image, options->memory_bytes, false, options->progress, "verifying");
 	struct verifier verifier = {image->index, files, options, result, 0};
 
 	if (!files)

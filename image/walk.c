@@ -1,7 +1,6 @@
 #include "image/walk.h"
 
 #include <string.h>
-#include <sys/stat.h>
 
 #include "base/array.h"
 

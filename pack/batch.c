@@ -4,7 +4,6 @@
 
 /* Reading one member means unpacking its whole fragment, so fragments stay small. */
 #define FRAGMENT_BYTES (16 * KIB)
-#define TINY_FILE_BYTES (4 * KIB)
 
 /*
  * Nothing grows by being stored, so the output never overtakes the input, and a batch of raw
@@ -41,7 +40,7 @@ static struct stored_block emit(struct encoder *encoder, enum codec codec, const
 /* If the members do not shrink together either, each becomes a raw block of its own. */
 static int close_fragment(struct encoder *encoder)
 {
-	struct stored_block fragment = {.in_fragment = true};
+	struct stored_block fragment = {0};
 	const uint8_t *packed;
 
 	if (encoder->member_count == 0)
@@ -52,10 +51,8 @@ static int close_fragment(struct encoder *encoder)
 
 	if (packed_bytes < 0)
 		return packed_bytes;
-	if (packed_bytes > 0) {
+	if (packed_bytes > 0)
 		fragment = emit(encoder, CODEC_ZSTD, packed, packed_bytes);
-		fragment.in_fragment = true;
-	}
 	for (size_t i = 0; i < encoder->member_count; i++) {
 		struct stored_block *member = &encoder->encoded->blocks[encoder->members[i]];
 

@@ -9,13 +9,15 @@
 #define BATCH_BYTES (4 * MIB)
 #define BATCH_FILES 4096
 
+/* A smaller file is compressed only in a fragment, together with others. */
+#define TINY_FILE_BYTES (4 * KIB)
+
 struct stored_block {
 	uint64_t offset;
 	uint64_t checksum;
 	uint32_t stored_bytes;
 	uint16_t skip_bytes;
 	uint8_t codec;
-	bool in_fragment;
 };
 
 struct batch_file {
@@ -23,9 +25,8 @@ struct batch_file {
 	uint32_t original; /* the first file with these bytes; a copy stores nothing */
 	uint32_t offset;   /* of its bytes in the batch, before encoding */
 	uint32_t bytes;
-	uint32_t key; /* for the loader, if @deferred */
-	bool deferred;
-	bool starts; /* both hold but for the parts of a large file */
+	uint32_t unread_inode; /* unless 0, its bytes are still to be read from the sources */
+	bool starts;           /* both hold but for the parts of a large file */
 	bool ends;
 	XXH128_hash_t digest;
 };

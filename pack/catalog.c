@@ -48,16 +48,26 @@ int catalog_add_batch(struct catalog *catalog, const struct batch *batch,
 	return result;
 }
 
-int catalog_block(const struct catalog *catalog, uint32_t data, uint64_t size, uint64_t number,
-                  struct stored_block *block, struct error *error)
+int catalog_block(const struct catalog *catalog, const struct node *file, uint64_t number,
+                  struct block *block, struct error *error)
 {
-	const union catalog_file *file = &catalog->files.items[data];
+	const union catalog_file *noted = &catalog->files.items[file->first];
+	struct stored_block stored = noted->only_block;
+	int result = 0;
 
-	if (size > BLOCK_BYTES)
-		return spool_read(&catalog->records, (file->first_record + number) * sizeof(*block),
-		                  block, sizeof(*block), error);
-	*block = file->only_block;
-	return 0;
+	if (file->size > BLOCK_BYTES)
+		result = spool_read(&catalog->records,
+		                    (noted->first_record + number) * sizeof(stored), &stored,
+		                    sizeof(stored), error);
+	*block = (struct block){
+		.offset = stored.offset,
+		.checksum = stored.checksum,
+		.stored_bytes = stored.stored_bytes,
+		.skip_bytes = stored.skip_bytes,
+		.bytes = MIN(file->size - number * BLOCK_BYTES, BLOCK_BYTES),
+		.codec = stored.codec,
+	};
+	return result;
 }
 
 void catalog_release(struct catalog *catalog)

@@ -1,6 +1,7 @@
 /* Where each file's blocks were stored. Files are numbered in the order of their arrival. */
 #pragma once
 
+#include "image/index.h"
 #include "pack/batch.h"
 #include "pack/spool.h"
 
@@ -27,8 +28,8 @@ int catalog_add_batch(struct catalog *catalog, const struct batch *batch,
 /* Notes a file that shares the stored bytes of an earlier one. */
 int catalog_add_copy(struct catalog *catalog, uint32_t original, struct error *error);
 
-/* Block @number of file @data, which has @size bytes. */
-int catalog_block(const struct catalog *catalog, uint32_t data, uint64_t size, uint64_t number,
-                  struct stored_block *block, struct error *error);
+/* As index_block(), for a @file whose `first` is its number here. */
+int catalog_block(const struct catalog *catalog, const struct node *file, uint64_t number,
+                  struct block *block, struct error *error);
 
 void catalog_release(struct catalog *catalog);

@@ -1,12 +1,7 @@
 #include "pack/contents.h"
 
 #include "image/index_writer.h"
-
-struct indexer {
-	const struct contents *contents;
-	uint64_t *first_records; /* by inode of the tree */
-	uint32_t current_node;   /* the file whose blocks are being asked for */
-};
+#include "pack/squashfs.h"
 
 static int compare_offsets(const void *left, const void *right, void *context)
 {
@@ -18,130 +13,78 @@ static int compare_offsets(const void *left, const void *right, void *context)
 	return (a > b) - (a < b);
 }
 
-int contents_sort(struct contents *contents, struct error *error)
+/* The node of each inode that has data, by offset. Allocated; NULL if memory runs out. */
+static uint32_t *find_disk_order(const struct packer *packer, uint32_t *count)
 {
-	const struct layout *layout = contents->layout;
-	size_t file_count = contents->catalog->files.count;
+	size_t file_count = packer->catalog.files.count;
 	AUTO_FREE uint32_t *nodes = calloc(file_count + 1, sizeof(*nodes));
-	uint32_t *order = contents->disk_order = calloc(file_count + 1, sizeof(*order));
-	uint32_t count = 0;
+	uint32_t *order = nodes ? calloc(file_count + 1, sizeof(*order)) : NULL;
 
-	if (!nodes || !order)
-		return error_no_memory(error);
-	for (uint32_t node = 0; node < layout->node_count; node++)
-		if (layout_has_data(layout, node))
-			nodes[layout_inode(layout, node)->data] = node;
+	*count = 0;
+	if (!order)
+		return NULL;
+	for (uint32_t number = 0; number < packer->layout.node_count; number++) {
+		struct node node = layout_node(&packer->layout, number);
+
+		if (node_has_data(&node))
+			nodes[node.first] = number;
+	}
 
 	/* The catalog is in order but for copies and fragments, so sorting it is kind to caches. */
 	for (uint32_t data = 0; data < file_count; data++)
 		if (nodes[data] != ROOT_NODE)
-			order[count++] = data;
-	qsort_r(order, count, sizeof(*order), compare_offsets, contents->catalog->files.items);
-	for (uint32_t rank = 0; rank < count; rank++)
+			order[(*count)++] = data;
+	qsort_r(order, *count, sizeof(*order), compare_offsets, packer->catalog.files.items);
+	for (uint32_t rank = 0; rank < *count; rank++)
 		order[rank] = nodes[order[rank]];
-	contents->disk_order_count = count;
-	return 0;
+	return order;
 }
 
 static int give_node(void *context, uint32_t number, struct node *node, const char **name,
                      const char **target)
 {
-	const struct indexer *indexer = context;
-	const struct layout *layout = indexer->contents->layout;
-	const struct tree *tree = layout->tree;
-	const struct entry *entry = &tree->entries.items[layout->entries[number]];
-	const struct inode *inode = &tree->inodes.items[entry->inode];
+	const struct packer *packer = context;
 
-	*node = (struct node){
-		.number = number,
-		.parent = layout->inodes[tree->entries.items[entry->parent].inode].node,
-		.inode = layout->inodes[entry->inode].node,
-		.links = layout->inodes[entry->inode].links,
-		.mtime = inode->mtime,
-		.mode = inode->mode,
-		.name_bytes = entry->name_bytes,
-		.size = inode->size,
-		.first = S_ISDIR(inode->mode) ? inode->first : indexer->first_records[entry->inode],
-	};
-	*name = tree_name(tree, layout->entries[number]);
-	*target = S_ISLNK(inode->mode) ? tree_target(tree, inode) : NULL;
+	*node = layout_node(&packer->layout, number);
+	*name = packer->tree.names.items + node->name_offset;
+	*target = S_ISLNK(node->mode) ? packer->tree.targets.items + node->first : NULL;
 	return 0;
 }
 
-static bool holds_record(const struct indexer *indexer, uint32_t node, uint64_t record,
-                         uint64_t *number)
+static int give_block(void *packer, const struct node *file, uint64_t number, struct block *block)
 {
-	const struct layout *layout = indexer->contents->layout;
-
-	*number = record - indexer->first_records[layout_inode_number(layout, node)];
-	return layout_has_data(layout, node) &&
-	       *number < DIVIDE_UP((uint64_t)layout_inode(layout, node)->size, BLOCK_BYTES);
+	return catalog_block(&((struct packer *)packer)->catalog, file, number, block, NULL);
 }
 
-static int give_block(void *context, uint64_t record, struct block *block)
+int contents_write(struct packer *packer, struct error *error)
 {
-	struct indexer *indexer = context;
-	const struct layout *layout = indexer->contents->layout;
-	struct stored_block stored;
-	uint64_t number;
+	progress_phase(packer->progress, "indexing", 0, 0);
 
-	while (!holds_record(indexer, indexer->current_node, record, &number))
-		indexer->current_node = (indexer->current_node + 1) % layout->node_count;
-
-	const struct inode *file = layout_inode(layout, indexer->current_node);
-	int result = catalog_block(indexer->contents->catalog, file->data, file->size, number,
-	                           &stored, NULL);
-
-	if (result < 0)
-		return result;
-	*block = (struct block){
-		.offset = stored.offset,
-		.checksum = stored.checksum,
-		.stored_bytes = stored.stored_bytes,
-		.skip_bytes = stored.skip_bytes,
-		.bytes = MIN((uint64_t)file->size - number * BLOCK_BYTES, BLOCK_BYTES),
-		.codec = stored.codec,
-	};
-	return 0;
-}
-
-static int give_file_on_disk(void *context, uint32_t rank, uint32_t *node)
-{
-	*node = ((const struct indexer *)context)->contents->disk_order[rank];
-	return 0;
-}
-
-static int append(void *output, const void *data, size_t length, struct error *error)
-{
-	return output_append(output, data, length, error);
-}
-
-int contents_write_index(const struct contents *contents, const struct squashfs_summary *squashfs,
-                         struct output *output, struct error *error)
-{
-	const struct layout *layout = contents->layout;
-	AUTO_FREE uint64_t *first_records = calloc(layout->tree->inodes.count, sizeof(uint64_t));
-	struct indexer indexer = {.contents = contents, .first_records = first_records};
+	struct squash_superblock superblock;
+	uint32_t count;
+	AUTO_FREE uint32_t *disk_order = find_disk_order(packer, &count);
 	struct index_source source = {
-		.context = &indexer,
-		.superblock = (const uint8_t *)&squashfs->superblock,
-		.tables_checksum = squashfs->tables_checksum,
-		.node_count = layout->node_count,
-		.disk_order_count = contents->disk_order_count,
+		.context = packer,
+		.superblock = (const uint8_t *)&superblock,
+		.node_count = packer->layout.node_count,
+		.disk_order = disk_order,
+		.disk_order_count = count,
 		.node = give_node,
 		.block = give_block,
-		.file_on_disk = give_file_on_disk,
 	};
 
-	if (!first_records)
+	if (!disk_order)
 		return error_no_memory(error);
-	for (uint32_t node = 0; node < layout->node_count; node++) {
-		uint64_t size = layout_inode(layout, node)->size;
 
-		if (layout_has_data(layout, node)) {
-			first_records[layout_inode_number(layout, node)] = source.block_count;
-			source.block_count += DIVIDE_UP(size, BLOCK_BYTES);
-		}
-	}
-	return index_write(&source, &(struct index_output){output, output->bytes, append}, error);
+	int result = squashfs_write(packer, disk_order, count, &superblock, &source.tables_checksum,
+	                            error);
+
+	if (result == 0)
+		result = index_write(&source, &packer->output, error);
+	if (result == 0)
+		result = interrupt_check(packer->options->interrupted, packer->options->image,
+		                         error);
+	return result < 0
+	               ? result
+	               : sink_commit(packer->output.sink, &superblock, sizeof(superblock), error);
 }

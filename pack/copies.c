@@ -5,11 +5,6 @@
 
 #include "base/clock.h"
 
-struct wanted_digest {
-	const struct copies *copies;
-	XXH128_hash_t digest;
-};
-
 void copies_init(struct copies *copies)
 {
 	/* Files can be made to collide under a seed that is known. This one leaves no trace. */
@@ -34,13 +29,6 @@ XXH128_hash_t copies_chain(const struct copies *copies, XXH128_hash_t so_far, XX
 	return XXH3_128bits_withSeed(both, sizeof(both), ~copies->seed);
 }
 
-static bool has_digest(const void *context, uint32_t file)
-{
-	const struct wanted_digest *wanted = context;
-
-	return XXH128_isEqual(wanted->copies->digests.items[file], wanted->digest);
-}
-
 static uint64_t hash_of_file(const void *context, uint32_t file)
 {
 	return ((const struct copies *)context)->digests.items[file].low64;
@@ -48,17 +36,18 @@ static uint64_t hash_of_file(const void *context, uint32_t file)
 
 bool copies_find(const struct copies *copies, XXH128_hash_t digest, uint32_t *original)
 {
-	struct wanted_digest wanted = {copies, digest};
-
-	return lookup_find(&copies->originals, digest.low64, has_digest, &wanted, original);
+	for (size_t step = 0; lookup_next(&copies->originals, digest.low64, &step, original);)
+		if (XXH128_isEqual(copies->digests.items[*original], digest))
+			return true;
+	return false;
 }
 
 int copies_add(struct copies *copies, XXH128_hash_t digest, uint32_t *original)
 {
-	*original = copies->digests.count;
 	if (array_push(&copies->digests, digest) < 0)
 		return -ENOMEM;
 	if (copies_find(copies, digest, original))
 		return 0;
+	*original = copies->digests.count - 1;
 	return lookup_add(&copies->originals, *original, hash_of_file, copies);
 }

@@ -21,7 +21,7 @@ void copies_release(struct copies *copies);
 /* Any thread may call this one. */
 XXH128_hash_t copies_digest(const struct copies *copies, const void *data, size_t length);
 
-/* The digest of a large file is a chain over the digests of its parts. */
+/* The digest of a file is a chain over the digests of its parts. */
 XXH128_hash_t copies_chain(const struct copies *copies, XXH128_hash_t so_far, XXH128_hash_t part);
 
 bool copies_find(const struct copies *copies, XXH128_hash_t digest, uint32_t *original);

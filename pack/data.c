@@ -1,42 +1,45 @@
 /*
- * The caller fills batches and submits them in turn to the workers. Each worker takes its batch all
+ * The caller fills batches and posts them in turn to the workers. Each worker takes its batch all
  * the way, and waits its turn at the two steps whose result depends on the batches before:
  *
  *   load, digest -> (in turn) find copies -> compress, checksum -> (in turn) write
  */
 #include "pack/data.h"
 
-#include "base/thread.h"
+#include "base/workers.h"
 #include "pack/copies.h"
 
 /* Enough to make a turn's cost vanish, and little enough to stay in the processor's cache. */
 #define FULL_BATCH_BYTES MIB
 
-struct worker {
+/* Serves one turn after another. */
+struct task {
+	struct job job;
 	struct data *data;
-	pthread_t thread;
+	uint64_t turn;
 	struct compressor *compressor;
-	struct batch *batch;
+	struct batch batch;
 	struct encoded_batch encoded;
 };
 
 struct data {
-	struct data_options options;
-	struct worker *workers;
-	unsigned started_count;
+	struct packer *packer;
+	struct workers *workers;
+	struct task *tasks; /* one for each worker */
+	unsigned task_count;
 
 	/* The caller's. */
-	struct batch *filling;
+	struct task *filling;
+	uint64_t posted; /* this, @compared and @written count batches */
 	uint32_t file_count;
 	struct copies large_heads;
 
 	/* Belong to whoever has the turn to find copies. */
 	struct copies copies;
-	XXH128_hash_t large_digest;
+	XXH128_hash_t digest; /* of the latest file, as far as it has come */
 
 	pthread_mutex_t lock;
 	pthread_cond_t changed;
-	uint64_t submitted; /* these three count batches */
 	uint64_t compared;
 	uint64_t written;
 	int status; /* once negative, nobody waits any more */
@@ -79,165 +82,191 @@ static void advance(struct data *data, uint64_t *counter)
 
 static int load(struct data *data, struct batch *batch, struct error *error)
 {
-	for (size_t i = 0; i < batch->file_count; i++) {
-		struct batch_file *file = &batch->files[i];
-		uint8_t *bytes = batch->buffer + file->offset;
-		int result = file->deferred ? data->options.load(data->options.context, file->key,
-		                                                 bytes, error)
-		                            : 0;
-
-		if (result < 0)
-			return result;
-		file->digest = copies_digest(&data->copies, bytes, file->bytes);
-	}
-	return 0;
-}
-
-static int find_copies(struct data *data, struct batch *batch)
-{
 	int result = 0;
 
 	for (size_t i = 0; i < batch->file_count && result == 0; i++) {
 		struct batch_file *file = &batch->files[i];
+		uint8_t *bytes = batch->buffer + file->offset;
+		struct source_file source;
 
-		if (file->starts && file->ends) {
-			result = copies_add(&data->copies, file->digest, &file->original);
-			continue;
+		if (file->unread_inode) {
+			result = source_open(&data->packer->sources, file->unread_inode, &source,
+			                     error);
+			if (result == 0)
+				result = source_read(&source, 0, bytes, file->bytes, error);
+			source_close(&source);
 		}
-		if (file->starts)
-			data->large_digest = (XXH128_hash_t){0};
-		data->large_digest = copies_chain(&data->copies, data->large_digest, file->digest);
-		if (file->ends)
-			result = copies_add(&data->copies, data->large_digest, &(uint32_t){0});
+		file->digest = copies_digest(&data->copies, bytes, file->bytes);
 	}
 	return result;
 }
 
-static int store_batch(struct worker *worker, uint64_t turn, struct error *error)
+static int find_copies(struct data *data, struct batch *batch, struct error *error)
 {
-	struct data *data = worker->data;
-	struct output *output = data->options.output;
-	struct batch *batch = worker->batch;
-	int result = wait_until(data, &data->submitted, turn + 1, error);
+	for (size_t i = 0; i < batch->file_count; i++) {
+		struct batch_file *file = &batch->files[i];
+		XXH128_hash_t so_far = file->starts ? (XXH128_hash_t){0} : data->digest;
+		/* Of a large file, too much is stored by now. */
+		uint32_t *original = file->starts ? &file->original : &(uint32_t){0};
+
+		data->digest = copies_chain(&data->copies, so_far, file->digest);
+		if (file->ends && copies_add(&data->copies, data->digest, original) < 0)
+			return error_no_memory(error);
+	}
+	return 0;
+}
+
+static int store_batch(struct task *task, struct error *error)
+{
+	struct data *data = task->data;
+	struct output *output = &data->packer->output;
+	struct batch *batch = &task->batch;
+	int result = load(data, batch, error);
 
 	if (result == 0)
-		result = load(data, batch, error);
+		result = wait_until(data, &data->compared, task->turn, error);
 	if (result == 0)
-		result = wait_until(data, &data->compared, turn, error);
+		result = find_copies(data, batch, error);
 	if (result < 0)
 		return result;
-	if (find_copies(data, batch) < 0)
-		return error_no_memory(error);
 	advance(data, &data->compared);
 
-	if (batch_encode(batch, worker->compressor, &worker->encoded) < 0)
+	if (batch_encode(batch, task->compressor, &task->encoded) < 0)
 		return error_no_memory(error);
 
-	result = wait_until(data, &data->written, turn, error);
+	result = wait_until(data, &data->written, task->turn, error);
 	if (result == 0)
-		result = catalog_add_batch(data->options.catalog, batch, worker->encoded.blocks,
+		result = catalog_add_batch(&data->packer->catalog, batch, task->encoded.blocks,
 		                           output->bytes, error);
-	if (result == 0)
-		result = output_append(output, batch->buffer, worker->encoded.bytes, error);
-	if (result == 0)
-		advance(data, &data->written);
-	return result;
+	return result < 0 ? result
+	                  : output_append(output, batch->buffer, task->encoded.bytes, error);
 }
 
-static void *work(void *argument)
+static void run_task(struct job *job)
 {
-	struct worker *worker = argument;
-	struct data *data = worker->data;
+	struct task *task = CONTAINER_OF(job, struct task, job);
 	struct error error;
-	int result = 0;
+	int result = store_batch(task, &error);
 
-	for (uint64_t turn = worker - data->workers; result == 0; turn += data->options.threads)
-		result = store_batch(worker, turn, &error);
-	fail(data, result, &error);
-	return NULL;
+	if (result < 0)
+		fail(task->data, result, &error);
+	else
+		advance(task->data, &task->data->written);
 }
 
-static void submit(struct data *data)
+static void post(struct data *data)
 {
-	if (TAKE(data->filling))
-		advance(data, &data->submitted);
-}
-
-/* Makes room for @bytes of the file being added, in a batch that has not been submitted yet. */
-static int reserve(struct data *data, size_t bytes, struct batch_file **file, struct error *error)
-{
-	struct batch *batch = data->filling;
-	unsigned threads = data->options.threads;
-
-	if (batch && (batch->bytes >= FULL_BATCH_BYTES || batch->bytes + bytes > BATCH_BYTES ||
-	              batch->file_count == BATCH_FILES))
-		submit(data);
-	if (!data->filling) {
-		uint64_t needed = data->submitted < threads ? 0 : data->submitted - threads + 1;
-		int result = wait_until(data, &data->written, needed, error);
-
-		if (result < 0)
-			return result;
-		data->filling = data->workers[data->submitted % threads].batch;
-		data->filling->file_count = data->filling->bytes = 0;
+	if (data->filling) {
+		data->filling->turn = data->posted++;
+		workers_post(data->workers, &TAKE(data->filling)->job, run_task);
 	}
-	batch = data->filling;
-	*file = &batch->files[batch->file_count++];
-	**file = (struct batch_file){
-		.data = data->file_count,
-		.original = data->file_count,
-		.offset = batch->bytes,
-		.bytes = bytes,
-		.starts = true,
-		.ends = true,
-	};
-	batch->bytes += bytes;
-	return 0;
 }
 
-int data_add_deferred(struct data *data, uint64_t size, uint32_t key, uint32_t *number,
-                      struct error *error)
+static bool has_room(const struct batch *batch, size_t bytes)
 {
-	struct batch_file *file;
-	int result = reserve(data, size, &file, error);
+	return batch->bytes < FULL_BATCH_BYTES && batch->bytes + bytes <= BATCH_BYTES &&
+	       batch->file_count < BATCH_FILES;
+}
+
+/* Makes sure that the batch being filled can take @bytes more. */
+static int make_room(struct data *data, size_t bytes, struct error *error)
+{
+	if (data->filling && has_room(&data->filling->batch, bytes))
+		return 0;
+	post(data);
+
+	uint64_t needed = data->posted < data->task_count ? 0 : data->posted - data->task_count + 1;
+	int result = wait_until(data, &data->written, needed, error);
 
 	if (result < 0)
 		return result;
-	file->deferred = true;
-	file->key = key;
-	*number = data->file_count++;
+	data->filling = &data->tasks[data->posted % data->task_count];
+	data->filling->batch.file_count = data->filling->batch.bytes = 0;
 	return 0;
+}
+
+/* Without a @reader the file is small, and is left to the workers, so several reads are in flight.
+ */
+int data_add(struct data *data, uint32_t inode, const struct data_reader *reader,
+             struct error *error)
+{
+	uint64_t size = data->packer->tree.inodes.items[inode].size;
+	int result = 0;
+
+	for (uint64_t offset = 0; offset < size && result == 0; offset += BATCH_BYTES) {
+		size_t bytes = MIN(size - offset, BATCH_BYTES);
+
+		result = make_room(data, bytes, error);
+		if (result < 0)
+			return result;
+
+		struct batch *batch = &data->filling->batch;
+
+		batch->files[batch->file_count++] = (struct batch_file){
+			.data = data->file_count,
+			.original = data->file_count,
+			.offset = batch->bytes,
+			.bytes = bytes,
+			.unread_inode = reader ? 0 : inode,
+			.starts = offset == 0,
+			.ends = offset + bytes == size,
+		};
+		if (reader)
+			result = reader->read(reader->context, offset, batch->buffer + batch->bytes,
+			                      bytes, error);
+		batch->bytes += bytes;
+	}
+	tree_set_data(&data->packer->tree, inode, data->file_count++);
+	return result;
+}
+
+struct large_file {
+	struct source_file source;
+	struct progress *progress;
+	uint64_t counted_bytes; /* a possible copy is read twice */
+};
+
+static int read_large_file(void *context, uint64_t offset, void *buffer, size_t length,
+                           struct error *error)
+{
+	struct large_file *file = context;
+	uint64_t reached = MAX(offset + length, file->counted_bytes);
+
+	progress_add(file->progress, 0, reached - file->counted_bytes);
+	file->counted_bytes = reached;
+	return source_read(&file->source, offset, buffer, length, error);
 }
 
 /* Reading a large file twice is worth it only if an earlier one has its size and its start. */
-static int has_known_head(struct data *data, uint64_t size, const struct data_reader *reader,
-                          bool *known, struct error *error)
+static int has_known_head(struct data *data, struct large_file *file, bool *known,
+                          struct error *error)
 {
 	struct copies *heads = &data->large_heads;
 	uint8_t head[BLOCK_BYTES];
 	uint32_t first;
-	int result = reader->read(reader->context, 0, head, sizeof(head), error);
+	int result = read_large_file(file, 0, head, sizeof(head), error);
 
 	if (result < 0)
 		return result;
 
 	XXH128_hash_t digest = copies_digest(heads, head, sizeof(head));
 
-	if (copies_add(heads, copies_chain(heads, digest, (XXH128_hash_t){size, 0}), &first) < 0)
+	if (copies_add(heads, copies_chain(heads, digest, (XXH128_hash_t){file->source.size, 0}),
+	               &first) < 0)
 		return error_no_memory(error);
 	*known = first + 1 < heads->digests.count;
 	return 0;
 }
 
 /* Returns 1 if the file was a copy and has been dealt with, and 0 if it has to be stored. */
-static int add_if_large_copy(struct data *data, uint64_t size, const struct data_reader *reader,
-                             struct error *error)
+static int add_if_large_copy(struct data *data, struct large_file *file, struct error *error)
 {
-	uint8_t *buffer = data->workers[0].batch->buffer;
+	uint8_t *buffer = data->tasks[0].batch.buffer;
+	uint64_t size = file->source.size;
 	XXH128_hash_t digest = {0};
 	uint32_t original;
 	bool known = false;
-	int result = has_known_head(data, size, reader, &known, error);
+	int result = has_known_head(data, file, &known, error);
 
 	if (result < 0 || !known)
 		return result;
@@ -247,7 +276,7 @@ static int add_if_large_copy(struct data *data, uint64_t size, const struct data
 	for (uint64_t offset = 0; offset < size && result == 0; offset += BATCH_BYTES) {
 		size_t bytes = MIN(size - offset, BATCH_BYTES);
 
-		result = reader->read(reader->context, offset, buffer, bytes, error);
+		result = read_large_file(file, offset, buffer, bytes, error);
 		digest = copies_chain(&data->copies, digest,
 		                      copies_digest(&data->copies, buffer, bytes));
 	}
@@ -255,75 +284,66 @@ static int add_if_large_copy(struct data *data, uint64_t size, const struct data
 		return result;
 	if (copies_add(&data->copies, digest, &original) < 0)
 		return error_no_memory(error);
-	result = catalog_add_copy(data->options.catalog, original, error);
+	tree_set_data(&data->packer->tree, file->source.inode, data->file_count++);
+	result = catalog_add_copy(&data->packer->catalog, original, error);
 	return result < 0 ? result : 1;
 }
 
-int data_add(struct data *data, uint64_t size, const struct data_reader *reader, uint32_t *number,
-             struct error *error)
+int data_add_source(struct data *data, uint32_t inode, struct error *error)
 {
-	bool may_be_copy = size > SMALL_FILE_BYTES && reader->can_rewind;
-	int result = may_be_copy ? add_if_large_copy(data, size, reader, error) : 0;
+	uint64_t size = data->packer->tree.inodes.items[inode].size;
+	struct large_file file = {.progress = data->packer->progress};
 
-	for (uint64_t offset = 0; offset < size && result == 0; offset += BATCH_BYTES) {
-		struct batch_file *part;
-
-		result = reserve(data, MIN(size - offset, BATCH_BYTES), &part, error);
-		if (result < 0)
-			return result;
-		part->starts = offset == 0;
-		part->ends = offset + part->bytes == size;
-		result = reader->read(reader->context, offset, data->filling->buffer + part->offset,
-		                      part->bytes, error);
+	if (size <= SMALL_FILE_BYTES) {
+		progress_add(data->packer->progress, 0, size);
+		return data_add(data, inode, NULL, error);
 	}
-	*number = data->file_count++;
+
+	int result = source_open(&data->packer->sources, inode, &file.source, error);
+
+	if (result == 0)
+		result = add_if_large_copy(data, &file, error);
+	if (result == 0)
+		result =
+			data_add(data, inode, &(struct data_reader){read_large_file, &file}, error);
+	source_close(&file.source);
 	return MIN(result, 0);
 }
 
 int data_finish(struct data *data, struct error *error)
 {
-	submit(data);
-	return wait_until(data, &data->written, data->submitted, error);
+	post(data);
+	return wait_until(data, &data->written, data->posted, error);
 }
 
-static int start_worker(struct data *data, struct worker *worker, struct error *error)
+int data_open(struct packer *packer, unsigned threads, struct data **out, struct error *error)
 {
-	worker->data = data;
-	worker->compressor = compressor_new(data->options.compression);
-	worker->batch = malloc(sizeof(*worker->batch));
-	if (!worker->compressor || !worker->batch)
-		return error_no_memory(error);
-
-	int result = thread_start(&worker->thread, "pack", work, worker);
-
-	if (result < 0)
-		return error_set(error, result, "cannot start a thread");
-	data->started_count++;
-	return 0;
-}
-
-int data_open(const struct data_options *options, struct data **out, struct error *error)
-{
-	struct data *data = calloc(1, sizeof(*data));
+	AUTO(data) data = calloc(1, sizeof(*data));
 
 	if (!data)
 		return error_no_memory(error);
-	data->options = *options;
+	data->packer = packer;
 	copies_init(&data->copies);
 	copies_init(&data->large_heads);
 	pthread_mutex_init(&data->lock, NULL);
 	pthread_cond_init(&data->changed, NULL);
-	data->workers = calloc(options->threads, sizeof(*data->workers));
+	data->tasks = calloc(threads, sizeof(*data->tasks));
+	for (; data->task_count < threads; data->task_count++) {
+		struct compressor *compressor =
+			data->tasks ? compressor_new(packer->options->compression) : NULL;
 
-	int result = data->workers ? 0 : error_no_memory(error);
+		if (!compressor)
+			return error_no_memory(error);
+		data->tasks[data->task_count].data = data;
+		data->tasks[data->task_count].compressor = compressor;
+	}
 
-	for (unsigned i = 0; i < options->threads && result == 0; i++)
-		result = start_worker(data, &data->workers[i], error);
+	int result = workers_create(threads, &data->workers);
+
 	if (result < 0)
-		data_close(data);
-	else
-		*out = data;
-	return result;
+		return error_set(error, result, "cannot start a thread");
+	*out = TAKE(data);
+	return 0;
 }
 
 void data_close(struct data *data)
@@ -331,14 +351,11 @@ void data_close(struct data *data)
 	if (!data)
 		return;
 	fail(data, -ECANCELED, &(struct error){0});
-	for (unsigned i = 0; i < data->started_count; i++)
-		pthread_join(data->workers[i].thread, NULL);
-	for (unsigned i = 0; data->workers && i < data->options.threads; i++) {
-		compressor_free(data->workers[i].compressor);
-		free(data->workers[i].batch);
-	}
+	workers_destroy(data->workers);
+	for (unsigned i = 0; i < data->task_count; i++)
+		compressor_free(data->tasks[i].compressor);
 	copies_release(&data->copies);
 	copies_release(&data->large_heads);
-	free(data->workers);
+	free(data->tasks);
 	free(data);
 }

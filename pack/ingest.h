@@ -4,6 +4,3 @@
 #include "pack/order.h"
 
 int ingest_files(struct packer *packer, const struct order *order, struct error *error);
-
-/* The loader of data_options. Its context is the sources. */
-int ingest_load(void *sources, uint32_t inode, void *buffer, struct error *error);

@@ -4,9 +4,8 @@
 #include <sys/types.h>
 
 #include "base/progress.h"
-#include "pack/data.h"
 #include "pack/file_type.h"
-#include "pack/interrupt.h"
+#include "pack/sources.h"
 
 #define CUT_SHORT \
 	"the archive is cut short, or is a part of a split one: 'cat PARTS | stridefs pack - IMAGE' joins those"

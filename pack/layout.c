@@ -40,7 +40,7 @@ static void number_entries(struct layout *layout, struct tree *tree, const struc
 			inode->node = node;
 	}
 	for (uint32_t node = first; node < first + count; node++) {
-		if (S_ISDIR(layout_inode(layout, node)->mode)) {
+		if (S_ISDIR(tree_inode(tree, layout->entries[node])->mode)) {
 			number_entries(layout, tree, lists, node);
 			links++;
 		}

@@ -1,6 +1,7 @@
 /* A finished tree's entries, numbered as the index numbers its nodes. That is also path order. */
 #pragma once
 
+#include "image/index.h"
 #include "pack/tree.h"
 
 struct layout_inode {
@@ -25,16 +26,26 @@ static inline uint32_t layout_inode_number(const struct layout *layout, uint32_t
 	return layout->tree->entries.items[layout->entries[node]].inode;
 }
 
-static inline const struct inode *layout_inode(const struct layout *layout, uint32_t node)
+/*
+ * As the index has it, except that name_offset and a link's `first` are offsets in the tree's names
+ * and targets, and a file's `first` is its number in the catalog.
+ */
+static inline struct node layout_node(const struct layout *layout, uint32_t number)
 {
-	return tree_inode(layout->tree, layout->entries[node]);
-}
+	const struct tree *tree = layout->tree;
+	const struct entry *entry = &tree->entries.items[layout->entries[number]];
+	const struct inode *inode = &tree->inodes.items[entry->inode];
 
-/* Whether @node is the first name of a file that is not empty. */
-static inline bool layout_has_data(const struct layout *layout, uint32_t node)
-{
-	const struct inode *inode = layout_inode(layout, node);
-
-	return S_ISREG(inode->mode) && inode->size > 0 &&
-	       layout->inodes[layout_inode_number(layout, node)].node == node;
+	return (struct node){
+		.number = number,
+		.parent = layout->inodes[tree->entries.items[entry->parent].inode].node,
+		.inode = layout->inodes[entry->inode].node,
+		.links = layout->inodes[entry->inode].links,
+		.mtime = inode->mtime,
+		.mode = inode->mode,
+		.name_bytes = entry->name_bytes,
+		.name_offset = entry->name_offset,
+		.size = inode->size,
+		.first = inode->first,
+	};
 }

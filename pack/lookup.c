@@ -17,21 +17,15 @@ static uint8_t tag_of(uint64_t hash)
 	return hash >> 56 | 1;
 }
 
-bool lookup_find(const struct lookup *lookup, uint64_t hash,
-                 bool (*matches)(const void *wanted, uint32_t item), const void *wanted,
-                 uint32_t *item)
+bool lookup_next(const struct lookup *lookup, uint64_t hash, size_t *step, uint32_t *item)
 {
-	size_t mask = lookup->slot_count - 1;
+	while (lookup->slots) {
+		struct lookup_slot slot =
+			lookup->slots[(hash + (*step)++) & (lookup->slot_count - 1)];
 
-	if (!lookup->slots)
-		return false;
-	for (size_t i = hash & mask; lookup->slots[i].tag; i = (i + 1) & mask) {
-		uint32_t candidate = le32_get(lookup->slots[i].item);
-
-		if (lookup->slots[i].tag == tag_of(hash) && matches(wanted, candidate)) {
-			*item = candidate;
-			return true;
-		}
+		*item = le32_get(slot.item);
+		if (slot.tag == 0 || slot.tag == tag_of(hash))
+			return slot.tag != 0;
 	}
 	return false;
 }

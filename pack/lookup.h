@@ -14,10 +14,8 @@ struct lookup {
 	size_t count;
 };
 
-/* Finds the item with @hash for which @matches holds. */
-bool lookup_find(const struct lookup *lookup, uint64_t hash,
-                 bool (*matches)(const void *wanted, uint32_t item), const void *wanted,
-                 uint32_t *item);
+/* Gives the next item that may have @hash, or false. *@step is 0 at the first call. */
+bool lookup_next(const struct lookup *lookup, uint64_t hash, size_t *step, uint32_t *item);
 
 /* Returns 0 or -ENOMEM. @hash_of is asked about the earlier items too, when the table grows. */
 int lookup_add(struct lookup *lookup, uint32_t item,

@@ -1,36 +1,166 @@
 #include "pack/order.h"
 
-#include "pack/path_list.h"
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
 
-struct orderer {
-	const struct layout *layout;
+#define BLANKS " \t"
+
+/* Reads one path a line, in any of the forms in which people write them. */
+struct list_reader {
+	struct packer *packer;
 	struct order *order;
-	uint8_t *is_placed; /* a bit for each inode */
+	char *working_folder;
+	char **real_paths; /* of the sources */
+	uint64_t line_number;
+	uint64_t found_count;
 };
 
-static bool is_waiting(const struct inode *inode)
-{
-	return S_ISREG(inode->mode) && inode->size > 0 && inode->data == NO_DATA;
-}
-
 /* Passes over what is placed already or has no bytes to place, such as a listed folder. */
-static void place_file(struct orderer *orderer, uint32_t number)
+static void place_file(struct packer *packer, struct order *order, uint32_t number)
 {
-	const struct inode *inode = &orderer->layout->tree->inodes.items[number];
-	uint8_t *byte = &orderer->is_placed[number / 8], bit = 1 << number % 8;
+	const struct inode *inode = &packer->tree.inodes.items[number];
 
-	if (!is_waiting(inode) || *byte & bit)
+	if (!S_ISREG(inode->mode) || inode->size == 0 || inode->data != NO_DATA)
 		return;
-	*byte |= bit;
-	orderer->order->inodes.items[orderer->order->inodes.count++] = number;
-	orderer->order->bytes += inode->size;
+	tree_set_data(&packer->tree, number, ORDERED_DATA);
+	order->inodes.items[order->inodes.count++] = number;
+	order->bytes += inode->size;
 }
 
-static void place_listed(void *context, uint32_t entry)
+static const char *without_dots(const char *path)
 {
-	struct orderer *orderer = context;
+	while (path[0] == '.' && (path[1] == '/' || !path[1]))
+		path += 1 + strspn(path + 1, "/");
+	return path;
+}
 
-	place_file(orderer, orderer->layout->tree->entries.items[entry].inode);
+/* What follows @folder in @path, or NULL if it does not begin with it. */
+static const char *below(const char *folder, const char *path)
+{
+	size_t bytes = folder ? strlen(folder) : 0;
+
+	while (bytes > 0 && folder[bytes - 1] == '/')
+		bytes--;
+	if (!folder || strncmp(path, folder, bytes) != 0 ||
+	    (bytes && path[bytes] && path[bytes] != '/'))
+		return NULL;
+	return *folder ? path + bytes + strspn(path + bytes, "/") : path;
+}
+
+/* A path starts at the image's root, or with a source as it was typed or in full. */
+static uint32_t find_exactly(struct list_reader *reader, const char *path)
+{
+	const struct sources *sources = &reader->packer->sources;
+	const char *relative = below(reader->working_folder, path) ?: without_dots(path);
+	uint32_t entry = tree_resolve(sources->tree, ROOT_ENTRY, path);
+
+	for (size_t i = 0; i < sources->paths.count && entry == NO_ENTRY; i++) {
+		const char *typed = without_dots(sources->paths.items[i]);
+		const char *rest = below(reader->real_paths[i], path)
+		                           ?: below(typed, *typed == '/' ? path : relative);
+
+		if (rest)
+			entry = tree_resolve(sources->tree,
+			                     sources->folder_is_root ? ROOT_ENTRY : i + 1, rest);
+	}
+	return entry;
+}
+
+/* Blanks, quotes and backslashes may be part of a name, so the line is first tried as it stands. */
+static uint32_t find(struct list_reader *reader, const char *line)
+{
+	char path[SOURCE_PATH_BYTES];
+	uint32_t entry = find_exactly(reader, line);
+
+	if (entry != NO_ENTRY)
+		return entry;
+	line += strspn(line, BLANKS);
+
+	size_t bytes = strlen(line);
+
+	while (strchr(BLANKS, line[bytes - 1]))
+		bytes--;
+	if (bytes > 2 && strchr("\"'", line[0]) && line[bytes - 1] == line[0]) {
+		line++;
+		bytes -= 2;
+	}
+	snprintf(path, sizeof(path), "%.*s", (int)MIN(bytes, sizeof(path)), line);
+	entry = find_exactly(reader, path);
+	for (char *at = path; (at = strchr(at, '\\'));)
+		*at = '/';
+	return entry != NO_ENTRY ? entry : find_exactly(reader, path);
+}
+
+static void read_path(struct list_reader *reader, const char *line)
+{
+	if (strncmp(line, BYTE_ORDER_MARK, strlen(BYTE_ORDER_MARK)) == 0)
+		line += strlen(BYTE_ORDER_MARK);
+	if (!line[strspn(line, BLANKS)])
+		return;
+
+	uint32_t entry = find(reader, line);
+
+	if (entry != NO_ENTRY) {
+		reader->found_count += S_ISREG(tree_inode(&reader->packer->tree, entry)->mode);
+		place_file(reader->packer, reader->order,
+		           reader->packer->tree.entries.items[entry].inode);
+	} else if (line[0] != '#') {
+		warnings_add(&reader->packer->warnings, WARNING_UNKNOWN_PATH,
+		             "%s:%" PRIu64 ": %s is not in the image",
+		             reader->packer->options->order_file, reader->line_number, line);
+	}
+}
+
+static int read_lines(struct list_reader *reader, FILE *file, struct error *error)
+{
+	const char *name = reader->packer->options->order_file;
+	AUTO_FREE char *line = NULL;
+	size_t capacity = 0;
+	ssize_t bytes;
+
+	while ((bytes = getline(&line, &capacity, file)) >= 0) {
+		char *rest;
+
+		reader->line_number++;
+		if (strlen(line) != (size_t)bytes)
+			return error_say(
+				error, -EINVAL,
+				"%s has zero bytes; save it as UTF-8, with one path a line", name);
+		for (char *path = strtok_r(line, "\r\n", &rest); path;
+		     path = strtok_r(NULL, "\r\n", &rest))
+			read_path(reader, path);
+	}
+	if (ferror(file))
+		return error_set(error, -errno, "cannot read %s", name);
+	if (reader->found_count == 0)
+		return error_say(
+			error, -ENOENT,
+			"%s names no file of the image; it takes one path a line, from the image's root",
+			name);
+	return 0;
+}
+
+/* Places the files of --order FILE, and warns of paths that name none. Fails if all do. */
+static int place_listed(struct packer *packer, struct order *order, struct error *error)
+{
+	size_t count = packer->sources.paths.count;
+	AUTO_FREE char *working_folder = get_current_dir_name();
+	AUTO_FREE char **real_paths = calloc(count + 1, sizeof(*real_paths));
+	struct list_reader reader = {packer, order, working_folder, .real_paths = real_paths};
+	FILE *file = real_paths ? fopen(packer->options->order_file, "re") : NULL;
+
+	if (!file)
+		return error_set(error, -errno, "cannot read %s", packer->options->order_file);
+	for (size_t i = 0; i < count; i++)
+		real_paths[i] = realpath(packer->sources.paths.items[i], NULL);
+
+	int result = read_lines(&reader, file, error);
+
+	for (size_t i = 0; i < count; i++)
+		free(real_paths[i]);
+	fclose(file);
+	return result;
 }
 
 static uint64_t random_below(uint64_t seed, uint64_t *counter, uint64_t limit)
@@ -88,23 +218,18 @@ static int shuffle(const struct layout *layout, struct order *order, uint64_t se
 	return 0;
 }
 
-int order_files(struct packer *packer, const struct layout *layout, struct order *order,
-                struct error *error)
+int order_files(struct packer *packer, struct order *order, struct error *error)
 {
 	const struct pack_options *options = packer->options;
-	size_t inode_count = packer->tree.inodes.count;
-	AUTO_FREE uint8_t *is_placed = calloc(inode_count / 8 + 1, 1);
-	struct orderer orderer = {layout, order, is_placed};
+	const struct layout *layout = &packer->layout;
 
-	if (!is_placed || array_reserve(&order->inodes, inode_count) < 0)
+	if (array_reserve(&order->inodes, packer->tree.inodes.count) < 0)
 		return error_no_memory(error);
-	if (options->order == ORDER_LISTED) {
-		int result = path_list_read(packer, place_listed, &orderer, error);
 
-		if (result < 0)
-			return result;
-	}
+	int result = options->order == ORDER_LISTED ? place_listed(packer, order, error) : 0;
+
 	for (uint32_t node = 0; node < layout->node_count; node++)
-		place_file(&orderer, layout_inode_number(layout, node));
-	return options->order == ORDER_SHUFFLED ? shuffle(layout, order, options->seed, error) : 0;
+		place_file(packer, order, layout_inode_number(layout, node));
+	return options->order == ORDER_SHUFFLED ? shuffle(layout, order, options->seed, error)
+	                                        : result;
 }

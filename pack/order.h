@@ -1,7 +1,6 @@
 /* The order in which the files that are not stored yet will lie in the image. */
 #pragma once
 
-#include "pack/layout.h"
 #include "pack/packer.h"
 
 struct order {
@@ -10,5 +9,4 @@ struct order {
 };
 
 /* Needs a tree that is not sealed. The caller frees the inodes. */
-int order_files(struct packer *packer, const struct layout *layout, struct order *order,
-                struct error *error);
+int order_files(struct packer *packer, struct order *order, struct error *error);

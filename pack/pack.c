@@ -4,7 +4,9 @@
 #include <sched.h>
 #include <string.h>
 
+#include "image/squashfs.h"
 #include "pack/contents.h"
+#include "pack/data.h"
 #include "pack/ingest.h"
 #include "pack/scan.h"
 #include "pack/unpack.h"
@@ -17,15 +19,6 @@
 /* For the estimate of an image's size. */
 #define TABLE_BYTES_PER_ENTRY 128
 
-struct packing {
-	struct packer packer;
-	char *image_folder;
-	struct output output;
-	struct catalog catalog;
-	struct layout layout;
-	struct order order;
-};
-
 static unsigned default_threads(void)
 {
 	cpu_set_t cores;
@@ -36,17 +29,15 @@ static unsigned default_threads(void)
 }
 
 /* The image's disk has room for the data. /tmp is often in memory, and /var/tmp is not. */
-static const char *choose_temp_dir(struct packing *packing)
+static const char *choose_temp_dir(const struct pack_options *options, char *image_copy)
 {
-	const struct pack_options *options = packing->packer.options;
 	const char *usual = getenv("TMPDIR");
 
 	if (options->temp_dir)
 		return options->temp_dir;
 	if (store_is_url(options->image))
 		return usual && *usual ? usual : "/var/tmp";
-	packing->image_folder = strdup(options->image);
-	return packing->image_folder ? dirname(packing->image_folder) : NULL;
+	return dirname(image_copy);
 }
 
 static int add_operand(struct packer *packer, const char *path, struct error *error)
@@ -101,23 +92,19 @@ static int check_destination(const struct packer *packer, struct error *error)
 	return MIN(fd, 0);
 }
 
-static int prepare(struct packing *packing, struct error *error)
+static int prepare(struct packer *packer, struct error *error)
 {
-	struct packer *packer = &packing->packer;
 	const struct pack_options *options = packer->options;
 	int result =
 		tree_init(&packer->tree, MIN((uint64_t)options->source_date, UINT32_MAX), error);
 
-	packer->temp_dir = choose_temp_dir(packing);
-	if (!packer->temp_dir)
-		return error_no_memory(error);
 	packer->progress = options->quiet ? NULL : progress_start();
 	packer->warnings = (struct warnings){.progress = packer->progress};
 	packer->sources = (struct sources){&packer->tree,
 	                                   options->interrupted,
 	                                   {.folder = packer->temp_dir},
 	                                   .is_single = options->source_count == 1};
-	packing->catalog = (struct catalog){.records.folder = packer->temp_dir};
+	packer->catalog = (struct catalog){.records.folder = packer->temp_dir};
 
 	for (size_t i = 0; i < options->exclude_count && result == 0; i++)
 		result = excludes_add(&packer->excludes, options->excludes[i], error);
@@ -126,10 +113,10 @@ static int prepare(struct packing *packing, struct error *error)
 	return result < 0 ? result : check_destination(packer, error);
 }
 
-static uint64_t estimate_image_bytes(const struct packing *packing)
+static uint64_t estimate_image_bytes(const struct packer *packer)
 {
-	const struct tree *tree = &packing->packer.tree;
-	uint64_t bytes = packing->packer.sources.archive_bytes;
+	const struct tree *tree = &packer->tree;
+	uint64_t bytes = packer->sources.archive_bytes;
 
 	for (size_t i = 0; i < tree->inodes.count; i++)
 		bytes += tree->inodes.items[i].size;
@@ -137,28 +124,19 @@ static uint64_t estimate_image_bytes(const struct packing *packing)
 	       TABLE_BYTES_PER_ENTRY * tree->entries.count + MIB;
 }
 
-static int start_image(struct packing *packing, struct error *error)
+static int start_image(struct packer *packer, struct error *error)
 {
 	static const struct squash_superblock placeholder;
-	struct packer *packer = &packing->packer;
-	struct data_options data = {
-		.output = &packing->output,
-		.catalog = &packing->catalog,
-		.compression = packer->options->compression,
-		.threads = packer->options->threads ?: default_threads(),
-		.load = ingest_load,
-		.context = &packer->sources,
-	};
-	int result = open_sink(packer, estimate_image_bytes(packing), &packing->output.sink, error);
+	unsigned threads = packer->options->threads ?: default_threads();
+	int result = open_sink(packer, estimate_image_bytes(packer), &packer->output.sink, error);
 
 	if (result == 0)
-		result = output_append(&packing->output, &placeholder, sizeof(placeholder), error);
-	return result < 0 ? result : data_open(&data, &packer->data, error);
+		result = output_append(&packer->output, &placeholder, sizeof(placeholder), error);
+	return result < 0 ? result : data_open(packer, threads, &packer->data, error);
 }
 
-static int lay_out(struct packing *packing, struct error *error)
+static int lay_out(struct packer *packer, struct error *error)
 {
-	struct packer *packer = &packing->packer;
 	struct tree *tree = &packer->tree;
 
 	/* A root that no source describes has the time of its first entry. */
@@ -171,113 +149,82 @@ static int lay_out(struct packing *packing, struct error *error)
 	warnings_add_clutter(&packer->warnings, &packer->tree);
 	progress_phase(packer->progress, "sorting", 0, 0);
 	if (packer->options->order != ORDER_LISTED)
-		tree_seal(&packer->tree);
-
-	int result = layout_build(&packing->layout, &packer->tree, error);
-
-	if (result == 0)
-		result = order_files(packer, &packing->layout, &packing->order, error);
-	tree_seal(&packer->tree);
-	return result;
+		tree_seal(tree);
+	return layout_build(&packer->layout, tree, error);
 }
 
-static int store_files(struct packing *packing, struct error *error)
+static int store_files(struct packer *packer, struct error *error)
 {
-	struct packer *packer = &packing->packer;
-	int result = ingest_files(packer, &packing->order, error);
+	struct order order = {0};
+	int result = order_files(packer, &order, error);
 
+	tree_seal(&packer->tree);
+	if (result == 0)
+		result = ingest_files(packer, &order, error);
 	if (result == 0)
 		result = data_finish(packer->data, error);
 
 	/* This makes room for the tables. */
 	data_close(TAKE(packer->data));
 	sources_release(&packer->sources);
-	free(TAKE(packing->order.inodes.items));
+	free(order.inodes.items);
 	return result;
 }
 
-static int finish_image(struct packing *packing, struct error *error)
-{
-	const struct pack_options *options = packing->packer.options;
-	struct contents contents = {
-		.layout = &packing->layout,
-		.catalog = &packing->catalog,
-		.temp_dir = packing->packer.temp_dir,
-		.creation_time = CLAMP(options->source_date, 0, UINT32_MAX),
-	};
-	struct squashfs_summary squashfs;
-
-	progress_phase(packing->packer.progress, "indexing", 0, 0);
-
-	int result = contents_sort(&contents, error);
-
-	if (result == 0)
-		result = contents_write_squashfs(&contents, &packing->output, &squashfs, error);
-	if (result == 0)
-		result = contents_write_index(&contents, &squashfs, &packing->output, error);
-	free(contents.disk_order);
-	if (result == 0)
-		result = interrupt_check(options->interrupted, options->image, error);
-	if (result == 0)
-		result = sink_commit(packing->output.sink, &squashfs.superblock,
-		                     sizeof(squashfs.superblock), error);
-	return result;
-}
-
-static void summarize(const struct packing *packing, struct pack_summary *summary)
+static void summarize(const struct packer *packer, struct pack_summary *summary)
 {
 	*summary = (struct pack_summary){
-		.copy_count = packing->catalog.copy_count,
-		.image_bytes = packing->output.bytes,
+		.copy_count = packer->catalog.copy_count,
+		.image_bytes = packer->output.bytes,
 	};
-	for (uint32_t node = 1; node < packing->layout.node_count; node++) {
-		const struct inode *inode = layout_inode(&packing->layout, node);
+	for (uint32_t number = 1; number < packer->layout.node_count; number++) {
+		struct node node = layout_node(&packer->layout, number);
 
-		summary->file_count += S_ISREG(inode->mode);
-		summary->folder_count += S_ISDIR(inode->mode);
-		summary->link_count += S_ISLNK(inode->mode);
-		if (layout_has_data(&packing->layout, node))
-			summary->file_bytes += inode->size;
+		summary->file_count += S_ISREG(node.mode);
+		summary->folder_count += S_ISDIR(node.mode);
+		summary->link_count += S_ISLNK(node.mode);
+		summary->file_bytes += node_has_data(&node) ? node.size : 0;
 	}
 }
 
-static void release(struct packing *packing)
+static void release(struct packer *packer)
 {
-	struct packer *packer = &packing->packer;
-
 	data_close(packer->data);
-	sink_close(packing->output.sink);
+	sink_close(packer->output.sink);
 	warnings_finish(&packer->warnings);
 	progress_stop(packer->progress);
 	excludes_release(&packer->excludes);
 	sources_release(&packer->sources);
 	tree_release(&packer->tree);
-	catalog_release(&packing->catalog);
-	layout_release(&packing->layout);
-	free(packing->order.inodes.items);
-	free(packing->image_folder);
+	catalog_release(&packer->catalog);
+	layout_release(&packer->layout);
 }
 
 int pack_image(const struct pack_options *options, struct pack_summary *summary,
                struct error *error)
 {
-	struct packing packing = {.packer.options = options};
-	int result = prepare(&packing, error);
+	AUTO_FREE char *image_copy = strdup(options->image);
+
+	if (!image_copy)
+		return error_no_memory(error);
+
+	struct packer packer = {options, .temp_dir = choose_temp_dir(options, image_copy)};
+	int result = prepare(&packer, error);
 
 	if (result == 0)
-		result = scan_folders(&packing.packer, error);
+		result = scan_folders(&packer, error);
 	if (result == 0)
-		result = start_image(&packing, error);
+		result = start_image(&packer, error);
 	if (result == 0)
-		result = unpack_archives(&packing.packer, error);
+		result = unpack_archives(&packer, error);
 	if (result == 0)
-		result = lay_out(&packing, error);
+		result = lay_out(&packer, error);
 	if (result == 0)
-		result = store_files(&packing, error);
+		result = store_files(&packer, error);
 	if (result == 0)
-		result = finish_image(&packing, error);
+		result = contents_write(&packer, error);
 	if (result == 0)
-		summarize(&packing, summary);
-	release(&packing);
+		summarize(&packer, summary);
+	release(&packer);
 	return result;
 }

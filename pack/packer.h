@@ -1,8 +1,10 @@
 /* What the stages of one pack share. pack.c sets the fields; each part has a module of its own. */
 #pragma once
 
+#include "image/output.h"
+#include "pack/catalog.h"
 #include "pack/excludes.h"
-#include "pack/pack.h"
+#include "pack/layout.h"
 #include "pack/sources.h"
 
 struct packer {
@@ -13,5 +15,8 @@ struct packer {
 	struct excludes excludes;
 	struct tree tree;
 	struct sources sources;
+	struct layout layout;
+	struct output output;
+	struct catalog catalog;
 	struct data *data;
 };

@@ -5,10 +5,8 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "image/format.h"
 #include "pack/copies.h"
 #include "pack/file_type.h"
-#include "pack/links.h"
 #include "pack/unpack.h"
 
 struct scan {
@@ -151,21 +149,94 @@ static int list_folder(struct scan *scan, uint32_t entry)
 	return result;
 }
 
+/* Whether the text of a link's target is enough to tell that it leads out of the tree. */
+static bool plainly_leaves_tree(const struct tree *tree, uint32_t entry)
+{
+	const char *target = tree_target(tree, tree_inode(tree, entry));
+
+	for (; strncmp(target, "../", 3) == 0; target += 3) {
+		entry = tree->entries.items[entry].parent;
+		if (entry == ROOT_ENTRY)
+			return true;
+	}
+	return *target == '/';
+}
+
+static bool resolves_alike(const struct packer *packer, uint32_t entry, const struct stat *target)
+{
+	const struct tree *tree = &packer->tree;
+	uint32_t reached = tree_resolve(tree, tree->entries.items[entry].parent,
+	                                tree_target(tree, tree_inode(tree, entry)));
+	char path[SOURCE_PATH_BYTES];
+	struct stat status;
+
+	if (reached == NO_ENTRY || (reached == ROOT_ENTRY && !packer->sources.folder_is_root))
+		return false;
+	return stat(sources_path(&packer->sources, reached, path), &status) == 0 &&
+	       status.st_dev == target->st_dev && status.st_ino == target->st_ino;
+}
+
+/* Whether the folder that @entry points to holds one of the folders by which @entry was reached. */
+static bool leads_round(const struct packer *packer, uint32_t entry, const char *link_path)
+{
+	const struct entry *entries = packer->tree.entries.items;
+	AUTO_FREE char *target = realpath(link_path, NULL);
+	size_t bytes = target ? strlen(target) : 0;
+
+	while (target && entry != ROOT_ENTRY) {
+		char path[SOURCE_PATH_BYTES];
+
+		entry = entries[entry].parent;
+		if (entry == ROOT_ENTRY && !packer->sources.folder_is_root)
+			break;
+
+		AUTO_FREE char *above = realpath(sources_path(&packer->sources, entry, path), NULL);
+
+		if (above && strncmp(above, target, bytes) == 0 &&
+		    (bytes == 1 || above[bytes] == '/' || above[bytes] == '\0'))
+			return true;
+	}
+	return false;
+}
+
+/*
+ * The mount has to read as the source did, so a link that would lead elsewhere in the image becomes
+ * what it points to. One that loops or leads nowhere is named in a warning, and stays.
+ */
 static int resolve_link(struct scan *scan, uint32_t entry)
 {
 	struct packer *packer = scan->packer;
-	struct stat status;
+	const char *text = tree_target(&packer->tree, tree_inode(&packer->tree, entry));
+	const char *fault = NULL;
+	char path[SOURCE_PATH_BYTES];
+	struct stat target;
 	uint32_t inode;
-	bool replace = false;
-	int result = links_check(packer, entry, &replace, &status, scan->error);
+	int code = stat(sources_path(&packer->sources, entry, path), &target) < 0 ? errno : 0;
 
-	if (result < 0 || !replace)
+	if (code == ENOENT || code == ENOTDIR)
+		fault = "is dangling";
+	else if (code == ELOOP)
+		fault = "is a loop";
+	else if (code)
+		return error_set(scan->error, -code, "cannot follow %s -> %s", path, text);
+	else if (S_ISDIR(target.st_mode) && leads_round(packer, entry, path))
+		fault = "is a loop: it leads to a folder that holds it";
+	else if (!S_ISDIR(target.st_mode) && !S_ISREG(target.st_mode))
+		fault = "leads to a device, FIFO or socket";
+
+	if (fault)
+		warnings_add(&packer->warnings, WARNING_BROKEN_LINK, "the link %s -> %s %s", path,
+		             text, fault);
+
+	int result = interrupt_check(packer->options->interrupted, path, scan->error);
+
+	if (result < 0 || fault || resolves_alike(packer, entry, &target))
 		return result;
-	result = make_inode(scan, &status, NULL, &inode);
+	result = make_inode(scan, &target, NULL, &inode);
 	if (result < 0)
 		return result;
 	tree_set_inode(&packer->tree, entry, inode);
-	return follow_up(scan, entry, &status);
+	return follow_up(scan, entry, &target);
 }
 
 /* Others may lead through a link that plainly leaves the tree, so those are resolved first. */
@@ -177,7 +248,7 @@ static int resolve_links(struct scan *scan)
 	for (size_t i = 0; i < count && result == 0; i++) {
 		uint32_t entry = scan->links.items[i];
 
-		if (links_leaves_tree(&scan->packer->tree, entry))
+		if (plainly_leaves_tree(&scan->packer->tree, entry))
 			result = resolve_link(scan, entry);
 		else
 			scan->links.items[waiting++] = entry;

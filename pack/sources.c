@@ -119,11 +119,6 @@ int sources_spool(struct sources *sources, uint32_t inode, const struct data_rea
 	return result;
 }
 
-int sources_flush(struct sources *sources, struct error *error)
-{
-	return spool_flush(&sources->spool, error);
-}
-
 static const struct location *location_of(const struct source_file *file)
 {
 	return &file->sources->by_inode.items[file->inode];

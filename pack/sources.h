@@ -4,11 +4,22 @@
  */
 #pragma once
 
-#include "pack/data.h"
-#include "pack/interrupt.h"
+#include "pack/batch.h"
+#include "pack/options.h"
+#include "pack/spool.h"
 #include "pack/tree.h"
 
 #define SOURCE_PATH_BYTES (2 * PATH_MAX)
+
+/* A larger file is stored in parts, and is known for a copy only if it can be read twice. */
+#define SMALL_FILE_BYTES BATCH_BYTES
+
+/* Gives the bytes of one file. */
+struct data_reader {
+	int (*read)(void *context, uint64_t offset, void *buffer, size_t length,
+	            struct error *error);
+	void *context;
+};
 
 struct location {
 	uint64_t position; /* the inode number of a file in a folder, and else an offset */
@@ -54,10 +65,9 @@ int sources_note_file(struct sources *sources, uint32_t entry, const struct stat
 int sources_note_in_tar(struct sources *sources, uint32_t inode, uint32_t archive,
                         const struct stat *status, uint64_t offset, struct error *error);
 
-/* Copies the bytes aside now. Call sources_flush() before the first read. */
+/* Copies the bytes aside now. Flush the spool before the first read. */
 int sources_spool(struct sources *sources, uint32_t inode, const struct data_reader *reader,
                   struct error *error);
-int sources_flush(struct sources *sources, struct error *error);
 
 /* A file whose bytes start at @offset of @fd. */
 struct source_file {

@@ -9,13 +9,6 @@
 /* As many as Linux follows in one path. */
 #define MAX_LINKS_FOLLOWED 40
 
-struct wanted_name {
-	const struct tree *tree;
-	uint32_t parent;
-	const char *name;
-	size_t name_bytes;
-};
-
 int tree_init(struct tree *tree, uint32_t latest_time, struct error *error)
 {
 	*tree = (struct tree){.latest_time = latest_time};
@@ -175,23 +168,19 @@ int tree_add_entry(struct tree *tree, uint32_t parent, const char *name, size_t 
 	                                                                   : 0;
 }
 
-static bool has_name(const void *context, uint32_t number)
-{
-	const struct wanted_name *wanted = context;
-	const struct entry *entry = &wanted->tree->entries.items[number];
-
-	return entry->parent == wanted->parent && entry->name_bytes == wanted->name_bytes &&
-	       memcmp(tree_name(wanted->tree, number), wanted->name, wanted->name_bytes) == 0;
-}
-
 uint32_t tree_find(const struct tree *tree, uint32_t parent, const char *name, size_t name_bytes)
 {
-	struct wanted_name wanted = {tree, parent, name, name_bytes};
-	uint32_t entry = NO_ENTRY;
+	uint64_t hash = XXH3_64bits_withSeed(name, name_bytes, parent);
+	uint32_t number;
 
-	lookup_find(&tree->by_name, XXH3_64bits_withSeed(name, name_bytes, parent), has_name,
-	            &wanted, &entry);
-	return entry;
+	for (size_t step = 0; lookup_next(&tree->by_name, hash, &step, &number);) {
+		const struct entry *entry = &tree->entries.items[number];
+
+		if (entry->parent == parent && entry->name_bytes == name_bytes &&
+		    memcmp(tree_name(tree, number), name, name_bytes) == 0)
+			return number;
+	}
+	return NO_ENTRY;
 }
 
 static uint32_t resolve(const struct tree *tree, uint32_t entry, const char *path, int *links_left)

@@ -19,6 +19,8 @@
 
 /* The data of a file that is empty, or still has to be read. */
 #define NO_DATA UINT32_MAX
+/* That of a file that still has to be read, and has its place in the order. */
+#define ORDERED_DATA (NO_DATA - 1)
 
 /* These two are kept small: they are most of what a file costs in memory. */
 struct entry {
@@ -33,7 +35,7 @@ struct inode {
 	uint64_t mode : 16;
 	uint32_t mtime;
 	union {
-		uint32_t data;   /* file: what data_add() gave */
+		uint32_t data;   /* file: its number in the catalog */
 		uint32_t target; /* link: offset in the targets */
 		uint32_t first;  /* folder: the node of its first entry, once laid out */
 	};

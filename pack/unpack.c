@@ -4,16 +4,18 @@
 #include <string.h>
 
 #include "base/io.h"
+#include "pack/data.h"
 #include "pack/members.h"
 
 #define MAX_NESTING 8
 
 struct unpacker {
 	struct packer *packer;
-	uint32_t source; /* the file that the archive is, or lies in: its number, descriptor and
-	                    status */
+	/* The file that the archive is, or lies in. */
+	uint32_t source;
 	int fd;
 	struct stat status;
+
 	const char *label; /* for warnings */
 	uint32_t root;
 	unsigned nesting;
@@ -40,19 +42,19 @@ static int refuse_clash(const struct unpacker *unpacker, uint32_t entry)
 	                 tree_path(&unpacker->packer->tree, ROOT_ENTRY, entry, path));
 }
 
-static int refuse_escape(const struct unpacker *unpacker)
+static uint32_t entry_at(const struct tree *tree, const struct place *place)
 {
-	return error_say(unpacker->error, -EINVAL, "it would land outside the tree");
+	return place->name_bytes ? tree_find(tree, place->folder, place->name, place->name_bytes)
+	                         : place->folder;
 }
 
 /* Gives the folder at @place, which is made if it is absent. */
-static int make_folder(struct unpacker *unpacker, const struct place *place, uint32_t *entry)
+static int make_folder(struct unpacker *unpacker, struct place place, uint32_t *entry)
 {
 	struct tree *tree = &unpacker->packer->tree;
 	uint32_t inode;
 
-	*entry = place->name_bytes ? tree_find(tree, place->folder, place->name, place->name_bytes)
-	                           : place->folder;
+	*entry = entry_at(tree, &place);
 	if (*entry != NO_ENTRY)
 		return S_ISDIR(tree_inode(tree, *entry)->mode) ? 0 : refuse_clash(unpacker, *entry);
 
@@ -61,7 +63,7 @@ static int make_folder(struct unpacker *unpacker, const struct place *place, uin
 
 	if (result < 0)
 		return result;
-	return tree_add_entry(tree, place->folder, place->name, place->name_bytes, inode, entry,
+	return tree_add_entry(tree, place.folder, place.name, place.name_bytes, inode, entry,
 	                      unpacker->error);
 }
 
@@ -76,13 +78,10 @@ static bool is_below(const struct tree *tree, uint32_t entry, uint32_t ancestor)
 static int descend(struct unpacker *unpacker, struct place *place)
 {
 	const struct tree *tree = &unpacker->packer->tree;
-	uint32_t entry = tree_find(tree, place->folder, place->name, place->name_bytes);
+	uint32_t entry = entry_at(tree, place);
 
 	if (entry == NO_ENTRY)
-		return make_folder(
-			unpacker,
-			&(struct place){place->folder, place->name, place->name_bytes, false},
-			&place->folder);
+		return make_folder(unpacker, *place, &place->folder);
 	if (S_ISLNK(tree_inode(tree, entry)->mode)) {
 		const char *target = tree_target(tree, tree_inode(tree, entry));
 
@@ -123,7 +122,8 @@ static int find_place(struct unpacker *unpacker, const char *path, struct place 
 		place->name_bytes = bytes;
 		if (bytes == 2 && path[0] == '.' && path[1] == '.') {
 			if (place->folder == unpacker->root)
-				return refuse_escape(unpacker);
+				return error_say(unpacker->error, -EINVAL,
+				                 "it would land outside the tree");
 			place->folder = unpacker->packer->tree.entries.items[place->folder].parent;
 			place->name_bytes = 0;
 		}
@@ -135,9 +135,7 @@ static int find_place(struct unpacker *unpacker, const char *path, struct place 
 static int give_name(struct unpacker *unpacker, const struct place *place, uint32_t inode)
 {
 	struct tree *tree = &unpacker->packer->tree;
-	uint32_t entry = place->name_bytes
-	                         ? tree_find(tree, place->folder, place->name, place->name_bytes)
-	                         : place->folder;
+	uint32_t entry = entry_at(tree, place);
 	char path[PATH_MAX];
 
 	if (entry == NO_ENTRY)
@@ -164,9 +162,7 @@ static int add_hard_link(struct unpacker *unpacker, const struct place *place, c
 		return result;
 	}
 
-	uint32_t entry = original.excluded ? NO_ENTRY
-	                                   : tree_find(tree, original.folder, original.name,
-	                                               original.name_bytes);
+	uint32_t entry = original.excluded ? NO_ENTRY : entry_at(tree, &original);
 
 	if (entry == NO_ENTRY || S_ISDIR(tree_inode(tree, entry)->mode))
 		return error_say(
@@ -179,16 +175,10 @@ static int add_hard_link(struct unpacker *unpacker, const struct place *place, c
 static int take_data(struct unpacker *unpacker, const struct member *member, uint32_t inode)
 {
 	struct packer *packer = unpacker->packer;
-	struct data_reader reader = {members_read, unpacker->members, false};
-	uint32_t data = NO_DATA;
+	struct data_reader reader = {members_read, unpacker->members};
 
-	if (packer->options->order == ORDER_CHEAPEST) {
-		int result = data_add(packer->data, member->status.st_size, &reader, &data,
-		                      unpacker->error);
-
-		tree_set_data(&packer->tree, inode, data);
-		return result;
-	}
+	if (packer->options->order == ORDER_CHEAPEST)
+		return data_add(packer->data, inode, &reader, unpacker->error);
 	if (member->is_range)
 		return sources_note_in_tar(&packer->sources, inode, unpacker->source,
 		                           &unpacker->status, member->offset, unpacker->error);
@@ -217,7 +207,7 @@ static int unpack_in_folder(struct unpacker *inner, struct input_spec *input,
 	if (is_excluded(inner, place, true))
 		return 0;
 
-	int result = make_folder(inner, place, &inner->root);
+	int result = make_folder(inner, *place, &inner->root);
 
 	return result < 0 ? result : unpack(inner, input);
 }
@@ -231,7 +221,7 @@ static int add_archive(struct unpacker *outer, const struct place *place,
 		.fd = outer->fd,
 		.offset = member->offset,
 		.length = member->status.st_size,
-		.member = {members_read, outer->members, false},
+		.member = {members_read, outer->members},
 	};
 
 	if (++inner.nesting > MAX_NESTING)
@@ -260,7 +250,7 @@ static int add_member(struct unpacker *unpacker, const struct member *member)
 	if (member->hard_link)
 		return add_hard_link(unpacker, &place, member->hard_link);
 	if (S_ISDIR(mode)) {
-		result = make_folder(unpacker, &place, &entry);
+		result = make_folder(unpacker, place, &entry);
 		if (result == 0)
 			tree_describe_folder(&packer->tree, entry, &member->status);
 		return result;

@@ -11,7 +11,7 @@
 /* The nodes are the root, the classes and then the files. */
 struct dataset {
 	uint32_t class_count, file_count;
-	uint64_t file_bytes, blocks_per_file;
+	uint64_t file_bytes;
 	char name[16];
 };
 
@@ -21,7 +21,8 @@ static int dataset_node(void *context, uint32_t number, struct node *node, const
 	struct dataset *dataset = context;
 	uint32_t first_file = 1 + dataset->class_count;
 
-	*node = (struct node){.inode = number, .links = 1, .mode = S_IFDIR | 0755};
+	*node = (struct node){
+		.number = number, .inode = number, .links = 1, .mode = S_IFDIR | 0755};
 	if (number == ROOT_NODE) {
 		node->first = 1;
 		node->size = dataset->class_count;
@@ -33,7 +34,7 @@ static int dataset_node(void *context, uint32_t number, struct node *node, const
 	} else {
 		node->mode = S_IFREG | 0644;
 		node->parent = 1 + (number - first_file) / FILES_PER_CLASS;
-		node->first = (number - first_file) * dataset->blocks_per_file;
+		node->first = (number - first_file) * dataset->file_bytes;
 		node->size = dataset->file_bytes;
 	}
 	if (number != ROOT_NODE)
@@ -43,22 +44,13 @@ static int dataset_node(void *context, uint32_t number, struct node *node, const
 	return 0;
 }
 
-static int dataset_block(void *context, uint64_t record, struct block *block)
+static int dataset_block(UNUSED void *context, const struct node *file, uint64_t number,
+                         struct block *block)
 {
-	const struct dataset *dataset = context;
-	uint64_t in_file = record % dataset->blocks_per_file * BLOCK_BYTES;
-
 	*block = (struct block){
-		.offset = SQUASHFS_SUPERBLOCK_BYTES +
-	                  record / dataset->blocks_per_file * dataset->file_bytes + in_file,
-		.stored_bytes = MIN(dataset->file_bytes - in_file, BLOCK_BYTES),
+		.offset = SQUASHFS_SUPERBLOCK_BYTES + file->first + number * BLOCK_BYTES,
+		.stored_bytes = MIN(file->size - number * BLOCK_BYTES, BLOCK_BYTES),
 	};
-	return 0;
-}
-
-static int dataset_file_on_disk(void *context, uint32_t rank, uint32_t *node)
-{
-	*node = 1 + ((const struct dataset *)context)->class_count + rank;
 	return 0;
 }
 
@@ -70,26 +62,26 @@ int synthetic_index(uint32_t file_count, uint64_t file_bytes, struct index **out
 		.class_count = DIVIDE_UP(file_count, FILES_PER_CLASS),
 		.file_count = file_count,
 		.file_bytes = file_bytes,
-		.blocks_per_file = DIVIDE_UP(file_bytes, BLOCK_BYTES),
 	};
+	AUTO_FREE uint32_t *disk_order = calloc(file_count + 1, sizeof(*disk_order));
 	struct index_source source = {
 		.context = &dataset,
 		.superblock = superblock,
 		.flags = FOOTER_FOREIGN | FOOTER_NO_CHECKSUMS,
 		.node_count = 1 + dataset.class_count + file_count,
+		.disk_order = disk_order,
 		.disk_order_count = file_count,
-		.block_count = file_count * dataset.blocks_per_file,
 		.node = dataset_node,
 		.block = dataset_block,
-		.file_on_disk = dataset_file_on_disk,
 	};
 	AUTO_CLOSE int fd = memfd_create("index", MFD_CLOEXEC);
-	struct index_output output = index_output_to_file(&fd);
 
-	if (fd < 0)
+	if (fd < 0 || !disk_order)
 		return error_set(error, -errno, "cannot make an index in memory");
+	for (uint32_t rank = 0; rank < file_count; rank++)
+		disk_order[rank] = 1 + dataset.class_count + rank;
 
-	int status = index_write(&source, &output, error);
+	int status = index_write(&source, &(struct output){.fd = fd}, error);
 
 	return status < 0 ? status : index_open_memory(fd, out, error);
 }

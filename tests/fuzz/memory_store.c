@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "store/sink.h"
+
 static struct store {
 	const uint8_t *data;
 	size_t size;
@@ -63,4 +65,10 @@ void store_submit(struct store *store, struct store_request *request)
 	request->status = store_read(store, request->offset, request->length, request->buffer,
 	                             &request->error);
 	request->done(request);
+}
+
+int sink_append(UNUSED struct sink *sink, UNUSED const void *data, UNUSED size_t length,
+                UNUSED struct error *error)
+{
+	return -EROFS;
 }

@@ -63,6 +63,7 @@ static inline void fake_add_entries(struct fake_tree *tree, uint32_t folder, con
 		struct fake_node entry = {.name = file->path + depth, .target = file->target};
 
 		entry.node = (struct node){
+			.number = tree->nodes.count,
 			.parent = folder,
 			.inode = tree->nodes.count,
 			.links = 1,
@@ -121,15 +122,10 @@ static inline int fake_node(void *context, uint32_t number, struct node *node, c
 	return 0;
 }
 
-static inline int fake_block(void *context, uint64_t record, struct block *block)
+static inline int fake_block(void *context, const struct node *file, uint64_t number,
+                             struct block *block)
 {
-	*block = ((struct fake_tree *)context)->blocks.items[record];
-	return 0;
-}
-
-static inline int fake_file_on_disk(void *context, uint32_t rank, uint32_t *node)
-{
-	*node = ((struct fake_tree *)context)->disk_order.items[rank];
+	*block = ((struct fake_tree *)context)->blocks.items[file->first + number];
 	return 0;
 }
 
@@ -148,20 +144,18 @@ static inline void fake_index_write(const struct fake_file *files, size_t count,
 	fake_add_entries(&tree, ROOT_NODE, sorted, count, 0);
 	fake_lay_out(&tree, count);
 
-	struct index_output output = index_output_to_file(&fd);
 	struct index_source source = {
 		.context = &tree,
 		.superblock = superblock,
 		.flags = FOOTER_FOREIGN | FOOTER_NO_CHECKSUMS,
 		.node_count = tree.nodes.count,
+		.disk_order = tree.disk_order.items,
 		.disk_order_count = tree.disk_order.count,
-		.block_count = tree.blocks.count,
 		.node = fake_node,
 		.block = fake_block,
-		.file_on_disk = fake_file_on_disk,
 	};
 
-	CHECK(index_write(&source, &output, NULL) == 0);
+	CHECK(index_write(&source, &(struct output){.fd = fd}, NULL) == 0);
 	free(tree.nodes.items);
 	free(tree.blocks.items);
 	free(tree.disk_order.items);
