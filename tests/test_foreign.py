@@ -227,7 +227,7 @@ def test_a_truncated_image_is_refused(image):
 
 def test_legacy_lzma_is_refused_by_name(tmp_path):
     image = squash(write_files(tmp_path / "tree", a=b"1"), tmp_path / "image", "-comp", "lzma")
-    assert "only gzip, lz4, lzo, xz and zstd" in stridefs("ls", image, status=1).stderr
+    assert "legacy lzma compressor" in stridefs("ls", image, status=1).stderr
 
 
 @pytest.mark.parametrize("options", [RAW, []], ids=["raw", "gzip"])
