@@ -12,7 +12,7 @@
 
 /* Holds a mutex to the end of the block. */
 #define AUTO_LOCK(mutex) \
-	UNUSED __attribute__((cleanup(cleanup_lock))) pthread_mutex_t *held_ = take_lock(mutex)
+	UNUSED __attribute__((cleanup(cleanup_lock))) pthread_mutex_t(*held_) = take_lock(mutex)
 
 /* After DEFINE_AUTO(index, index_close), `AUTO(index) index = NULL;` closes itself. */
 #define AUTO(type) __attribute__((cleanup(type##_cleanup))) struct type *

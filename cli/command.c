@@ -55,8 +55,6 @@ static int parse_options(const struct command *command, int argc, char **argv,
 		if (array_push(&arguments->options, option) < 0)
 			return error_no_memory(error);
 	}
-	arguments->operands = argv + optind;
-	arguments->operand_count = argc - optind;
 	return EXIT_OK;
 }
 
@@ -68,6 +66,8 @@ static int parse(const struct command *command, int argc, char **argv, struct ar
 
 	if (status != EXIT_OK)
 		return status;
+	arguments->operands = argv + optind;
+	arguments->operand_count = argc - optind;
 	if (expected && arguments->operand_count < command->operands.least)
 		return command_misused(command, "expected %s", expected);
 	if (expected && arguments->operand_count > command->operands.most)
