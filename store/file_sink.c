@@ -13,7 +13,7 @@
 #include "base/io.h"
 #include "base/log.h"
 #include "base/text.h"
-#include "store/sink_backend.h"
+#include "store/backend.h"
 
 #define BUFFER_BYTES (256 * KIB)
 #define WRITE_BACK_BYTES (8 * MIB)

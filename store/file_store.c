@@ -52,6 +52,7 @@ struct file_store {
 		*sequencer; /* without a ring: one thread, which starts direct reads in turn */
 	sem_t started;
 	struct seam seam;
+	_Atomic uint64_t requests, bytes, page_cache_bytes;
 };
 
 static struct file_store *file_of(struct store *store)
@@ -196,11 +197,11 @@ static int64_t read_once(struct file_store *file, const struct file_read *read)
 		result = pread(file->direct_fd, range->buffer, range->length, range->offset);
 		result = result < 0 ? -errno : result;
 	}
-	file->store.page_cache_bytes += resident_bytes;
+	file->page_cache_bytes += resident_bytes;
 	read->request->was_cached = result <= (int64_t)resident_bytes;
 	if (!read->request->was_cached) {
-		file->store.requests++;
-		file->store.bytes += result - resident_bytes;
+		file->requests++;
+		file->bytes += result - resident_bytes;
 	}
 	return result;
 }
@@ -248,14 +249,14 @@ static void sequence_read(struct job *job)
 static void ring_read_done(struct ring_read *range, int result)
 {
 	struct file_read *read = CONTAINER_OF(range, struct file_read, range);
-	struct store *store = read->request->store;
+	struct file_store *file = file_of(read->request->store);
 	/* Any error but the disk's may be the ring's own, so pread() gets the last word. */
 	int status = result < 0 && result != -EIO ? 1 : advance_read(read, result);
 
-	store->requests++;
-	store->bytes += MAX(result, 0);
+	file->requests++;
+	file->bytes += MAX(result, 0);
 	if (status > 0)
-		workers_post(store->workers, &read->job, read_in_worker);
+		workers_post(file->store.workers, &read->job, read_in_worker);
 	else
 		end_read(read, status);
 }
@@ -290,6 +291,15 @@ static void file_submit(struct store *store, struct store_request *request)
 		ring_submit(file->ring, &read->range);
 	else
 		workers_post(file->sequencer, &read->job, sequence_read);
+}
+
+static void file_count(struct store *store, struct store_counters *counters)
+{
+	const struct file_store *file = file_of(store);
+
+	counters->requests = file->requests;
+	counters->bytes = file->bytes;
+	counters->page_cache_bytes = file->page_cache_bytes;
 }
 
 static void file_close(struct store *store)
@@ -329,19 +339,20 @@ int file_store_open(const char *path, const struct store_options *options, struc
 	static const struct store_operations operations = {
 		.submit = file_submit,
 		.close = file_close,
+		.count = file_count,
 	};
 	struct file_store *file = calloc(1, sizeof(*file));
 	int status;
 
 	if (!file)
 		return error_no_memory(error);
-	AUTO(store) store = &file->store;
+	struct store *store = *out = &file->store;
 
+	store->operations = &operations;
+	store->name = strdup(path);
 	file->fd = file->direct_fd = -1;
 	pthread_mutex_init(&file->seam.lock, NULL);
-	status = store_init(store, &operations, path, error);
-	if (status == 0)
-		status = open_descriptors(file, path, error);
+	status = store->name ? open_descriptors(file, path, error) : error_no_memory(error);
 	if (status < 0)
 		return status;
 
@@ -354,6 +365,5 @@ int file_store_open(const char *path, const struct store_options *options, struc
 	if (!file->ring && (status = workers_create(1, &file->sequencer)) < 0)
 		return error_set(error, status, "cannot start a thread");
 	store->engine = file->ring ? "io_uring" : "pread";
-	*out = TAKE(store);
 	return 0;
 }

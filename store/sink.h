@@ -3,9 +3,16 @@
 
 #include <stdatomic.h>
 
-#include "store/store.h"
+#include "base/cleanup.h"
+#include "base/error.h"
+#include "store/options.h"
 
-struct sink;
+/* The first member of each kind's own struct. */
+struct sink {
+	int (*append)(struct sink *sink, const void *data, size_t length, struct error *error);
+	int (*commit)(struct sink *sink, const void *head, size_t length, struct error *error);
+	void (*close)(struct sink *sink);
+};
 
 struct sink_options {
 	bool replace;
@@ -20,11 +27,23 @@ int sink_open(const char *location, const struct sink_options *options, struct s
               struct error *error);
 
 /* One thread at a time. */
-int sink_append(struct sink *sink, const void *data, size_t length, struct error *error);
+static inline int sink_append(struct sink *sink, const void *data, size_t length,
+                              struct error *error)
+{
+	return sink->append(sink, data, length, error);
+}
 
 /* Overwrites the start of the image with @head, at most 4 KiB, and gives the image its name. */
-int sink_commit(struct sink *sink, const void *head, size_t length, struct error *error);
+static inline int sink_commit(struct sink *sink, const void *head, size_t length,
+                              struct error *error)
+{
+	return sink->commit(sink, head, length, error);
+}
 
 /* Discards an image that was not committed. */
-void sink_close(struct sink *sink);
+static inline void sink_close(struct sink *sink)
+{
+	if (sink)
+		sink->close(sink);
+}
 DEFINE_AUTO(sink, sink_close);

@@ -1,54 +1,46 @@
 #include "store/store.h"
 
 #include <fnmatch.h>
-#include <inttypes.h>
 #include <semaphore.h>
 #include <string.h>
 
-#include "store/backend.h"
-
-#define MAX_THREADS 64
+#include "store/disk_cache/disk_cache.h"
 
 bool store_is_url(const char *location)
 {
 	return fnmatch("[a-z]*([a-z0-9+.-])://*", location, FNM_EXTMATCH | FNM_CASEFOLD) == 0;
 }
 
+int sink_open(const char *location, const struct sink_options *options, struct sink **out,
+              struct error *error)
+{
+	if (store_is_url(location))
+		return s3_sink_open(location, options, out, error);
+	return file_sink_open(location, options, out, error);
+}
+
 int store_open(const char *location, const struct store_options *options, struct store **out,
                struct error *error)
 {
-	struct store *origin;
-	int status = store_is_url(location) ? remote_store_open(location, options, &origin, error)
-	                                    : file_store_open(location, options, &origin, error);
+	AUTO(store) store = NULL;
+	int status = store_is_url(location) ? remote_store_open(location, options, &store, error)
+	                                    : file_store_open(location, options, &store, error);
 
 	if (status < 0)
 		return status;
-	if (options->cache_dir)
-		return disk_cache_open(origin, options, out, error);
-	*out = origin;
-	return 0;
-}
-
-int store_init(struct store *store, const struct store_operations *operations, const char *name,
-               struct error *error)
-{
-	int status;
-
-	store->operations = operations;
-	pthread_mutex_init(&store->lock, NULL);
-	pthread_cond_init(&store->drained, NULL);
-	store->name = strdup(name);
-	if (!store->name)
+	store->cache_bytes = options->cache_bytes;
+	if (options->cache_dir && !(store->cache_dir = strdup(options->cache_dir)))
 		return error_no_memory(error);
-	status = workers_create(MAX_THREADS, &store->workers);
-	return status < 0 ? error_set(error, status, "cannot start a thread") : 0;
+	status = workers_create(STORE_MAX_THREADS, &store->workers);
+	if (status < 0)
+		return error_set(error, status, "cannot start a thread");
+	*out = TAKE(store);
+	return 0;
 }
 
 void store_cancel(struct store *store)
 {
 	store->cancelled = true;
-	if (store->operations->cancel)
-		store->operations->cancel(store);
 }
 
 void store_close(struct store *store)
@@ -60,8 +52,10 @@ void store_close(struct store *store)
 		pthread_cond_wait(&store->drained, &store->lock);
 	pthread_mutex_unlock(&store->lock);
 
+	disk_cache_close(store->disk_cache);
 	store->operations->close(store);
 	workers_destroy(store->workers);
+	free(store->cache_dir);
 	free(store->name);
 	free(store);
 }
@@ -88,78 +82,31 @@ uint64_t store_size(const struct store *store)
 
 void store_count(struct store *store, struct store_counters *counters)
 {
-	*counters = (struct store_counters){
-		.requests = store->requests,
-		.bytes = store->bytes,
-		.retries = store->retries,
-		.page_cache_bytes = store->page_cache_bytes,
-	};
-	if (store->operations->count)
-		store->operations->count(store, counters);
+	*counters = (struct store_counters){0};
+	store->operations->count(store, counters);
+	if (store->disk_cache)
+		disk_cache_count(store->disk_cache, counters);
 }
 
 int store_attach_disk_cache(struct store *store, const uint64_t identity[2], struct error *error)
 {
-	return store->operations->attach ? store->operations->attach(store, identity, error) : 0;
+	return store->cache_dir ? disk_cache_open(store, identity, &store->disk_cache, error) : 0;
 }
 
 bool store_has_disk_cache(const struct store *store)
 {
-	return store->has_disk_cache;
+	return store->disk_cache != NULL;
 }
 
-void store_finish(struct store_request *request, int status)
+bool store_disk_cache_holds(struct store *store, uint64_t offset, uint64_t length)
 {
-	struct store *store = request->store;
-
-	request->status = status;
-	request->done(request);
-
-	AUTO_LOCK(&store->lock);
-	if (--store->in_flight == 0)
-		pthread_cond_broadcast(&store->drained);
-}
-
-static void finish_job(struct job *job)
-{
-	struct store_request *request = CONTAINER_OF(job, struct store_request, job);
-
-	store_finish(request, request->status);
-}
-
-void store_finish_soon(struct store_request *request, int status)
-{
-	request->status = status;
-	workers_post(request->store->workers, &request->job, finish_job);
-}
-
-static int check_request(const struct store *store, struct store_request *request)
-{
-	if (store->cancelled)
-		return error_set(&request->error, -ECANCELED, "cannot read %s", store->name);
-	if (request->offset > store->size || request->length > store->size - request->offset)
-		return error_say(&request->error, -EIO,
-		                 "%s is truncated: it has no %zu bytes at offset %" PRIu64,
-		                 store->name, request->length, request->offset);
-	return 0;
+	return disk_cache_holds(store->disk_cache, offset, length);
 }
 
 void store_submit(struct store *store, struct store_request *request)
 {
-	int status = check_request(store, request);
-
-	request->store = store;
-	request->data = request->buffer;
-	request->was_cached = false;
-	request->disk_cache_status = 0;
-	pthread_mutex_lock(&store->lock);
-	store->in_flight++;
-	pthread_mutex_unlock(&store->lock);
-
-	if (status < 0 || request->length == 0)
-		store_finish_soon(request, status);
-	else
-		store->operations->submit(store, request);
+	store_start(store, request,
+	            store->disk_cache ? disk_cache_submit : store->operations->submit);
 }
 
 uint8_t *store_allocate_buffer(size_t length)

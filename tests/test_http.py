@@ -67,6 +67,24 @@ def test_patience_runs_out_and_reads_work_again_afterwards(web, fault):
         store.check([(0, 1000)])
 
 
+def test_reads_that_follow_one_that_gave_up_get_little_patience_until_one_works(web):
+    """The kernel queues readers behind each other. Two seconds allow 7 attempts, a 16th of it 4."""
+    def count_attempts():
+        web.requests.clear()
+        with pytest.raises(StoreError, match="giving up"):
+            store.check([(0, 10)])
+        return len(web.requests)
+
+    with Store(web.image, "patience=2") as store:
+        web.fault = lambda request: Fault.UNAVAILABLE
+        count_attempts()
+        assert min(count_attempts() for _ in range(3)) <= 4
+        web.fault = first()
+        store.check([(0, 10)])
+        web.fault = first(*[Fault.UNAVAILABLE] * 4)
+        store.check([(0, 10)])
+
+
 @pytest.mark.parametrize("content_range, body", [("bytes 1-10/{}", 10), ("bytes 0-9/{}", 11),
                                                  ("bytes 0-4/{}", 10), ("nonsense", 10)])
 def test_bytes_of_another_range_are_never_taken(web, content_range, body):

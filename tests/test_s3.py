@@ -123,7 +123,7 @@ def test_anonymous_access(s3, seaweed, monkeypatch):
     monkeypatch.delenv("AWS_ACCESS_KEY_ID")
     monkeypatch.delenv("AWS_SECRET_ACCESS_KEY")
     Store("s3://public/image").close()
-    with pytest.raises(StoreError, match="no credentials were found"):
+    with pytest.raises(StoreError, match="no credentials were found.*s3_role=instance"):
         Store(IMAGE)
     assert not any("authorization" in request.headers for request in s3.requests)
 

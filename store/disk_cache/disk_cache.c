@@ -1,16 +1,15 @@
 /*
- * A store that keeps what another one, its origin, fetches. Nothing of an image in use is ever
- * evicted: under a shuffle or a cycle, keeping what came first beats any replacement. It fetches
- * nothing of its own accord: the scheduler's fill does that.
+ * Nothing of an image in use is ever evicted: under a shuffle or a cycle, keeping what came first
+ * beats any replacement. It fetches nothing of its own accord: the scheduler's fill does that.
  *
  * A request grows to whole pages, for which its buffer has room, so nothing is copied.
  */
+#include "store/disk_cache/disk_cache.h"
+
 #include <assert.h>
-#include <string.h>
 
 #include "base/clock.h"
 #include "base/log.h"
-#include "store/backend.h"
 #include "store/disk_cache/cache_file.h"
 
 #define LEASE_POLL_NS (2 * NS_PER_MS)
@@ -30,12 +29,9 @@ struct transfer {
 };
 
 struct disk_cache {
-	struct store store;
-	struct store *origin;
-	char *path;
-	uint64_t limit_bytes;
 	struct cache_folder *folder;
 	struct cache_file *file;
+	struct workers *workers;    /* its own, so that no hit waits behind a slow origin */
 	struct workers *dispatcher; /* one thread, so that misses reach the origin in their order */
 	struct workers *waiters;    /* one thread, where transfers wait for another's lease */
 	_Atomic uint64_t hit_bytes;
@@ -43,11 +39,6 @@ struct disk_cache {
 
 static void dispatch(struct job *job);
 static void end_fetch(struct job *job);
-
-static struct disk_cache *cache_of(struct store *store)
-{
-	return CONTAINER_OF(store, struct disk_cache, store);
-}
 
 static uint8_t *address_of(const struct transfer *transfer, uint64_t page)
 {
@@ -75,25 +66,26 @@ static void fetch_done(struct store_request *fetch)
 
 	/* Every kind of store puts a range that begins at a page at the start of its buffer. */
 	assert(fetch->status < 0 || fetch->data == fetch->buffer);
-	if (fetch->status == 0 && transfer->cache->store.has_disk_cache)
-		workers_post(transfer->cache->store.workers, &transfer->job, end_fetch);
+	if (fetch->status == 0)
+		workers_post(transfer->cache->workers, &transfer->job, end_fetch);
 	else
 		finish(transfer);
 }
 
 static void start_fetch(struct transfer *transfer, struct page_span pages)
 {
+	struct store *store = transfer->request->store;
 	uint64_t offset = pages.first * CACHE_PAGE_BYTES;
 
 	transfer->fetched = pages;
 	transfer->fetch = (struct store_request){
 		.offset = offset,
-		.length = MIN(page_span_bytes(pages), transfer->cache->store.size - offset),
+		.length = MIN(page_span_bytes(pages), store->size - offset),
 		.flags = transfer->request->flags,
 		.buffer = address_of(transfer, pages.first),
 		.done = fetch_done,
 	};
-	store_submit(transfer->cache->origin, &transfer->fetch);
+	store_start(store, &transfer->fetch, store->operations->submit);
 }
 
 /* Reads what lies around the fetched part. If the disk lets us down, the origin gives it all. */
@@ -154,7 +146,7 @@ static void dispatch(struct job *job)
 	if (gaps.first == gaps.end) {
 		transfer->fetched = gaps;
 		transfer->fetch.was_cached = true;
-		workers_post(cache->store.workers, job, read_held_pages);
+		workers_post(cache->workers, job, read_held_pages);
 		return;
 	}
 	/* The one page that a neighbour brought is not worth a read of its own. */
@@ -163,7 +155,7 @@ static void dispatch(struct job *job)
 	start_fetch(transfer, gaps);
 }
 
-static void cache_submit(struct store *store, struct store_request *request)
+void disk_cache_submit(struct store *store, struct store_request *request)
 {
 	struct transfer *transfer = malloc(sizeof(*transfer));
 
@@ -172,114 +164,75 @@ static void cache_submit(struct store *store, struct store_request *request)
 		return;
 	}
 	*transfer = (struct transfer){
-		.cache = cache_of(store),
+		.cache = store->disk_cache,
 		.request = request,
 		.span = page_span_of(request->offset, request->length),
 		.lease_fd = -1,
 		.start_ns = clock_now_ns(),
 	};
-	if (!store->has_disk_cache || request->flags & STORE_FRESH)
+	if (request->flags & STORE_FRESH)
 		start_fetch(transfer, transfer->span);
 	else
 		workers_post(transfer->cache->dispatcher, &transfer->job, dispatch);
 }
 
-bool store_disk_cache_holds(struct store *store, uint64_t offset, uint64_t length)
+bool disk_cache_holds(struct disk_cache *cache, uint64_t offset, uint64_t length)
 {
-	assert(store->has_disk_cache);
-
-	struct page_span gaps =
-		cache_file_gaps(cache_of(store)->file, page_span_of(offset, length));
+	struct page_span gaps = cache_file_gaps(cache->file, page_span_of(offset, length));
 
 	return gaps.first == gaps.end;
 }
 
-static int open_files(struct disk_cache *cache, const uint64_t identity[2], struct error *error)
+void disk_cache_count(struct disk_cache *cache, struct store_counters *counters)
 {
-	int status = cache_folder_open(cache->path, cache->limit_bytes, &cache->folder, error);
-
-	if (status < 0)
-		return status;
-	status = cache_file_open(cache->folder, identity, cache->store.size, &cache->file);
-	if (status == 0)
-		status = workers_create(1, &cache->dispatcher);
-	if (status == 0)
-		status = workers_create(1, &cache->waiters);
-	cache->store.has_disk_cache = status == 0;
-	return status < 0 ? error_set(error, status, "cannot use %s", cache->path) : 0;
-}
-
-/* A wrong cache_dir is for the user to mend. A disk that is full or failing only costs speed. */
-static int cache_attach(struct store *store, const uint64_t identity[2], struct error *error)
-{
-	struct error cause;
-	int status = open_files(cache_of(store), identity, &cause);
-
-	if (status == -EACCES || status == -EPERM || status == -ENOTDIR || status == -ELOOP)
-		return error_say(error, status, "%s", cause.message);
-	if (status < 0)
-		log_warning("going on without a disk cache: %s", cause.message);
-	return 0;
-}
-
-static void cache_count(struct store *store, struct store_counters *counters)
-{
-	struct disk_cache *cache = cache_of(store);
-
-	store_count(cache->origin, counters);
-	if (!store->has_disk_cache)
-		return;
 	counters->disk_cache_bytes = cache->hit_bytes;
 	counters->disk_cache_held_bytes = cache_file_held_bytes(cache->file);
 }
 
-static void cache_cancel(struct store *store)
+static int open_files(struct disk_cache *cache, const struct store *store,
+                      const uint64_t identity[2], struct error *error)
 {
-	store_cancel(cache_of(store)->origin);
+	int status = cache_folder_open(store->cache_dir, store->cache_bytes, &cache->folder, error);
+
+	if (status < 0)
+		return status;
+	status = cache_file_open(cache->folder, identity, store->size, &cache->file);
+	if (status == 0)
+		status = workers_create(STORE_MAX_THREADS, &cache->workers);
+	if (status == 0)
+		status = workers_create(1, &cache->dispatcher);
+	if (status == 0)
+		status = workers_create(1, &cache->waiters);
+	return status < 0 ? error_set(error, status, "cannot use %s", store->cache_dir) : 0;
 }
 
-static void cache_close(struct store *store)
-{
-	struct disk_cache *cache = cache_of(store);
-
-	workers_destroy(cache->waiters);
-	workers_destroy(cache->dispatcher);
-	store_close(cache->origin);
-	cache_file_close(cache->file);
-	cache_folder_close(cache->folder);
-	free(cache->path);
-}
-
-int disk_cache_open(struct store *origin, const struct store_options *options, struct store **out,
+/* A wrong cache_dir is for the user to mend. A disk that is full or failing only costs speed. */
+int disk_cache_open(const struct store *store, const uint64_t identity[2], struct disk_cache **out,
                     struct error *error)
 {
-	static const struct store_operations operations = {
-		.submit = cache_submit,
-		.close = cache_close,
-		.cancel = cache_cancel,
-		.count = cache_count,
-		.attach = cache_attach,
-	};
 	struct disk_cache *cache = calloc(1, sizeof(*cache));
+	struct error cause;
+	int status = cache ? open_files(cache, store, identity, &cause) : error_no_memory(&cause);
 
-	if (!cache) {
-		store_close(origin);
-		return error_no_memory(error);
+	if (status == 0) {
+		*out = cache;
+		return 0;
 	}
-	AUTO(store) store = &cache->store;
+	disk_cache_close(cache);
+	if (status == -EACCES || status == -EPERM || status == -ENOTDIR || status == -ELOOP)
+		return error_say(error, status, "%s", cause.message);
+	log_warning("going on without a disk cache: %s", cause.message);
+	return 0;
+}
 
-	cache->origin = origin;
-	cache->limit_bytes = options->cache_bytes;
-	cache->path = strdup(options->cache_dir);
-	store->engine = origin->engine;
-	store->is_remote = origin->is_remote;
-	store->size = origin->size;
-
-	int status = store_init(store, &operations, origin->name, error);
-
-	if (status == 0 && !cache->path)
-		status = error_no_memory(error);
-	if (status == 0)
-		*out = TAKE(store);
-	return status;
+void disk_cache_close(struct disk_cache *cache)
+{
+	if (!cache)
+		return;
+	workers_destroy(cache->waiters);
+	workers_destroy(cache->dispatcher);
+	workers_destroy(cache->workers);
+	cache_file_close(cache->file);
+	cache_folder_close(cache->folder);
+	free(cache);
 }

@@ -5,34 +5,16 @@
 #include <stdint.h>
 
 #include "base/error.h"
-#include "base/list.h"
 
+#define HTTP_MAX_CONNECTIONS 256
 #define HTTP_MAX_HEADERS 8
 
+/* One thread at a time may use a client, but any may wake it. */
 struct http_client;
-struct http_transfer;
 
-enum http_outcome {
-	HTTP_ANSWERED,
-	HTTP_BROKEN,      /* a reset, or a body that was cut */
-	HTTP_STALLED,     /* less progress than was asked for */
-	HTTP_UNREACHABLE, /* no such host, nobody listening, or no TLS */
-	HTTP_CANCELLED,
-};
-
-struct http_reply {
-	enum http_outcome outcome;
-	char failure[256];  /* unless answered */
-	long status;        /* 0 if no head arrived */
-	size_t range_bytes; /* that reached the exchange's range buffer */
-	uint64_t wait_ns;   /* for the head */
-	uint64_t body_ns;
-	uint64_t retry_after_s; /* for which the server wants no requests */
-
-	/* The start of any body but a range's; an error's is without the request's secrets. */
-	char *text; /* never NULL after done() */
-	char *headers;
-	size_t header_bytes;
+struct http_header {
+	const char *name; /* in lower case */
+	const char *value;
 };
 
 /* What a GET asks for, unless the length is 0. The buffer receives the body of a 206. */
@@ -42,52 +24,83 @@ struct http_range {
 	uint8_t *buffer;
 };
 
-/* The caller owns an exchange and all that it points to, and leaves them alone until done(). */
-struct http_exchange {
+/* It owns its URL and its headers' values, and borrows the rest. */
+struct http_request {
 	const char *method;
-	const char *url;
-	const char *headers[HTTP_MAX_HEADERS]; /* "Name: value" on one line, or NULL */
+	char *url;
+	struct http_header headers[HTTP_MAX_HEADERS];
+	size_t header_count;
 	const void *body;
 	size_t body_bytes;
 	struct http_range range;
 	bool avoids_proxy;
+};
 
-	uint64_t not_before_ns;
-	uint64_t not_after_ns; /* the rate limit holds it back no longer */
-	/* The exchange has stalled once it takes stall_ns to move another stall_bytes. */
-	uint64_t stall_ns;
-	size_t stall_bytes;
+enum http_outcome {
+	HTTP_ANSWERED,
+	HTTP_BROKEN,      /* a reset, a stall, or a body that was cut */
+	HTTP_UNREACHABLE, /* no such host, nobody listening, or no TLS */
+};
 
-	/* Optional. Completes the request, just before it starts. False if memory is short. */
-	bool (*prepare)(struct http_exchange *exchange);
-	/* Both run on the client's thread. This one may submit, but not wait. */
-	void (*done)(struct http_exchange *exchange);
+struct http_reply {
+	enum http_outcome outcome;
+	const char *failure; /* unless answered */
+	long status;         /* 0 if no head arrived */
+	size_t range_bytes;  /* that reached the request's range buffer */
+	uint64_t wait_ns;    /* for the head */
+	uint64_t body_ns;
+	uint64_t retry_after_s; /* for which the server wants no requests */
+
+	/* The start of any body but a range's; an error's is without the request's secrets. */
+	char *text; /* never NULL once the exchange has ended */
+	char *headers;
+	size_t text_bytes, header_bytes;
+};
+
+/* The caller zeroes an exchange, fills in the request, and leaves it alone until it has ended. */
+struct http_exchange {
+	struct http_request request;
 	struct http_reply reply;
 
 	/* The client's. */
-	struct list link;
-	struct http_transfer *transfer;
+	void *handle;
+	struct curl_slist *header_lines;
+	bool body_is_too_long;
+	char message[256];
 };
 
 /* @ca_bundle is a file, a folder or NULL. The client keeps cookies, and follows no redirect. */
 int http_client_create(const char *ca_bundle, struct http_client **out, struct error *error);
 
-/* Ends the exchanges that are under way, and all later ones until it is resumed. */
-void http_client_cancel(struct http_client *client);
-void http_client_resume(struct http_client *client);
-
 /* No exchange may be under way. */
 void http_client_destroy(struct http_client *client);
 
-/* Any thread may call. Releases the exchange's earlier reply. */
-void http_submit(struct http_client *client, struct http_exchange *exchange);
+/* Waits for the network, http_client_wake() or @deadline_ns, and moves what bytes it can. */
+void http_client_serve(struct http_client *client, uint64_t deadline_ns);
+void http_client_wake(struct http_client *client);
 
-/* Submits and waits. */
-void http_perform(struct http_client *client, struct http_exchange *exchange);
+/* Gives an exchange that has come to its end, with its reply; or NULL. */
+struct http_exchange *http_client_take_ended(struct http_client *client);
+
+/* Copies @value, which is one line; a NULL one adds nothing. False if memory is short. */
+bool http_add_header(struct http_request *request, const char *name, const char *value);
+
+/* False if memory is short, and then the exchange is still to be broken off. */
+bool http_start(struct http_client *client, struct http_exchange *exchange);
+
+/* Of the two bodies, so far. */
+uint64_t http_moved_bytes(const struct http_exchange *exchange);
+
+/* Ends the exchange as HTTP_BROKEN. That closes its connection, so the next one gets another. */
+void http_break_off(struct http_client *client, struct http_exchange *exchange, const char *cause);
+
+/* Frees the request and the reply, and leaves all zeros. */
+void http_exchange_release(struct http_exchange *exchange);
 
 /* "" if the reply has none. */
 const char *http_reply_header(const struct http_reply *reply, const char *name);
-void http_reply_release(struct http_reply *reply);
+
+bool http_is_url(const char *text);
 
 /*
  * These give a copy to be freed, or NULL if the URL is malformed. It has a path, and names no port

@@ -1,5 +1,6 @@
 #include <ctype.h>
 #include <curl/curl.h>
+#include <fnmatch.h>
 #include <string.h>
 
 #include "base/cleanup.h"
@@ -32,6 +33,11 @@ static char *copy_part(CURLU *url, CURLUPart part)
 	copy = text ? strdup(text) : NULL;
 	curl_free(text);
 	return copy;
+}
+
+bool http_is_url(const char *text)
+{
+	return fnmatch("http?(s)://*", text, FNM_EXTMATCH | FNM_CASEFOLD) == 0;
 }
 
 char *http_url_without_secrets(const char *text)

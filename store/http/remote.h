@@ -1,34 +1,47 @@
-/* One object on S3 or a web server, and calls to it that outlast faults. Any thread may call. */
+/*
+ * A server, and calls to it that outlast faults. Any thread may call. Each kind of server embeds a
+ * struct remote, and brings its addresses and credentials as operations.
+ */
 #pragma once
 
 #include <semaphore.h>
 #include <stdatomic.h>
 
-#include "store/http/web_address.h"
-#include "store/s3/s3_signature.h"
+#include "base/cleanup.h"
+#include "base/list.h"
+#include "store/http/http.h"
+#include "store/http/rate_limit.h"
+#include "store/options.h"
 
 #define REMOTE_MAX_HEADERS 2
+#define REMOTE_SEND_AGAIN 1
 
-struct remote;
+/* The way of a call through redirects. The kind's steer() writes it. */
+struct remote_route {
+	char *url; /* of the latest redirect, or NULL */
+	unsigned redirects;
+	unsigned generation; /* of the remembered target that it went to, or 0 */
+	bool has_resolved;
+};
 
 /* The caller zeroes a call, fills in its first part, and leaves it alone until done(). */
 struct remote_call {
 	const char *method;
 	const char *query; /* sorted and encoded, or NULL */
-	const char *headers[REMOTE_MAX_HEADERS];
+	struct http_header headers[REMOTE_MAX_HEADERS];
 	const void *body;
 	size_t body_bytes;
 	struct http_range range;
 	bool may_be_slow; /* the server may think for long, so silence is no stall */
 	bool is_brief;    /* gets seconds, not the whole patience */
-	/* Optional. Once this is set, remote_perform() ends its wait with remote_cancel(). */
-	const atomic_int *interrupted;
+	/* Optional. Once this is set, the call ends with -ECANCELED within a tenth of a second. */
+	const atomic_int *cancelled;
 	/*
 	 * Optional. Sees every reply of 2xx, whole or cut short, and may change the range. Returns
 	 * 0 if the call is complete, -EAGAIN for another attempt, or another errno with its cause.
 	 */
 	int (*check)(struct remote_call *call, struct error *error);
-	/* Runs on one of the remote's threads. It may submit, but not wait. */
+	/* Runs on the remote's thread. It may submit, but not wait. */
 	void (*done)(struct remote_call *call);
 
 	/* 0 after a reply of 2xx; -ETIMEDOUT once patience has run out. */
@@ -38,39 +51,62 @@ struct remote_call {
 
 	/* The remote's. */
 	struct remote *remote;
+	struct list link;
 	sem_t finished;
-	struct job job;
-	struct web_route route;
-	struct aws_keys keys;
-	struct s3_signature signature;
-	char *url;
+	struct remote_route route;
 	unsigned attempts;
 	unsigned failures; /* since progress_ns */
-	uint64_t progress_ns, deadline_ns;
+	uint64_t progress_ns, due_ns, deadline_ns;
+	/* The attempt has stalled once it takes stall_ns to move stall_bytes past the checkpoint.
+	 */
+	uint64_t stall_ns, stall_bytes, checkpoint_ns, checkpoint_bytes;
 };
 
-struct remote_counters {
-	uint64_t requests, retries, bytes;
+/* The first two run on the remote's thread, so what they share needs no lock. */
+struct remote_operations {
+	/* Gives an attempt its URL and credentials, just before it starts. False if memory is
+	 * short. */
+	bool (*prepare)(struct remote_call *call, struct http_request *request);
+	/*
+	 * Optional. Has the last word on an attempt's @status: 0 for a reply of 2xx, -EAGAIN for a
+	 * fault that may pass, or another errno. It may also yield REMOTE_SEND_AGAIN, for no fault.
+	 */
+	int (*steer)(struct remote_call *call, int status);
+	/* Optional. Frees all that the kind added, also to a remote that is half opened. */
+	void (*close)(struct remote *remote);
+	const char *server; /* what messages call it */
 };
 
-/* Sends nothing to the object's server yet. */
-int remote_open(const char *location, const struct store_options *options, struct remote **out,
-                struct error *error);
+/* The first member of each kind's own struct, which comes from calloc(). */
+struct remote {
+	/* The kind sets these two. */
+	const struct remote_operations *operations;
+	char *name; /* the location without its secrets */
 
-/* Ends the calls that are under way, and all later ones until it is resumed. */
-void remote_cancel(struct remote *remote);
+	uint64_t patience_ns;
+	_Atomic uint64_t requests, retries, bytes;
+	pthread_t thread;
+	atomic_bool is_running;
+	pthread_mutex_t lock;
+	struct list submitted;
 
-/* The credentials are not reloaded any more. */
-void remote_resume(struct remote *remote);
+	/* The thread's own. */
+	struct http_client *client;
+	struct list waiting, running;
+	unsigned running_count;
+	struct rate_limit rate;
+	bool is_established; /* the server has accepted a call */
+	uint64_t usual_wait_ns, usual_bytes_per_s;
+	uint64_t outage_until_ns;
+};
+
+/* Sends nothing yet. @profile_ca_bundle is that of an AWS profile, or NULL. */
+int remote_start(struct remote *remote, const struct store_options *options,
+                 const char *profile_ca_bundle, struct error *error);
 
 /* No call may be under way. */
 void remote_close(struct remote *remote);
 DEFINE_AUTO(remote, remote_close);
-
-/* The location without its secrets. */
-const char *remote_name(const struct remote *remote);
-bool remote_is_s3(const struct remote *remote);
-struct remote_counters remote_count(struct remote *remote);
 
 /*
  * Until the server has accepted a first call, a refusal is taken for a mistake in the settings

@@ -4,6 +4,7 @@
 #include <string.h>
 #include <strings.h>
 
+#include "base/background.h"
 #include "base/log.h"
 #include "store/s3/aws_sources.h"
 
@@ -19,52 +20,32 @@
 	"unset AWS_CONTAINER_CREDENTIALS_RELATIVE_URI AWS_CONTAINER_CREDENTIALS_FULL_URI; " \
 	"AWS_EC2_METADATA_DISABLED=true BOTO_CONFIG=/dev/null "
 
-struct aws_credentials {
-	const struct aws_profile *profile;
-	struct http_client *client;
-	bool is_anonymous, ignores_environment;
-	int (*ask_role)(struct http_client *, const char *address, char **json, struct error *);
-	char *role_address;
-	uint64_t patience_ns;
-	atomic_bool cancelled;
-	const char *source; /* of the first keys, and so of all later ones */
-
-	/* These times are of the wall clock, which goes on while a machine sleeps. */
-	pthread_mutex_t lock;
-	struct aws_keys keys;
-	time_t reload_time; /* 0: not before the keys are refused */
-	time_t earliest_reload_time;
-};
-
 /* One pass down the chain of sources. Each gives either keys or a document. */
 struct search {
-	struct aws_credentials *credentials;
+	const struct aws_credentials *credentials;
 	struct aws_profile *profile; /* as the files stand now */
 	const char *source;          /* for messages; NULL if there is none */
 	char *json;
-	struct aws_keys keys;
-	time_t expiry; /* 0: not known */
+	json_t *document;
+	struct aws_keys keys; /* they lie in the profile, the document or the environment */
+	time_t expiry;        /* 0: not known */
 	struct error *error;
 };
 
-void aws_keys_release(struct aws_keys *keys)
-{
-	free(keys->access_key);
-	free(keys->secret_key);
-	free(keys->token);
-	*keys = (struct aws_keys){0};
-}
+struct aws_credentials {
+	struct aws_sources *sources;
+	bool is_anonymous, ignores_environment;
+	int (*ask_role)(struct aws_sources *, const char *address, char **json, struct error *);
+	char *role_address;
+	struct background reloader;
 
-static int copy_keys(struct aws_keys *keys, const char *access_key, const char *secret_key,
-                     const char *token)
-{
-	aws_keys_release(keys);
-	if ((access_key && !(keys->access_key = strdup(access_key))) ||
-	    (secret_key && !(keys->secret_key = strdup(secret_key))) ||
-	    (token && *token && !(keys->token = strdup(token))))
-		return -ENOMEM;
-	return 0;
-}
+	/* These times are of the wall clock, which goes on while a machine sleeps. */
+	pthread_mutex_t lock;
+	struct search present; /* the last that worked. Its source is that of all later ones */
+	time_t reload_time;    /* 0: not before the keys are refused */
+	time_t earliest_reload_time;
+	bool is_reloading;
+};
 
 static int take_keys(struct search *search, const char *access_key, const char *secret_key,
                      const char *token)
@@ -76,8 +57,7 @@ static int take_keys(struct search *search, const char *access_key, const char *
 	if (strpbrk(access_key, "\r\n") || strpbrk(secret_key, "\r\n") ||
 	    (token && strpbrk(token, "\r\n")))
 		return error_say(search->error, -EINVAL, "gives a key with a line break in it");
-	if (copy_keys(&search->keys, access_key, secret_key, token) < 0)
-		return error_no_memory(search->error);
+	search->keys = (struct aws_keys){access_key, secret_key, token && *token ? token : NULL};
 	return 0;
 }
 
@@ -103,7 +83,7 @@ static const char *member(const json_t *document, const char *name)
 
 static int parse_document(struct search *search)
 {
-	json_auto_t *document = json_loads(search->json, 0, NULL);
+	const json_t *document = search->document = json_loads(search->json, 0, NULL);
 
 	if (!document)
 		return error_say(search->error, -EBADMSG, "gives something that is not JSON");
@@ -147,8 +127,7 @@ static int use_keys(struct search *search, const char *source, enum aws_section 
 static int run(struct search *search, const char *source, const char *command)
 {
 	search->source = source;
-	return aws_ask_process(command, search->profile, search->credentials->patience_ns,
-	                       &search->credentials->cancelled, &search->json, search->error);
+	return aws_ask_process(search->credentials->sources, command, &search->json, search->error);
 }
 
 /* In the order of botocore's chain. A source that is set up but fails ends the search. */
@@ -165,8 +144,8 @@ static int search_profile(struct search *search)
 		return run(search, "role_arn" NEEDS_AWS, EXPORT_CREDENTIALS);
 	if (*identity.token_file) {
 		search->source = "web identity";
-		return aws_ask_sts(search->credentials->client, search->profile, identity,
-		                   &search->json, search->error);
+		return aws_ask_sts(search->credentials->sources, identity, &search->json,
+		                   search->error);
 	}
 	if (key_of(search, "sso_session") || key_of(search, "sso_role_name") ||
 	    key_of(search, "sso_account_id"))
@@ -199,7 +178,7 @@ static int search_chain(struct search *search)
 		return 0;
 	if (credentials->ask_role) {
 		search->source = "s3_role";
-		return credentials->ask_role(credentials->client, credentials->role_address,
+		return credentials->ask_role(credentials->sources, credentials->role_address,
 		                             &search->json, search->error);
 	}
 	if (aws_environment("AWS_ACCESS_KEY_ID") && !credentials->ignores_environment) {
@@ -210,18 +189,22 @@ static int search_chain(struct search *search)
 		                          getenv("AWS_SESSION_TOKEN")));
 	}
 
-	int status = aws_profile_reload(credentials->profile, &search->profile, search->error);
+	int status =
+		aws_profile_reload(credentials->sources->profile, &search->profile, search->error);
 
 	return status < 0 ? status : search_profile(search);
 }
 
-static bool is_same(const char *a, const char *b)
+static void search_release(struct search *search)
 {
-	return a && b ? strcmp(a, b) == 0 : a == b;
+	aws_profile_free(search->profile);
+	json_decref(search->document);
+	free(search->json);
 }
 
 static int load(struct aws_credentials *credentials, struct error *error)
 {
+	const char *source = credentials->present.source;
 	struct search search = {.credentials = credentials, .error = error};
 	int status = search_chain(&search);
 
@@ -230,59 +213,64 @@ static int load(struct aws_credentials *credentials, struct error *error)
 	if (status < 0 && search.source)
 		error_prefix(error, "%s", search.source);
 	/* A file that is caught while it is being rewritten must not make us someone else. */
-	if (status == 0 && credentials->source && !is_same(search.source, credentials->source))
-		status = error_say(error, -ENOENT, "%s: no longer gives the keys",
-		                   credentials->source);
+	if (status == 0 && source && strcmp(search.source ?: "", source) != 0)
+		status = error_say(error, -ENOENT, "%s: no longer gives the keys", source);
 
 	time_t now = time(NULL), left_s = search.expiry - now;
 
-	pthread_mutex_lock(&credentials->lock);
+	AUTO_LOCK(&credentials->lock);
+	search_release(status < 0 ? &search : &credentials->present);
 	if (status == 0) {
-		struct aws_keys old = credentials->keys;
-
-		credentials->source = search.source;
-		credentials->keys = search.keys;
-		search.keys = old;
+		credentials->present = search;
 		credentials->reload_time =
 			search.expiry ? search.expiry - MIN(left_s / 2, RELOAD_AHEAD_S) : 0;
 	}
 	credentials->earliest_reload_time =
 		now + (status < 0 ? FAILED_RELOAD_INTERVAL_S : MIN_RELOAD_INTERVAL_S);
-	pthread_mutex_unlock(&credentials->lock);
-	aws_keys_release(&search.keys);
-	aws_profile_free(search.profile);
-	free(search.json);
+	credentials->is_reloading = false;
 	return status;
 }
 
-int aws_credentials_create(const struct s3_options *options, const struct aws_profile *profile,
-                           struct http_client *client, uint64_t patience_ns,
+static uint64_t reload(void *context)
+{
+	struct aws_credentials *credentials = context;
+	struct error error;
+
+	if (load(credentials, &error) < 0 && !credentials->sources->cancelled)
+		log_warning("cannot reload the credentials: %s", error.message);
+	return NEVER_NS;
+}
+
+int aws_credentials_create(const struct store_options *options, const struct aws_profile *profile,
                            struct aws_credentials **out, struct error *error)
 {
+	const struct s3_options *s3 = &options->s3;
 	AUTO(aws_credentials) credentials = malloc(sizeof(*credentials));
-	const char *role = options->role ? options->role : "";
+	const char *role = s3->role ?: "";
 
 	if (!credentials)
 		return error_no_memory(error);
 	*credentials = (struct aws_credentials){
-		.profile = profile,
-		.client = client,
-		.is_anonymous = options->anonymous,
-		.ignores_environment = options->profile != NULL,
+		.is_anonymous = s3->anonymous,
+		.ignores_environment = s3->profile != NULL,
 		.ask_role = strcasecmp(role, "container") == 0  ? aws_ask_container
 	                    : strcasecmp(role, "instance") == 0 ? aws_ask_instance
 	                                                        : NULL,
-		.patience_ns = patience_ns,
 		.lock = PTHREAD_MUTEX_INITIALIZER,
 	};
-	if (options->role_address && !(credentials->role_address = strdup(options->role_address)))
+	if (s3->role_address && !(credentials->role_address = strdup(s3->role_address)))
 		return error_no_memory(error);
 
-	int status = load(credentials, error);
+	int status = aws_sources_open(options, profile, &credentials->sources, error);
 
+	if (status == 0)
+		status = load(credentials, error);
 	if (status < 0)
 		return status;
-	if (!credentials->source && !options->anonymous &&
+	status = background_start(&credentials->reloader, "credentials", reload, credentials);
+	if (status < 0)
+		return error_set(error, status, "cannot start a thread");
+	if (!credentials->present.source && !s3->anonymous &&
 	    (aws_environment("AWS_CONTAINER_CREDENTIALS_RELATIVE_URI") ||
 	     aws_environment("AWS_CONTAINER_CREDENTIALS_FULL_URI")))
 		log_warning("requests are not signed: the container's keys need s3_role=container");
@@ -294,50 +282,40 @@ void aws_credentials_free(struct aws_credentials *credentials)
 {
 	if (!credentials)
 		return;
-	aws_keys_release(&credentials->keys);
+	if (credentials->sources) {
+		credentials->sources->cancelled = true;
+		background_stop(&credentials->reloader);
+		remote_close(&credentials->sources->remote);
+	}
+	search_release(&credentials->present);
 	free(credentials->role_address);
 	free(credentials);
 }
 
-int aws_credentials_get(struct aws_credentials *credentials, struct aws_keys *keys)
+/* Under the lock. */
+static void start_reload(struct aws_credentials *credentials)
 {
-	const struct aws_keys *present = &credentials->keys;
-
-	pthread_mutex_lock(&credentials->lock);
-	int status = copy_keys(keys, present->access_key, present->secret_key, present->token);
-
-	pthread_mutex_unlock(&credentials->lock);
-	return status;
+	if (credentials->is_reloading || time(NULL) < credentials->earliest_reload_time)
+		return;
+	credentials->is_reloading = true;
+	background_wake(&credentials->reloader, 0);
 }
 
-void aws_credentials_distrust(struct aws_credentials *credentials, const struct aws_keys *keys)
+const struct aws_keys *aws_credentials_lock(struct aws_credentials *credentials)
 {
 	pthread_mutex_lock(&credentials->lock);
-	if (is_same(keys->secret_key, credentials->keys.secret_key) &&
-	    is_same(keys->token, credentials->keys.token))
-		credentials->reload_time = time(NULL);
+	if (credentials->reload_time && time(NULL) >= credentials->reload_time)
+		start_reload(credentials);
+	return &credentials->present.keys;
+}
+
+void aws_credentials_unlock(struct aws_credentials *credentials)
+{
 	pthread_mutex_unlock(&credentials->lock);
 }
 
-bool aws_credentials_are_due(struct aws_credentials *credentials)
+void aws_credentials_distrust(struct aws_credentials *credentials)
 {
-	pthread_mutex_lock(&credentials->lock);
-	bool due = credentials->reload_time != 0 && !credentials->cancelled &&
-	           time(NULL) >= MAX(credentials->reload_time, credentials->earliest_reload_time);
-
-	pthread_mutex_unlock(&credentials->lock);
-	return due;
-}
-
-void aws_credentials_reload(struct aws_credentials *credentials)
-{
-	struct error error;
-
-	if (load(credentials, &error) < 0 && !credentials->cancelled)
-		log_warning("cannot reload the credentials: %s", error.message);
-}
-
-void aws_credentials_cancel(struct aws_credentials *credentials)
-{
-	credentials->cancelled = true;
+	AUTO_LOCK(&credentials->lock);
+	start_reload(credentials);
 }

@@ -15,9 +15,27 @@ static bool matches(const char *pattern, const char *text)
 	return fnmatch(pattern, text, FNM_EXTMATCH) == 0;
 }
 
-static bool is_region(const struct s3_address *address, const char *text)
+static bool is_region(const char *text)
 {
-	return strlen(text) < sizeof(address->region) && matches("+([a-zA-Z0-9_-])", text);
+	return strlen(text) < S3_REGION_BYTES && matches("+([a-zA-Z0-9_-])", text);
+}
+
+static const char *configured_region(const struct aws_profile *profile)
+{
+	return FIRST_OF(aws_environment("AWS_REGION"), aws_environment("AWS_DEFAULT_REGION"),
+	                aws_profile_get(profile, "region"));
+}
+
+static const char *configured_endpoint(const struct aws_profile *profile, const char *variable,
+                                       const char *key)
+{
+	return FIRST_OF(aws_environment(variable), aws_environment("AWS_ENDPOINT_URL"),
+	                aws_profile_get(profile, key), aws_profile_get(profile, "endpoint_url"));
+}
+
+static char *with_scheme(const char *endpoint)
+{
+	return text_format("%s%s", strstr(endpoint, "://") ? "" : "https://", endpoint);
 }
 
 /* Ceph's TENANT:BUCKET, as opposed to HOST:PORT and ACCESS_KEY:SECRET/WITH/SLASHES@BUCKET. */
@@ -50,13 +68,12 @@ static int parse_location(const char *location, struct s3_address *address, stru
 
 static int set_endpoint(struct s3_address *address, const char *endpoint, struct error *error)
 {
-	AUTO_FREE char *url =
-		text_format("%s%s", strstr(endpoint, "://") ? "" : "https://", endpoint);
+	AUTO_FREE char *url = with_scheme(endpoint);
 
 	if (!url)
 		return error_no_memory(error);
 	address->endpoint = http_url_without_secrets(url);
-	if (!address->endpoint || !matches("http?(s)://*", address->endpoint))
+	if (!address->endpoint || !http_is_url(address->endpoint))
 		return error_say(error, -EINVAL, "the S3 endpoint is not an http(s) URL");
 
 	char *last = address->endpoint + strlen(address->endpoint) - 1;
@@ -89,13 +106,10 @@ int s3_address_parse(const char *location, const struct s3_options *options,
                      const struct aws_profile *profile, struct s3_address *address,
                      struct error *error)
 {
-	const char *endpoint = FIRST_OF(options->endpoint, aws_environment("AWS_ENDPOINT_URL_S3"),
-	                                aws_environment("AWS_ENDPOINT_URL"),
-	                                aws_profile_get(profile, "s3.endpoint_url"),
-	                                aws_profile_get(profile, "endpoint_url"));
-	const char *region =
-		FIRST_OF(options->region, aws_environment("AWS_REGION"),
-	                 aws_environment("AWS_DEFAULT_REGION"), aws_profile_get(profile, "region"));
+	const char *endpoint =
+		options->endpoint
+			?: configured_endpoint(profile, "AWS_ENDPOINT_URL_S3", "s3.endpoint_url");
+	const char *region = options->region ?: configured_region(profile);
 	const char *style =
 		FIRST_OF(options->addressing, aws_profile_get(profile, "s3.addressing_style"));
 	int status = parse_location(location, address, error);
@@ -104,7 +118,7 @@ int s3_address_parse(const char *location, const struct s3_options *options,
 		status = set_endpoint(address, endpoint, error);
 	if (status < 0)
 		return status;
-	if (region && !is_region(address, region))
+	if (region && !is_region(region))
 		return error_say(error, -EINVAL, "'%s' is not the name of a region", region);
 	snprintf(address->region, sizeof(address->region), "%s", region ?: DEFAULT_REGION);
 	address->region_is_fixed = region != NULL;
@@ -120,7 +134,7 @@ void s3_address_release(struct s3_address *address)
 
 int s3_address_learn_region(struct s3_address *address, const char *region, struct error *error)
 {
-	if (!is_region(address, region) || strcmp(region, address->region) == 0)
+	if (!is_region(region) || strcmp(region, address->region) == 0)
 		return 0;
 	if (address->region_is_fixed)
 		return error_say(error, -EINVAL, "the bucket is in region %s, not in %s", region,
@@ -162,4 +176,17 @@ char *s3_address_url(const struct s3_address *address, const char *query)
 
 	return text_format("%.*s%s.%s/%s%s%s", (int)(host - endpoint), endpoint, address->bucket,
 	                   host, address->key, mark, query ?: "");
+}
+
+char *aws_sts_url(const struct aws_profile *profile)
+{
+	const char *endpoint =
+		configured_endpoint(profile, "AWS_ENDPOINT_URL_STS", "sts.endpoint_url");
+	const char *region = configured_region(profile);
+
+	if (endpoint)
+		return with_scheme(endpoint);
+	if (!region || !is_region(region))
+		region = DEFAULT_REGION;
+	return text_format("https://sts.%s.%s", region, domain_of(region));
 }

@@ -1,13 +1,15 @@
 /* Turns s3://bucket/key into a URL, by the settings, the environment and the profile. */
 #pragma once
 
+#include "store/options.h"
 #include "store/s3/aws_profile.h"
-#include "store/store.h"
+
+#define S3_REGION_BYTES 64
 
 struct s3_address {
 	char *bucket, *key; /* both encoded as they are signed */
 	char *endpoint;     /* NULL: AWS's own for the region */
-	char region[64];
+	char region[S3_REGION_BYTES];
 	bool region_is_fixed;
 	bool is_path_style;
 };
@@ -26,3 +28,6 @@ int s3_address_learn_region(struct s3_address *address, const char *region, stru
 
 /* To be freed. NULL if memory is short. @query may be NULL. */
 char *s3_address_url(const struct s3_address *address, const char *query);
+
+/* Where a web identity gets its keys. To be freed. NULL if memory is short. */
+char *aws_sts_url(const struct aws_profile *profile);

@@ -1,62 +1,31 @@
 #include "store/s3/s3_signature.h"
 
 #include <assert.h>
-#include <ctype.h>
 #include <openssl/hmac.h>
 #include <openssl/sha.h>
 #include <string.h>
 
+#include "base/cleanup.h"
 #include "base/text.h"
 
 #define ALGORITHM "AWS4-HMAC-SHA256"
 #define HEX_BYTES (2 * SHA256_DIGEST_LENGTH + 1)
 #define MAX_NAME_BYTES 32
 
-enum {
-	HOST,
-	DATE,
-	TOKEN,
-	AUTHORIZATION
-};
-
-struct signed_header {
-	char name[MAX_NAME_BYTES]; /* in lower case; first, so that strcmp() sorts these */
-	const char *value;
-};
-
-struct signed_headers {
-	struct signed_header items[HTTP_MAX_HEADERS + AUTHORIZATION];
-	size_t count;
-	char names[(HTTP_MAX_HEADERS + AUTHORIZATION) * MAX_NAME_BYTES];
-};
-
-static void add_headers(struct signed_headers *headers, const char *const *lines, size_t count)
-{
-	for (const char *const *line = lines; line < lines + count; line++) {
-		if (!*line)
-			continue;
-		struct signed_header *header = &headers->items[headers->count++];
-		size_t length = strcspn(*line, ":");
-
-		assert(length < MAX_NAME_BYTES && (*line)[length + 1] == ' ');
-		for (size_t i = 0; i < length; i++)
-			header->name[i] = tolower((*line)[i]);
-		header->value = *line + length + strlen(": ");
-	}
-}
-
 static int compare_names(const void *left, const void *right)
 {
-	return strcmp(left, right);
+	return strcmp(((const struct http_header *)left)->name,
+	              ((const struct http_header *)right)->name);
 }
 
-static void sort_headers(struct signed_headers *headers)
+/* Sorts the headers, and lists their names. */
+static void list_headers(struct http_request *request, char *names)
 {
-	char *end = headers->names;
-
-	qsort(headers->items, headers->count, sizeof(*headers->items), compare_names);
-	for (size_t i = 0; i < headers->count; i++)
-		end = stpcpy(stpcpy(end, i > 0 ? ";" : ""), headers->items[i].name);
+	qsort(request->headers, request->header_count, sizeof(*request->headers), compare_names);
+	for (size_t i = 0; i < request->header_count; i++) {
+		assert(strlen(request->headers[i].name) < MAX_NAME_BYTES);
+		names = stpcpy(stpcpy(names, i > 0 ? ";" : ""), request->headers[i].name);
+	}
 }
 
 static void format_hex(const uint8_t *digest, char hex[HEX_BYTES])
@@ -66,7 +35,7 @@ static void format_hex(const uint8_t *digest, char hex[HEX_BYTES])
 }
 
 /* Hashes the "canonical request". */
-static bool hash_request(const char *method, const char *path, const struct signed_headers *headers,
+static bool hash_request(const struct http_request *request, const char *path, const char *names,
                          const char *payload_hash, char hex[HEX_BYTES])
 {
 	const char *query = strchrnul(path, '?');
@@ -77,10 +46,11 @@ static bool hash_request(const char *method, const char *path, const struct sign
 
 	if (!stream)
 		return false;
-	fprintf(stream, "%s\n%.*s\n%s\n", method, (int)(query - path), path, query + !!*query);
-	for (size_t i = 0; i < headers->count; i++)
-		fprintf(stream, "%s:%s\n", headers->items[i].name, headers->items[i].value);
-	fprintf(stream, "\n%s\n%s", headers->names, payload_hash);
+	fprintf(stream, "%s\n%.*s\n%s\n", request->method, (int)(query - path), path,
+	        query + !!*query);
+	for (size_t i = 0; i < request->header_count; i++)
+		fprintf(stream, "%s:%s\n", request->headers[i].name, request->headers[i].value);
+	fprintf(stream, "\n%s\n%s", names, payload_hash);
 	if (fclose(stream) != 0 || !SHA256((uint8_t *)text, length, digest))
 		return false;
 	format_hex(digest, hex);
@@ -103,45 +73,35 @@ static bool sign_chain(const char *secret_key, const char *const *texts, size_t 
 	return true;
 }
 
-bool s3_signature_make(struct s3_signature *signature, const struct http_exchange *request,
-                       const char *payload_hash, const struct aws_keys *keys, const char *region,
-                       time_t now)
+bool s3_sign(struct http_request *request, const char *payload_hash, const struct aws_keys *keys,
+             const char *region, time_t now)
 {
-	const char *host = strstr(request->url, "://") + strlen("://"), *path = strchr(host, '/');
-	char **lines = signature->headers;
+	const char *start = strstr(request->url, "://") + strlen("://"), *path = strchr(start, '/');
+	AUTO_FREE char *host = strndup(start, path - start);
 	char moment[20], day[12], scope[128], text[256], hex[HEX_BYTES];
-	struct signed_headers headers = {0};
+	char names[HTTP_MAX_HEADERS * MAX_NAME_BYTES];
+	const char *chain[] = {day, region, "s3", "aws4_request", text};
 	struct tm utc;
 
 	strftime(moment, sizeof(moment), "%Y%m%dT%H%M%SZ", gmtime_r(&now, &utc));
 	strftime(day, sizeof(day), "%Y%m%d", &utc);
 	snprintf(scope, sizeof(scope), "%s/%s/s3/aws4_request", day, region);
 
-	s3_signature_release(signature);
-	lines[HOST] = text_format("Host: %.*s", (int)(path - host), host);
-	lines[DATE] = text_format("x-amz-date: %s", moment);
-	lines[TOKEN] = keys->token ? text_format("x-amz-security-token: %s", keys->token) : NULL;
-	if (!lines[HOST] || !lines[DATE] || (keys->token && !lines[TOKEN]))
+	if (!host || !http_add_header(request, "host", host) ||
+	    !http_add_header(request, "x-amz-content-sha256", payload_hash) ||
+	    !http_add_header(request, "x-amz-date", moment) ||
+	    !http_add_header(request, "x-amz-security-token", keys->token))
 		return false;
-	add_headers(&headers, request->headers, HTTP_MAX_HEADERS);
-	add_headers(&headers, (const char *const *)lines, AUTHORIZATION);
-	sort_headers(&headers);
-	if (!hash_request(request->method, path, &headers, payload_hash, hex))
+	list_headers(request, names);
+	if (!hash_request(request, path, names, payload_hash, hex))
 		return false;
-
-	const char *chain[] = {day, region, "s3", "aws4_request", text};
-
 	snprintf(text, sizeof(text), ALGORITHM "\n%s\n%s\n%s", moment, scope, hex);
-	if (sign_chain(keys->secret_key, chain, ARRAY_SIZE(chain), hex))
-		lines[AUTHORIZATION] =
-			text_format("Authorization: " ALGORITHM
-		                    " Credential=%s/%s, SignedHeaders=%s, Signature=%s",
-		                    keys->access_key, scope, headers.names, hex);
-	return lines[AUTHORIZATION] != NULL;
-}
+	if (!sign_chain(keys->secret_key, chain, ARRAY_SIZE(chain), hex))
+		return false;
 
-void s3_signature_release(struct s3_signature *signature)
-{
-	for (size_t i = 0; i < S3_SIGNATURE_HEADERS; i++)
-		free(TAKE(signature->headers[i]));
+	AUTO_FREE char *authorization =
+		text_format(ALGORITHM " Credential=%s/%s, SignedHeaders=%s, Signature=%s",
+	                    keys->access_key, scope, names, hex);
+
+	return authorization && http_add_header(request, "authorization", authorization);
 }

@@ -3,21 +3,16 @@
 
 #include <time.h>
 
-#include "store/s3/aws_credentials.h"
+#include "store/http/http.h"
 
-#define S3_SIGNATURE_HEADERS 4
-
-/* Host, date, session token and authorization. All zeros is ready for use. */
-struct s3_signature {
-	char *headers[S3_SIGNATURE_HEADERS];
+/* All NULL is anonymous. */
+struct aws_keys {
+	const char *access_key, *secret_key, *token;
 };
 
 /*
- * Replaces @signature with one for @request and all its headers. Its URL has a path, is encoded as
- * by http_escape(), and has its query sorted, with a '=' in each part. @payload_hash is the value
- * of its x-amz-content-sha256. False if memory is short.
+ * Adds the headers that sign @request and all that it has. Its URL has a path, is encoded as by
+ * http_escape(), and has its query sorted, with a '=' in each part. False if memory is short.
  */
-bool s3_signature_make(struct s3_signature *signature, const struct http_exchange *request,
-                       const char *payload_hash, const struct aws_keys *keys, const char *region,
-                       time_t now);
-void s3_signature_release(struct s3_signature *signature);
+bool s3_sign(struct http_request *request, const char *payload_hash, const struct aws_keys *keys,
+             const char *region, time_t now);

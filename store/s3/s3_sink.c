@@ -4,15 +4,13 @@
  */
 #include <openssl/evp.h>
 #include <string.h>
-#include <strings.h>
 
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/size.h"
-#include "base/text.h"
-#include "store/http/remote.h"
-#include "store/s3/s3_reply.h"
-#include "store/sink_backend.h"
+#include "store/backend.h"
+#include "store/http/reply.h"
+#include "store/s3/s3_remote.h"
 
 #define MAX_PARTS 10000
 #define USUAL_PART_BYTES (8 * MIB)
@@ -22,15 +20,17 @@
 #define IN_FLIGHT_BYTES (256 * MIB)
 #define MAX_IN_FLIGHT 8
 #define TAIL_BYTES 4096
-#define BINARY_TYPE "Content-Type: application/octet-stream"
+#define BINARY_TYPE "application/octet-stream"
+#define MAX_ID_BYTES 1024
+#define MAX_QUERY_BYTES (3 * MAX_ID_BYTES + 16)
 
 struct part {
 	struct job job;
 	struct remote_call call;
 	struct s3_sink *upload;
 	unsigned number;
-	char *query;
-	char checksum_header[48];
+	char query[MAX_QUERY_BYTES + 32];
+	char checksum[32];
 	size_t length;
 	uint8_t bytes[];
 };
@@ -42,7 +42,8 @@ struct s3_sink {
 	const atomic_int *interrupted;
 	bool replace;
 	uint64_t part_bytes;
-	char *query; /* names the upload, while there is one to abort */
+	char query[MAX_QUERY_BYTES]; /* names the upload, while there is one to abort */
+	atomic_int is_abandoned;     /* which cancels the parts in flight */
 
 	struct part *first, *current;
 	unsigned part_count;
@@ -65,7 +66,7 @@ static struct s3_sink *upload_of(struct sink *sink)
 static int say_failure(const struct s3_sink *upload, int status, const struct error *cause,
                        struct error *error)
 {
-	return error_say(error, status, "cannot write %s: %s", remote_name(upload->remote),
+	return error_say(error, status, "cannot write %s: %s", upload->remote->name,
 	                 cause->message);
 }
 
@@ -94,7 +95,6 @@ static void part_done(struct remote_call *call)
 		upload->status = error_no_memory(&upload->error);
 	}
 	remote_call_release(call);
-	free(part->query);
 	free(part);
 	upload->in_flight--;
 	pthread_cond_signal(&upload->part_finished);
@@ -107,7 +107,7 @@ static int wait_for_parts(struct s3_sink *upload, unsigned limit, struct error *
 	pthread_mutex_lock(&upload->lock);
 	while (upload->in_flight > limit) {
 		if (upload->status < 0 || (upload->interrupted && *upload->interrupted))
-			remote_cancel(upload->remote);
+			upload->is_abandoned = true;
 		clock_wait_until(&upload->part_finished, &upload->lock,
 		                 clock_now_ns() + 100 * NS_PER_MS);
 	}
@@ -119,27 +119,30 @@ static int wait_for_parts(struct s3_sink *upload, unsigned limit, struct error *
 }
 
 /* The one checksum that every store knows. NULL where the system's policy forbids MD5. */
-static const char *make_checksum_header(struct part *part)
+static const char *make_checksum(struct part *part)
 {
 	uint8_t digest[EVP_MAX_MD_SIZE];
 	unsigned length;
 
 	if (!EVP_Digest(part->bytes, part->length, digest, &length, EVP_md5(), NULL))
 		return NULL;
-	EVP_EncodeBlock((uint8_t *)stpcpy(part->checksum_header, "Content-MD5: "), digest, length);
-	return part->checksum_header;
+	EVP_EncodeBlock((uint8_t *)part->checksum, digest, length);
+	return part->checksum;
 }
 
 static void hash_and_submit(struct job *job)
 {
 	struct part *part = CONTAINER_OF(job, struct part, job);
 
+	snprintf(part->query, sizeof(part->query), "partNumber=%u&%s", part->number,
+	         part->upload->query);
 	part->call = (struct remote_call){
 		.method = "PUT",
 		.query = part->query,
-		.headers = {BINARY_TYPE, make_checksum_header(part)},
+		.headers = {{"content-type", BINARY_TYPE}, {"content-md5", make_checksum(part)}},
 		.body = part->bytes,
 		.body_bytes = part->length,
+		.cancelled = &part->upload->is_abandoned,
 		.check = check_part,
 		.done = part_done,
 	};
@@ -149,20 +152,15 @@ static void hash_and_submit(struct job *job)
 /* Takes over the part, if it succeeds. */
 static int send_part(struct s3_sink *upload, struct part **slot, struct error *error)
 {
-	struct part *part = *slot;
 	unsigned limit = CLAMP(IN_FLIGHT_BYTES / upload->part_bytes, 2, MAX_IN_FLIGHT);
 	int status = wait_for_parts(upload, limit - 1, error);
 
 	if (status < 0)
 		return status;
-	part->query = text_format("partNumber=%u&%s", part->number, upload->query);
-	if (!part->query)
-		return error_no_memory(error);
 	pthread_mutex_lock(&upload->lock);
 	upload->in_flight++;
 	pthread_mutex_unlock(&upload->lock);
-	*slot = NULL;
-	workers_post(upload->hashers, &part->job, hash_and_submit);
+	workers_post(upload->hashers, &TAKE(*slot)->job, hash_and_submit);
 	return 0;
 }
 
@@ -172,9 +170,8 @@ static int begin_part(struct s3_sink *upload, struct part **slot, struct error *
 		return error_say(
 			error, -EFBIG,
 			"%s would be over %s, which is S3's %d parts of %s; raise s3_part_size",
-			remote_name(upload->remote),
-			size_format(MAX_PARTS * upload->part_bytes).text, MAX_PARTS,
-			size_format(upload->part_bytes).text);
+			upload->remote->name, size_format(MAX_PARTS * upload->part_bytes).text,
+			MAX_PARTS, size_format(upload->part_bytes).text);
 	*slot = malloc(sizeof(**slot) + upload->part_bytes);
 	if (!*slot)
 		return error_no_memory(error);
@@ -242,6 +239,7 @@ static bool object_is_ours(struct s3_sink *upload)
 		.method = "GET",
 		.range = {upload->total_bytes - length, length, tail},
 		.is_brief = true,
+		.cancelled = upload->interrupted,
 	};
 
 	return remote_perform(upload->remote, &call) == 0 &&
@@ -255,15 +253,15 @@ static int check_name_is_free(struct s3_sink *upload, struct error *error)
 	AUTO_CALL call = {
 		.method = "GET",
 		.range = {0, 1, &(uint8_t){0}},
-		.is_brief = upload->query != NULL,
-		.interrupted = upload->interrupted,
+		.is_brief = *upload->query != '\0',
+		.cancelled = upload->interrupted,
 	};
 	int status = remote_perform(upload->remote, &call);
 
 	if (status == 0 || call.exchange.reply.status == 416)
-		return sink_refuse_existing(remote_name(upload->remote), error);
+		return sink_refuse_existing(upload->remote->name, error);
 	if (status == -EACCES ||
-	    (status == -ENOENT && !s3_reply_has_code(&call.exchange.reply, "NoSuchBucket")))
+	    (status == -ENOENT && !reply_has_code(&call.exchange.reply, "NoSuchBucket")))
 		return 0;
 	return say_failure(upload, status, &call.error, error);
 }
@@ -281,26 +279,26 @@ static int complete_upload(struct s3_sink *upload, struct error *error)
 	AUTO_CALL call = {
 		.method = "POST",
 		.query = upload->query,
-		.headers = {"Content-Type: application/xml",
-	                    upload->replace ? NULL : "If-None-Match: *"},
+		.headers = {{"content-type", "application/xml"},
+	                    {"if-none-match", upload->replace ? NULL : "*"}},
 		.body = list,
 		.body_bytes = strlen(list),
 		.may_be_slow = true,
-		.interrupted = upload->interrupted,
+		.cancelled = upload->interrupted,
 	};
 	const struct http_reply *reply = &call.exchange.reply;
 	int status = remote_perform(upload->remote, &call);
 
 	/* Each has its own code for that. If the cause was another, it will be given again. */
 	if (!upload->replace && status < 0 && (reply->status == 400 || reply->status == 501)) {
-		call.headers[1] = NULL;
+		call.headers[1].value = NULL;
 		status = remote_perform(upload->remote, &call);
 	}
 	if (status == 0)
-		free(TAKE(upload->query));
+		*upload->query = '\0';
 	if (status == 0 || object_is_ours(upload))
 		return 0;
-	return status == -ESTALE ? sink_refuse_existing(remote_name(upload->remote), error)
+	return status == -ESTALE ? sink_refuse_existing(upload->remote->name, error)
 	                         : say_failure(upload, status, &call.error, error);
 }
 
@@ -324,19 +322,18 @@ static void abort_upload(struct s3_sink *upload)
 {
 	AUTO_CALL call = {.method = "DELETE", .query = upload->query, .is_brief = true};
 
-	remote_cancel(upload->remote);
+	upload->is_abandoned = true;
 	wait_for_parts(upload, 0, NULL);
-	remote_resume(upload->remote);
 	if (remote_perform(upload->remote, &call) < 0 && call.status != -ENOENT)
 		log_warning("cannot abort the upload of %s, so its parts still take space: %s",
-		            remote_name(upload->remote), call.error.message);
+		            upload->remote->name, call.error.message);
 }
 
 static void s3_close(struct sink *sink)
 {
 	struct s3_sink *upload = upload_of(sink);
 
-	if (upload->query)
+	if (*upload->query)
 		abort_upload(upload);
 	workers_destroy(upload->hashers);
 	remote_close(upload->remote);
@@ -344,27 +341,30 @@ static void s3_close(struct sink *sink)
 		free(upload->etags[i]);
 	free(upload->first);
 	free(upload->current);
-	free(upload->query);
 	free(upload);
 }
 
 static int create_upload(struct s3_sink *upload, struct error *error)
 {
-	AUTO_CALL call = {
-		.method = "POST", .query = "uploads=", .headers = {BINARY_TYPE}, .body = ""};
-	char id[1024];
+	AUTO_CALL call = {.method = "POST",
+	                  .query = "uploads=",
+	                  .headers = {{"content-type", BINARY_TYPE}},
+	                  .body = ""};
+	char id[MAX_ID_BYTES];
 
 	if (remote_perform(upload->remote, &call) < 0)
 		return say_failure(upload, call.status, &call.error, error);
-	if (!s3_reply_find(&call.exchange.reply, "UploadId", id, sizeof(id)))
+	if (!reply_find(call.exchange.reply.text, "UploadId", id, sizeof(id)))
 		return say_failure(upload, -EIO,
 		                   &(struct error){"the endpoint does not answer as S3 does"},
 		                   error);
 
 	AUTO_FREE char *escaped = http_escape(id);
 
-	upload->query = escaped ? text_format("uploadId=%s", escaped) : NULL;
-	return upload->query ? 0 : error_no_memory(error);
+	if (!escaped)
+		return error_no_memory(error);
+	snprintf(upload->query, sizeof(upload->query), "uploadId=%s", escaped);
+	return 0;
 }
 
 static uint64_t choose_part_bytes(const struct sink_options *options)
@@ -380,7 +380,7 @@ static uint64_t choose_part_bytes(const struct sink_options *options)
 int s3_sink_open(const char *url, const struct sink_options *options, struct sink **out,
                  struct error *error)
 {
-	if (strncasecmp(url, "s3://", 5) != 0)
+	if (!s3_is_url(url))
 		return error_say(error, -EINVAL,
 		                 "an image is written to a path or to s3://BUCKET/KEY");
 	if (options->expected_bytes > MAX_PARTS * MAX_PART_BYTES)
@@ -401,7 +401,7 @@ int s3_sink_open(const char *url, const struct sink_options *options, struct sin
 	upload->replace = options->replace;
 	upload->part_bytes = choose_part_bytes(options);
 
-	int status = remote_open(url, &options->store, &upload->remote, error);
+	int status = s3_remote_open(url, &options->store, &upload->remote, error);
 
 	if (status == 0 && workers_create(MAX_IN_FLIGHT, &upload->hashers) < 0)
 		status = error_no_memory(error);

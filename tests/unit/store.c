@@ -11,6 +11,7 @@
 
 #include "base/io.h"
 #include "store/sink.h"
+#include "store/store.h"
 #include "tests/unit/check.h"
 
 #define IMAGE_BYTES (24 * MIB + 1234)

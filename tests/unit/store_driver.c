@@ -8,7 +8,7 @@
 #include <semaphore.h>
 
 #include "cli/settings.h"
-#include "store/backend.h"
+#include "store/store.h"
 #include "tests/unit/check.h"
 
 static sem_t finished;

@@ -107,20 +107,22 @@ static void malformed_locations_are_refused(void)
 	check_url("s3://b/k", (struct s3_options){.endpoint = "ftp://host"}, NULL);
 }
 
-static void check_signature(struct http_exchange request, const char *payload_hash, const char *end)
+static void check_signature(struct http_request request, const char *payload_hash, const char *end)
 {
 	struct aws_keys keys = {.access_key = "AKIAIOSFODNN7EXAMPLE",
 	                        .secret_key = "wJalrXUtnFEMI/K7MDENG/bPxRfiCYEXAMPLEKEY"};
-	struct s3_signature signature = {0};
+	struct http_exchange copy = {
+		.request = {.method = request.method, .url = strdup(request.url)}};
 	time_t may_24_2013 = 1369353600;
-	char hash_header[100];
 
-	snprintf(hash_header, sizeof(hash_header), "x-amz-content-sha256: %s", payload_hash);
-	request.headers[2] = hash_header;
-	CHECK(s3_signature_make(&signature, &request, payload_hash, &keys, "us-east-1",
-	                        may_24_2013));
-	CHECK(strcmp(strrchr(signature.headers[S3_SIGNATURE_HEADERS - 1], '=') + 1, end) == 0);
-	s3_signature_release(&signature);
+	for (const struct http_header *header = request.headers; header->name; header++)
+		CHECK(http_add_header(&copy.request, header->name, header->value));
+	CHECK(s3_sign(&copy.request, payload_hash, &keys, "us-east-1", may_24_2013));
+
+	const char *authorization = copy.request.headers[copy.request.header_count - 1].value;
+
+	CHECK(strcmp(strrchr(authorization, '=') + 1, end) == 0);
+	http_exchange_release(&copy);
 }
 
 /* The four examples of "Signature Calculations for the Authorization Header", in S3's manual. */
@@ -129,18 +131,18 @@ static void the_published_examples_are_signed_alike(void)
 #define BUCKET "https://examplebucket.s3.amazonaws.com/"
 	const char *empty = "e3b0c44298fc1c149afbf4c8996fb92427ae41e4649b934ca495991b7852b855";
 
+	check_signature((struct http_request){"GET", BUCKET "test.txt",
+	                                      .headers = {{"range", "bytes=0-9"}}},
+	                empty, "f0e8bdb87c964420e857bd35b5d6ed310bd44f0170aba48dd91039c6036bdb41");
 	check_signature(
-		(struct http_exchange){"GET", BUCKET "test.txt", .headers = {"Range: bytes=0-9"}},
-		empty, "f0e8bdb87c964420e857bd35b5d6ed310bd44f0170aba48dd91039c6036bdb41");
-	check_signature(
-		(struct http_exchange){"PUT", BUCKET "test%24file.text",
-	                               .headers = {"x-amz-storage-class: REDUCED_REDUNDANCY",
-	                                           "Date: Fri, 24 May 2013 00:00:00 GMT"}},
+		(struct http_request){"PUT", BUCKET "test%24file.text",
+	                              .headers = {{"x-amz-storage-class", "REDUCED_REDUNDANCY"},
+	                                          {"date", "Fri, 24 May 2013 00:00:00 GMT"}}},
 		"44ce7dd67c959e0d3524ffac1771dfbba87d2b6b4b4e99e42034a8b803f8b072",
 		"98ad721746da40c64f1a55b78f14c238d841ea1380cd77a1b5971af0ece108bd");
-	check_signature((struct http_exchange){"GET", .url = BUCKET "?lifecycle="}, empty,
+	check_signature((struct http_request){"GET", .url = BUCKET "?lifecycle="}, empty,
 	                "fea454ca298b7da1c68078a5d1bdbfbbe0d65c699e0f91ac7a200a0136783543");
-	check_signature((struct http_exchange){"GET", .url = BUCKET "?max-keys=2&prefix=J"}, empty,
+	check_signature((struct http_request){"GET", .url = BUCKET "?max-keys=2&prefix=J"}, empty,
 	                "34b48302e7b5fa45bde8084f4b7868a86f0a534bc59db6670ed5711ef69dc6f7");
 }
 

@@ -1,5 +1,5 @@
 /* Where a web identity's token would be sent. Nothing here opens a connection. */
-#include "store/s3/aws_sources.h"
+#include "store/s3/s3_address.h"
 #include "tests/unit/check.h"
 
 static void check_url(const char *variable, const char *value, const char *expected)

@@ -1,4 +1,4 @@
-#include "store/s3/s3_reply.h"
+#include "store/http/reply.h"
 
 #include <fnmatch.h>
 #include <inttypes.h>
@@ -35,11 +35,11 @@ static char decode_character(const char **in)
 	return *(*in)++;
 }
 
-bool s3_reply_find(const struct http_reply *reply, const char *element, char *text, size_t capacity)
+bool reply_find(const char *xml, const char *element, char *text, size_t capacity)
 {
 	char tag[32];
 	int tag_bytes = snprintf(tag, sizeof(tag), "<%s>", element);
-	const char *in = strstr(reply->text, tag);
+	const char *in = strstr(xml, tag);
 	size_t length = 0;
 
 	for (in = in ? in + tag_bytes : ""; *in && *in != '<' && length < capacity - 1;)
@@ -48,11 +48,11 @@ bool s3_reply_find(const struct http_reply *reply, const char *element, char *te
 	return length > 0 && (!*in || *in == '<');
 }
 
-bool s3_reply_has_code(const struct http_reply *reply, const char *pattern)
+bool reply_has_code(const struct http_reply *reply, const char *pattern)
 {
 	char code[MAX_CODE_BYTES];
 
-	return s3_reply_find(reply, "Code", code, sizeof(code)) &&
+	return reply_find(reply->text, "Code", code, sizeof(code)) &&
 	       fnmatch(pattern, code, FNM_EXTMATCH) == 0;
 }
 
@@ -80,23 +80,21 @@ static const struct explanation {
 	{NULL, 503, EAGAIN, "the server is overloaded or down"},
 };
 
-int s3_reply_explain(const struct http_reply *reply, struct error *error)
+int reply_explain(const struct http_reply *reply, struct error *error)
 {
 	struct explanation found = {.errno_value = EIO, .text = "the server refuses the request"};
 	char code[MAX_CODE_BYTES] = "", message[MAX_MESSAGE_BYTES], pause[64] = "";
 
-	if (reply->outcome == HTTP_CANCELLED)
-		return error_say(error, -ECANCELED, "cancelled");
 	if (reply->outcome != HTTP_ANSWERED)
 		return error_say(error, -EIO, "%s", reply->failure);
 
 	for (size_t i = ARRAY_SIZE(explanations); i-- > 0;)
-		if (explanations[i].code ? s3_reply_has_code(reply, explanations[i].code)
+		if (explanations[i].code ? reply_has_code(reply, explanations[i].code)
 		                         : reply->status == explanations[i].status)
 			found = explanations[i];
-	if (s3_reply_has_code(reply, "+([a-zA-Z.])"))
-		s3_reply_find(reply, "Code", code, sizeof(code));
-	s3_reply_find(reply, "Message", message, sizeof(message));
+	if (reply_has_code(reply, "+([a-zA-Z.])"))
+		reply_find(reply->text, "Code", code, sizeof(code));
+	reply_find(reply->text, "Message", message, sizeof(message));
 	if (!*message && !strchr(reply->text, '<'))
 		snprintf(message, sizeof(message), "%.*s", (int)strcspn(reply->text, "\r\n"),
 		         reply->text);

@@ -5,7 +5,8 @@
 #include <strings.h>
 
 #include "store/backend.h"
-#include "store/http/remote.h"
+#include "store/http/web_remote.h"
+#include "store/s3/s3_remote.h"
 
 /* The request that learns the size brings this much, which holds an image's superblock. */
 #define HEAD_BYTES 4096
@@ -121,6 +122,7 @@ static void remote_store_submit(struct store *store, struct store_request *reque
 	get->call = (struct remote_call){
 		.method = "GET",
 		.range = {request->offset, request->length, request->buffer},
+		.cancelled = &store->cancelled,
 		.check = check_range,
 		.done = get_done,
 	};
@@ -148,18 +150,13 @@ static int read_head(struct remote_store *object, struct error *error)
 	return object->version ? 0 : error_no_memory(error);
 }
 
-static void remote_store_cancel(struct store *store)
-{
-	remote_cancel(remote_of(store)->remote);
-}
-
 static void remote_store_count(struct store *store, struct store_counters *counters)
 {
-	struct remote_counters sent = remote_count(remote_of(store)->remote);
+	const struct remote *remote = remote_of(store)->remote;
 
-	counters->requests = sent.requests;
-	counters->retries = sent.retries;
-	counters->bytes = sent.bytes;
+	counters->requests = remote->requests;
+	counters->retries = remote->retries;
+	counters->bytes = remote->bytes;
 }
 
 static void remote_store_close(struct store *store)
@@ -176,32 +173,24 @@ int remote_store_open(const char *url, const struct store_options *options, stru
 	static const struct store_operations operations = {
 		.submit = remote_store_submit,
 		.close = remote_store_close,
-		.cancel = remote_store_cancel,
 		.count = remote_store_count,
 	};
-	AUTO(remote) remote = NULL;
-	int status = remote_open(url, options, &remote, error);
-
-	if (status < 0)
-		return status;
 	struct remote_store *object = calloc(1, sizeof(*object));
 
 	if (!object)
 		return error_no_memory(error);
-	AUTO(store) store = &object->store;
+	struct store *store = *out = &object->store;
+	int status = s3_is_url(url) ? s3_remote_open(url, options, &object->remote, error)
+	                            : web_remote_open(url, options, &object->remote, error);
 
-	object->remote = TAKE(remote);
-	store->is_remote = true;
-	store->engine = remote_is_s3(object->remote) ? "s3" : "http";
-	status = store_init(store, &operations, remote_name(object->remote), error);
+	store->operations = &operations;
 	if (status < 0)
 		return status;
-
-	status = read_head(object, error);
-	if (status < 0) {
-		error_prefix(error, "cannot open %s", store->name);
-		return status;
-	}
-	*out = TAKE(store);
-	return 0;
+	store->is_remote = true;
+	store->engine = s3_is_url(url) ? "s3" : "http";
+	store->name = strdup(object->remote->name);
+	status = store->name ? read_head(object, error) : error_no_memory(error);
+	if (status < 0)
+		error_prefix(error, "cannot open %s", object->remote->name);
+	return status;
 }
