@@ -308,7 +308,7 @@ int cache_hint(struct cache *cache, void *payload, size_t length, size_t capacit
 
 int cache_warm(struct cache *cache, const struct node *scope, uint32_t process)
 {
-	int status = planner_warm(cache->planner, scope, process);
+	int status = fill_planner_warm(planner_fill(cache->planner), scope, process);
 
 	background_wake(&cache->planner_thread, 0);
 	return status;
@@ -316,7 +316,7 @@ int cache_warm(struct cache *cache, const struct node *scope, uint32_t process)
 
 struct warm_progress cache_warm_progress(struct cache *cache)
 {
-	return planner_warm_progress(cache->planner);
+	return fill_planner_warm_progress(planner_fill(cache->planner));
 }
 
 void cache_describe(struct cache *cache, struct cache_stats *stats)

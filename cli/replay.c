@@ -23,21 +23,22 @@ struct request {
 	uint64_t file_count, file_bytes;
 };
 
-static void print_result(const struct replay_result *result)
+static void print_result(struct replay *replay)
 {
-	double reads = (double)MAX(result->counters.reads, 1);
+	struct replay_result result = replay_settle(replay);
+	double reads = (double)MAX(result.counters.reads, 1);
 
 	printf("simulated  %.1f s, against %.1f s with one request for each read: %.1fx\n",
-	       (double)result->elapsed_ns / NS_PER_S, (double)result->unaided_ns / NS_PER_S,
-	       (double)result->unaided_ns / (double)MAX(result->elapsed_ns, 1));
+	       (double)result.elapsed_ns / NS_PER_S, (double)result.unaided_ns / NS_PER_S,
+	       (double)result.unaided_ns / (double)MAX(result.elapsed_ns, 1));
 	printf("reads      %" PRIu64 " (%s), %.1f%% from memory, %.1f%% predicted\n",
-	       result->counters.reads, size_format(result->counters.read_bytes).text,
-	       100 * (double)result->counters.hits / reads,
-	       100 * (double)result->counters.predicted_reads / reads);
+	       result.counters.reads, size_format(result.counters.read_bytes).text,
+	       100 * (double)result.counters.hits / reads,
+	       100 * (double)result.counters.predicted_reads / reads);
 	printf("storage    %s in %" PRIu64 " requests, with %" PRIu64 " seeks\n",
-	       size_format(result->bytes).text, result->requests, result->seeks);
+	       size_format(result.bytes).text, result.requests, result.seeks);
 	printf("cache      %s of the budget is left for data\n",
-	       size_format(result->capacity_bytes).text);
+	       size_format(result.capacity_bytes).text);
 }
 
 static int start_replay(const struct request *request, struct index *index, struct replay **out,
@@ -69,10 +70,7 @@ static int replay_shuffle(const struct request *request, struct error *error)
 
 	if (!nodes || synthetic_epoch(replay, &loader, nodes, request->file_count) < 0)
 		return error_no_memory(error);
-
-	struct replay_result result = replay_settle(replay);
-
-	print_result(&result);
+	print_result(replay);
 	return 0;
 }
 
@@ -88,10 +86,7 @@ static int replay_trace(const struct request *request, struct trace_reader *trac
 			return error_set(error, status, "cannot replay %s", trace->name);
 	if (status < 0)
 		return status;
-
-	struct replay_result result = replay_settle(replay);
-
-	print_result(&result);
+	print_result(replay);
 	return 0;
 }
 

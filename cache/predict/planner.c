@@ -3,7 +3,6 @@
 #include <string.h>
 
 #include "base/clock.h"
-#include "cache/predict/fill_planner.h"
 #include "cache/predict/plan_builder.h"
 #include "cache/predict/predictors.h"
 #include "cache/predict/search_gate.h"
@@ -243,14 +242,9 @@ int planner_hint(struct planner *planner, void *payload, size_t length, size_t c
 	return status;
 }
 
-int planner_warm(struct planner *planner, const struct node *scope, uint32_t process)
+struct fill_planner *planner_fill(struct planner *planner)
 {
-	return fill_planner_warm(&planner->fill, scope, process);
-}
-
-struct warm_progress planner_warm_progress(struct planner *planner)
-{
-	return fill_planner_warm_progress(&planner->fill);
+	return &planner->fill;
 }
 
 void planner_describe(struct planner *planner, struct cache_stats *stats)

@@ -8,8 +8,8 @@
  */
 #pragma once
 
+#include "cache/predict/fill_planner.h"
 #include "cache/predict/hint.h"
-#include "cache/schedule/scheduler.h"
 
 struct planner;
 
@@ -46,9 +46,8 @@ int planner_hint(struct planner *planner, void *payload, size_t length, size_t c
 
 /* The rest never block. */
 
-/* Begins with the next step, and ends with @process. Gives -EBUSY during an earlier request. */
-int planner_warm(struct planner *planner, const struct node *scope, uint32_t process);
-struct warm_progress planner_warm_progress(struct planner *planner);
+/* For `warm`, which begins with the next step. */
+struct fill_planner *planner_fill(struct planner *planner);
 
 /* Fills in what it knows of @stats. */
 void planner_describe(struct planner *planner, struct cache_stats *stats);

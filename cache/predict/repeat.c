@@ -25,9 +25,9 @@ struct trail {
 struct repeat {
 	struct predictor predictor;
 	uint32_t node_count;
-	uint32_t *successors; /* ROOT_NODE for none */
 	struct process_slots slots;
 	struct trail trails[PROCESS_SLOTS];
+	uint32_t successors[]; /* ROOT_NODE for none */
 };
 
 struct chain {
@@ -128,17 +128,14 @@ static uint64_t repeat_memory_bytes(struct predictor *predictor)
 
 static void repeat_free(struct predictor *predictor)
 {
-	struct repeat *repeat = CONTAINER_OF(predictor, struct repeat, predictor);
-
-	free(repeat->successors);
-	free(repeat);
+	free(CONTAINER_OF(predictor, struct repeat, predictor));
 }
 
 struct predictor *repeat_predictor_new(struct index *index, uint64_t limit_bytes)
 {
 	uint32_t node_count = index_summary(index)->node_count;
-	struct repeat *repeat =
-		sizeof(uint32_t) * node_count <= limit_bytes ? calloc(1, sizeof(*repeat)) : NULL;
+	size_t bytes = sizeof(uint32_t) * node_count;
+	struct repeat *repeat = bytes <= limit_bytes ? calloc(1, sizeof(*repeat) + bytes) : NULL;
 
 	if (!repeat)
 		return NULL;
@@ -148,10 +145,5 @@ struct predictor *repeat_predictor_new(struct index *index, uint64_t limit_bytes
 		.memory_bytes = repeat_memory_bytes,
 	};
 	repeat->node_count = node_count;
-	repeat->successors = calloc(node_count, sizeof(uint32_t));
-	if (!repeat->successors) {
-		repeat_free(&repeat->predictor);
-		return NULL;
-	}
 	return &repeat->predictor;
 }

@@ -30,8 +30,7 @@ struct arbiter {
 	unsigned turn;
 };
 
-/* Takes the buffers of the fetches in flight out of the scheduler's share, and returns what is
- * left. */
+/* Returns the scheduler's share, less the buffers of the fetches in flight. */
 uint64_t arbiter_set_memory(struct arbiter *arbiter, const struct budget *budget);
 
 /* The most that the fetches in flight can need at present. */

@@ -22,8 +22,7 @@ struct scheduler;
 struct scheduler_host {
 	void *context;
 	uint64_t (*now_ns)(void *context);
-	/* Copies the fetch and starts it. Unless it gives -ENOMEM, scheduler_end_fetch() follows.
-	 */
+	/* Starts a copy of the fetch. Unless it gives -ENOMEM, scheduler_end_fetch() follows. */
 	int (*submit)(void *context, const struct fetch *fetch, bool data_fit);
 	/* Has planner_step() called at @due_ns at the latest. */
 	void (*wake_planner)(void *context, uint64_t due_ns);
