@@ -1,12 +1,7 @@
 """PyTorch's shuffles without PyTorch, and traces of opens for the shuffle predictor."""
 
 import itertools
-import json
 import random
-import subprocess
-from types import SimpleNamespace
-
-from support import BUILD_DIR
 
 MASK = 2**32 - 1
 
@@ -80,15 +75,3 @@ def uneven_epoch(samples, workers, batch, parent, rng):
             trace.append(f"{pids[worker]} {parent} {batches[turns[worker]].pop(0)}")
             turns[worker] += 0 if batches[turns[worker]] else workers
     return trace
-
-
-def infer(image, *traces, hold=0, steps=120):
-    """Shows the traces to one predictor in turn, and gives the counts for each.
-
-    In each, the search waits for `hold` blind opens. A batch size that joined the sieve on its way
-    would meet an early seed last, and this lets them all start together.
-    """
-    text = "".join(f"{line}\n" for trace in traces for line in [f"hold {hold}", *trace, "."])
-    result = subprocess.run([BUILD_DIR / "tests/unit/infer", image, str(steps)], input=text,
-                            text=True, stdout=subprocess.PIPE, check=True)
-    return [SimpleNamespace(**json.loads(line)) for line in result.stdout.splitlines()]

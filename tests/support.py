@@ -10,6 +10,7 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -106,3 +107,15 @@ def python_with(torch):
         return sys.executable
     need(os.environ.get("CURRENT_PYTHON"), "CURRENT_PYTHON, a Python with a current PyTorch")
     return os.environ["CURRENT_PYTHON"]
+
+
+def infer(image, *traces, hold=0, steps=120):
+    """Shows the traces to one shuffle predictor in turn, and gives the counts for each.
+
+    In each, the search waits for `hold` blind opens. A batch size that joined the sieve on its way
+    would meet an early seed last, and this lets them all start together.
+    """
+    text = "".join(f"{line}\n" for trace in traces for line in [f"hold {hold}", *trace, "."])
+    result = subprocess.run([BUILD_DIR / "tests/unit/infer", image, str(steps)], input=text,
+                            text=True, stdout=subprocess.PIPE, check=True)
+    return [SimpleNamespace(**json.loads(line)) for line in result.stdout.splitlines()]

@@ -232,8 +232,10 @@ def test_the_default_budget_yields_to_a_growing_neighbour(tmp_path):
 
 def test_small_files_that_stay_open_keep_to_the_budget(source, image, tmp_path):
     need_root()
-    holder = ("import mmap, os, resource, sys\nresource.setrlimit(resource.RLIMIT_NOFILE, (4096, 4096))\n"
-              "held = [mmap.mmap(os.open(name, os.O_RDONLY), 0, prot=mmap.PROT_READ) for name in sys.argv[1:]]\n"
+    holder = ("import mmap, os, resource, sys\n"
+              "resource.setrlimit(resource.RLIMIT_NOFILE, (4096, 4096))\n"
+              "held = [mmap.mmap(os.open(name, os.O_RDONLY), 0, prot=mmap.PROT_READ)\n"
+              "        for name in sys.argv[1:]]\n"
               "assert all(view[:] for view in held); print(flush=True); sys.stdin.read()")
     with (memory_cgroup() as group,
           mounted(image, tmp_path / "mount", "memory=64M", preexec_fn=group.join) as mount,

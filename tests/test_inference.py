@@ -7,8 +7,7 @@ import subprocess
 import pytest
 
 from bench.storage import slow_file
-from shuffles import infer
-from support import SOURCE_DIR, STRIDEFS, mounted, need, pack
+from support import SOURCE_DIR, STRIDEFS, infer, mounted, need, pack
 from trees import make_image_folder
 
 

@@ -6,9 +6,9 @@ import random
 
 import pytest
 
-from shuffles import (early_seed, epoch, generator, infer, interleave, processes, randperm,
-                      shuffled, uneven_epoch)
-from support import pack
+from shuffles import (early_seed, epoch, generator, interleave, processes, randperm, shuffled,
+                      uneven_epoch)
+from support import infer, pack
 
 # Blind opens: enough for the sieve to begin, for it to find an early seed, and for a cheap guess.
 READY = 800
