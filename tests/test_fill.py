@@ -77,7 +77,7 @@ def assert_all_is_on_disk(web, url, source, tmp_path, cache_dir):
 
 
 @pytest.mark.parametrize("memory", ["64M", "1G"])
-def test_part_of_an_epoch_brings_the_whole_image_once(web, url, source, tmp_path, cache_dir, memory):
+def test_part_of_an_epoch_brings_the_image_once(web, url, source, tmp_path, cache_dir, memory):
     with mounted(url, tmp_path / "mount", f"memory={memory}", cache_dir) as mount:
         read_some(source, mount, 300)
         wait_for_copy(mount)
