@@ -126,21 +126,6 @@ static int set_option(struct pack_options *options, int option, const char *text
 		break;
 	case OPTION_EXCLUDE:
 		options->excludes[options->exclude_count++] = text;
-		break;
-	case OPTION_FORCE:
-		options->replace = true;
-		break;
-	case OPTION_NAME_ENCODING:
-		options->name_encoding = text;
-		break;
-	case OPTION_NESTED:
-		options->nested = true;
-		break;
-	case OPTION_TEMP_DIR:
-		options->temp_dir = text;
-		break;
-	case 'q':
-		options->quiet = true;
 	}
 	return EXIT_OK;
 }
@@ -237,9 +222,14 @@ static int run(const struct arguments *arguments, struct error *error)
 	AUTO_FREE const char **excludes = calloc(arguments->options.count + 1, sizeof(*excludes));
 	struct pack_options options = {
 		.store = arguments->settings.mount.store,
+		.replace = command_option(arguments, OPTION_FORCE),
 		.excludes = excludes,
+		.nested = command_option(arguments, OPTION_NESTED),
+		.name_encoding = command_option(arguments, OPTION_NAME_ENCODING),
 		.compression = {COMPRESS_AUTO, DEFAULT_LEVEL},
 		.source_date = -1,
+		.temp_dir = command_option(arguments, OPTION_TEMP_DIR),
+		.quiet = command_option(arguments, 'q'),
 		.interrupted = &caught_signal,
 	};
 	struct pack_summary summary;

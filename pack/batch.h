@@ -3,7 +3,7 @@
 
 #include <xxhash.h>
 
-#include "image/format.h"
+#include "base/macros.h"
 #include "pack/compressor.h"
 
 #define BATCH_BYTES (4 * MIB)

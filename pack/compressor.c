@@ -2,9 +2,8 @@
 
 #include <errno.h>
 #include <string.h>
-#include <zstd.h>
 
-#include "image/format.h"
+#include "base/macros.h"
 
 /* Every reader pays to unpack a block, every epoch. A smaller saving is not worth that. */
 #define WORTHWHILE_PERCENT 10
@@ -15,28 +14,9 @@
 #define FEW_BYTES 64
 #define REPEAT_BYTES 8
 
-struct compressor {
-	struct compression compression;
-	ZSTD_CCtx *context;
-	uint8_t packed[ZSTD_COMPRESSBOUND(BLOCK_BYTES)];
-};
-
-struct compressor *compressor_new(struct compression compression)
+void compressor_release(struct compressor *compressor)
 {
-	AUTO_FREE struct compressor *compressor = malloc(sizeof(*compressor));
-
-	if (!compressor)
-		return NULL;
-	compressor->compression = compression;
-	compressor->context = ZSTD_createCCtx();
-	return compressor->context ? TAKE(compressor) : NULL;
-}
-
-void compressor_free(struct compressor *compressor)
-{
-	if (compressor)
-		ZSTD_freeCCtx(compressor->context);
-	free(compressor);
+	ZSTD_freeCCtx(compressor->context);
 }
 
 /*
@@ -81,6 +61,9 @@ bool compressor_would_try(const struct compressor *compressor, const uint8_t *da
 int compressor_pack(struct compressor *compressor, const uint8_t *data, size_t length,
                     const uint8_t **packed)
 {
+	if (!compressor->context && !(compressor->context = ZSTD_createCCtx()))
+		return -ENOMEM;
+
 	bool choosy = compressor->compression.mode == COMPRESS_AUTO;
 	size_t limit = choosy ? length - length * WORTHWHILE_PERCENT / 100 : length;
 	size_t bytes = ZSTD_compressCCtx(compressor->context, compressor->packed,

@@ -3,8 +3,9 @@
 
 #include <stdbool.h>
 #include <stdint.h>
+#include <zstd.h>
 
-#include "base/cleanup.h"
+#include "image/format.h"
 
 #define DEFAULT_LEVEL 3
 #define MAX_LEVEL 22
@@ -18,12 +19,14 @@ struct compression {
 	int level;
 };
 
-struct compressor;
+/* Set @compression, and leave the rest zero. */
+struct compressor {
+	struct compression compression;
+	ZSTD_CCtx *context;
+	uint8_t packed[ZSTD_COMPRESSBOUND(BLOCK_BYTES)];
+};
 
-/* Gives NULL when memory runs out. */
-struct compressor *compressor_new(struct compression compression);
-void compressor_free(struct compressor *compressor);
-DEFINE_AUTO(compressor, compressor_free);
+void compressor_release(struct compressor *compressor);
 
 /* Takes a microsecond or two, whatever the length. */
 bool compressor_would_try(const struct compressor *compressor, const uint8_t *data, size_t length);

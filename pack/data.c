@@ -17,7 +17,7 @@ struct task {
 	struct job job;
 	struct data *data;
 	uint64_t turn;
-	struct compressor *compressor;
+	struct compressor compressor;
 	struct batch batch;
 	struct encoded_batch encoded;
 };
@@ -131,7 +131,7 @@ static int store_batch(struct task *task, struct error *error)
 		return result;
 	advance(data, &data->compared);
 
-	if (batch_encode(batch, task->compressor, &task->encoded) < 0)
+	if (batch_encode(batch, &task->compressor, &task->encoded) < 0)
 		return error_no_memory(error);
 
 	result = wait_until(data, &data->written, task->turn, error);
@@ -328,14 +328,12 @@ int data_open(struct packer *packer, unsigned threads, struct data **out, struct
 	pthread_mutex_init(&data->lock, NULL);
 	pthread_cond_init(&data->changed, NULL);
 	data->tasks = calloc(threads, sizeof(*data->tasks));
-	for (; data->task_count < threads; data->task_count++) {
-		struct compressor *compressor =
-			data->tasks ? compressor_new(packer->options->compression) : NULL;
-
-		if (!compressor)
-			return error_no_memory(error);
-		data->tasks[data->task_count].data = data;
-		data->tasks[data->task_count].compressor = compressor;
+	if (!data->tasks)
+		return error_no_memory(error);
+	data->task_count = threads;
+	for (struct task *task = data->tasks; task < data->tasks + threads; task++) {
+		task->data = data;
+		task->compressor.compression = packer->options->compression;
 	}
 
 	int result = workers_create(threads, &data->workers);
@@ -353,7 +351,7 @@ void data_close(struct data *data)
 	fail(data, -ECANCELED, &(struct error){0});
 	workers_destroy(data->workers);
 	for (unsigned i = 0; i < data->task_count; i++)
-		compressor_free(data->tasks[i].compressor);
+		compressor_release(&data->tasks[i].compressor);
 	copies_release(&data->copies);
 	copies_release(&data->large_heads);
 	free(data->tasks);

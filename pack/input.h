@@ -6,6 +6,7 @@
 #include "base/progress.h"
 #include "pack/file_type.h"
 #include "pack/sources.h"
+#include "pack/warnings.h"
 
 #define CUT_SHORT \
 	"the archive is cut short, or is a part of a split one: 'cat PARTS | stridefs pack - IMAGE' joins those"
@@ -27,6 +28,9 @@ struct input_spec {
 	const char *temp_dir;      /* for a copy of what must seek and cannot, such as a zip */
 	struct progress *progress; /* gets the bytes that were read or passed over */
 	const atomic_int *interrupted;
+	const char *name_encoding;
+	struct warnings *warnings;
+	const char *label; /* of the archive, for warnings */
 };
 
 int input_open(const struct input_spec *spec, struct input **out, struct error *error);

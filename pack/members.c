@@ -17,7 +17,7 @@
 #define MAX_PADDING_BYTES (2050 * TAR_RECORD_BYTES)
 
 struct members {
-	struct members_options options;
+	struct input_spec spec;
 	struct archive *archive;
 	struct input *input;
 	struct zip *zip; /* NULL for other formats */
@@ -130,14 +130,14 @@ static void choose_formats(struct members *members)
  */
 static bool converts_names(const struct members *members)
 {
-	return members->zip || members->options.name_encoding ||
+	return members->zip || members->spec.name_encoding ||
 	       file_type_of(input_head(members->input)) >= TYPE_ZIP;
 }
 
 /* Gives -ENOMSG if libarchive does not recognize the input. */
 static int start(struct members *members, struct error *error)
 {
-	const char *encoding = members->options.name_encoding;
+	const char *encoding = members->spec.name_encoding;
 
 	archive_read_free(members->archive);
 	if (members->locale)
@@ -173,23 +173,22 @@ static int start(struct members *members, struct error *error)
 	               : -ENOMSG;
 }
 
-int members_open(const struct input_spec *spec, struct members_options options,
-                 struct members **out, struct error *error)
+int members_open(const struct input_spec *spec, struct members **out, struct error *error)
 {
 	AUTO(members) members = calloc(1, sizeof(*members));
 	int result = members ? input_open(spec, &members->input, error) : error_no_memory(error);
 
 	if (result < 0)
 		return result;
-	members->options = options;
+	members->spec = *spec;
 
 	enum file_type type = file_type_of(input_head(members->input));
 
 	/* Anything may lie before a zip, but the end of another archive may look like one too. */
 	result = type == TYPE_ZIP ? -ENOMSG : start(members, error);
 	if (result == -ENOMSG && input_can_seek(members->input))
-		result = zip_open(members->input, options.warnings, options.label, &members->zip,
-		                  error);
+		result =
+			zip_open(members->input, spec->warnings, spec->label, &members->zip, error);
 	if (members->zip && zip_members_left(members->zip) > 0)
 		result = start(members, error);
 	if (result == -ENOMSG && type == TYPE_ZIP)
@@ -236,10 +235,10 @@ static int64_t passed_bytes(const struct members *members)
 static void warn_of_zeros(const struct members *members)
 {
 	if (passed_bytes(members) > USUAL_PADDING_BYTES)
-		warnings_add(members->options.warnings, WARNING_IGNORED_BYTES,
+		warnings_add(members->spec.warnings, WARNING_IGNORED_BYTES,
 		             "%s has %" PRId64
 		             " bytes outside its members, like the zeros of an unfinished download",
-		             members->options.label, passed_bytes(members));
+		             members->spec.label, passed_bytes(members));
 }
 
 /* The last block of a RAR 4 and a RAR 5 that have no further volume. */
@@ -285,9 +284,9 @@ static int adopt_zip_name(struct members *members, struct member *member, struct
 	if (result < 0 || !member->name)
 		return result;
 	if (mbstowcs(NULL, member->name, 0) == (size_t)-1)
-		warnings_add(members->options.warnings, WARNING_LEGACY_NAME,
+		warnings_add(members->spec.warnings, WARNING_LEGACY_NAME,
 		             "%s: the name %s is not UTF-8; --name-encoding would convert it",
-		             members->options.label, member->name);
+		             members->spec.label, member->name);
 	if (strchr(member->name, '/'))
 		return 0;
 	free(members->name);
@@ -316,9 +315,9 @@ static int describe(struct members *members, struct archive_entry *entry, struct
 		permissions = type == AE_IFDIR ? 0755 : 0644;
 	if (!is_tar && !members->zip && mbstowcs(NULL, member->name, 0) != strlen(member->name))
 		warnings_add(
-			members->options.warnings, WARNING_COMPOSED_NAME,
+			members->spec.warnings, WARNING_COMPOSED_NAME,
 			"%s: any accents in %s are now composed (NFC); to keep names as they are, unpack it first",
-			members->options.label, member->name);
+			members->spec.label, member->name);
 
 	member->hard_link = archive_entry_hardlink(entry);
 	member->status.st_mode = type | permissions;

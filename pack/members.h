@@ -4,7 +4,6 @@
 #include <sys/stat.h>
 
 #include "pack/input.h"
-#include "pack/warnings.h"
 
 struct members;
 
@@ -18,15 +17,8 @@ struct member {
 	uint64_t offset;
 };
 
-struct members_options {
-	const char *name_encoding;
-	struct warnings *warnings;
-	const char *label; /* of the archive, for warnings */
-};
-
 /* Errors leave it to the caller to name the archive and the member. */
-int members_open(const struct input_spec *spec, struct members_options options,
-                 struct members **out, struct error *error);
+int members_open(const struct input_spec *spec, struct members **out, struct error *error);
 void members_close(struct members *members);
 DEFINE_AUTO(members, members_close);
 

@@ -12,8 +12,7 @@
 struct scan {
 	struct packer *packer;
 	struct error *error;
-	bool image_exists;
-	struct stat image;
+	struct stat image;        /* zeros if there is none yet */
 	struct copies hard_links; /* files that have more than one name, by device and number */
 	ARRAY(uint32_t) linked_inodes; /* of each of those */
 	ARRAY(uint32_t) folders;
@@ -71,10 +70,9 @@ static int add_entry(struct scan *scan, uint32_t parent, const char *name,
 	return result < 0 ? result : follow_up(scan, entry, status);
 }
 
-static bool is_the_image(const struct scan *scan, const struct stat *status)
+static bool is_same_file(const struct stat *a, const struct stat *b)
 {
-	return scan->image_exists && status->st_dev == scan->image.st_dev &&
-	       status->st_ino == scan->image.st_ino;
+	return a->st_dev == b->st_dev && a->st_ino == b->st_ino;
 }
 
 /* @path ends with @name, which is in @parent, which is open as @fd. */
@@ -97,7 +95,7 @@ static int visit(struct scan *scan, uint32_t parent, int fd, const char *name, c
 	if (result < 0)
 		return error_set(scan->error, result, "cannot read %s", path);
 
-	if (is_the_image(scan, &followed))
+	if (is_same_file(&followed, &scan->image))
 		return 0;
 	if (packer->options->nested && S_ISREG(followed.st_mode) && file_type_stem_bytes(name) &&
 	    unpack_is_archive(packer, path, followed.st_size, false))
@@ -173,7 +171,7 @@ static bool resolves_alike(const struct packer *packer, uint32_t entry, const st
 	if (reached == NO_ENTRY || (reached == ROOT_ENTRY && !packer->sources.folder_is_root))
 		return false;
 	return stat(sources_path(&packer->sources, reached, path), &status) == 0 &&
-	       status.st_dev == target->st_dev && status.st_ino == target->st_ino;
+	       is_same_file(&status, target);
 }
 
 /* Whether the folder that @entry points to holds one of the folders by which @entry was reached. */
@@ -310,7 +308,7 @@ int scan_folders(struct packer *packer, struct error *error)
 
 	progress_phase(packer->progress, "scanning", 0, 0);
 	copies_init(&scan.hard_links);
-	scan.image_exists = stat(packer->options->image, &scan.image) == 0;
+	stat(packer->options->image, &scan.image);
 	for (size_t i = 0; i < packer->sources.paths.count && result == 0; i++)
 		result = add_source(&scan, packer->sources.paths.items[i]);
 	while (result == 0 && (scan.listed_count < scan.folders.count || scan.links.count > 0))

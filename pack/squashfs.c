@@ -18,7 +18,7 @@ struct table {
 
 struct writer {
 	struct packer *packer;
-	struct compressor *compressor;
+	struct compressor compressor;
 	XXH3_state_t *checksum; /* takes in what is appended to the image */
 	int status; /* the first failure, so that those who write records need not check each */
 	struct error *error;
@@ -49,7 +49,7 @@ static int store_piece(struct writer *writer, struct table *table)
 	uint64_t offset = spool_bytes(&table->stored);
 	const uint8_t *packed;
 	int packed_bytes =
-		compressor_pack(writer->compressor, table->piece, table->piece_bytes, &packed);
+		compressor_pack(&writer->compressor, table->piece, table->piece_bytes, &packed);
 
 	if (packed_bytes < 0 || array_push(&table->piece_offsets, offset) < 0)
 		return error_no_memory(writer->error);
@@ -454,16 +454,20 @@ static int append_tables(struct writer *writer, struct squash_superblock *superb
 int squashfs_write(struct packer *packer, const uint32_t *disk_order, uint32_t count,
                    struct squash_superblock *superblock, uint64_t *checksum, struct error *error)
 {
-	static const struct compression compression = {COMPRESS_ZSTD, TABLE_LEVEL};
 	static const le32 root_id;
 	AUTO(XXH3_state_s) hash = XXH3_createState();
-	AUTO(compressor) compressor = compressor_new(compression);
 	AUTO_FREE uint32_t *numbers = calloc(packer->layout.node_count, sizeof(*numbers));
 	AUTO_FREE uint64_t *references = calloc(packer->layout.node_count, sizeof(*references));
-	struct writer writer = {packer,         compressor,         hash,
-	                        .error = error, .numbers = numbers, .references = references};
+	struct writer writer = {
+		.packer = packer,
+		.compressor.compression = {COMPRESS_ZSTD, TABLE_LEVEL},
+		.checksum = hash,
+		.error = error,
+		.numbers = numbers,
+		.references = references,
+	};
 
-	if (!hash || !compressor || !numbers || !references)
+	if (!hash || !numbers || !references)
 		return error_no_memory(error);
 	writer.inodes = writer.listings = writer.fragments = writer.ids =
 		(struct table){.stored.folder = packer->temp_dir};
@@ -477,6 +481,7 @@ int squashfs_write(struct packer *packer, const uint32_t *disk_order, uint32_t c
 	int result = append_tables(&writer, superblock);
 
 	*checksum = XXH3_64bits_digest(hash);
+	compressor_release(&writer.compressor);
 	free(writer.fragment_offsets.items);
 	return result;
 }

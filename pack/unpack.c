@@ -304,14 +304,15 @@ static int add_members(struct unpacker *unpacker)
 static int unpack(struct unpacker *unpacker, struct input_spec *input)
 {
 	struct packer *packer = unpacker->packer;
-	struct members_options options = {packer->options->name_encoding, &packer->warnings,
-	                                  unpacker->label};
 	AUTO(members) members = NULL;
 
 	input->temp_dir = packer->temp_dir;
 	input->interrupted = packer->options->interrupted;
+	input->name_encoding = packer->options->name_encoding;
+	input->warnings = &packer->warnings;
+	input->label = unpacker->label;
 
-	int result = members_open(input, options, &members, unpacker->error);
+	int result = members_open(input, &members, unpacker->error);
 
 	if (result < 0)
 		return result;
@@ -413,8 +414,7 @@ bool unpack_is_archive(struct packer *packer, const char *path, uint64_t size, b
 	    (is_alone && !strchr(name, '.')))
 		return true;
 
-	bool is_open = type != TYPE_ZIP &&
-	               members_open(&input, (struct members_options){0}, &members, &ignored) == 0;
+	bool is_open = type != TYPE_ZIP && members_open(&input, &members, &ignored) == 0;
 
 	if (type == TYPE_ZIP || (is_open && members_are_zipped(members))
 	            ? file_type_may_be_zip(name)
