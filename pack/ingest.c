@@ -138,7 +138,7 @@ static int find_positions(struct pass *pass, struct error *error)
 	const struct sources *sources = &pass->packer->sources;
 	int result = 0;
 
-	pass->files = calloc(pass->count, sizeof(*pass->files));
+	pass->files = calloc(pass->count + 1, sizeof(*pass->files));
 	if (!pass->files)
 		return error_no_memory(error);
 	for (size_t rank = 0; rank < pass->count; rank++) {
@@ -262,7 +262,7 @@ static int fill_bins(struct pass *pass, struct error *error)
 	AUTO_FREE void *buffer = malloc(SMALL_FILE_BYTES);
 	uint64_t bytes;
 
-	pass->offsets = calloc(pass->count, sizeof(*pass->offsets));
+	pass->offsets = calloc(pass->count + 1, sizeof(*pass->offsets));
 	if (!pass->offsets || !buffer || plan_bins(pass, &bytes) < 0)
 		return error_no_memory(error);
 
