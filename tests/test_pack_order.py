@@ -141,8 +141,9 @@ def test_staging_that_fits_in_memory_needs_no_room_beside_the_image(source, tmp_
     files = noise_files(map(str, range(30)), 100 * KIB)
     image = tmp_path / "small/image"
     with kernel_mount("tmpfs", "small", image.parent, "size=4m"):
-        assert "No space left" in refusal(image, "--sweep=always", "--temp-dir", image.parent,
-                                          write_files(source, files))
+        # More threads could hold all the data in their batches until the temporary file is gone.
+        assert "No space left" in refusal(image, "--sweep=always", "--threads=1", "--temp-dir",
+                                          image.parent, write_files(source, files))
         stridefs("pack", "--sweep=always", source, image)
         assert image.read_bytes() == pack(source, "--sweep=never").read_bytes()
 
