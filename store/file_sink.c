@@ -9,13 +9,14 @@
 #include <sys/stat.h>
 #include <sys/xattr.h>
 
+#include "base/background.h"
 #include "base/clock.h"
 #include "base/io.h"
 #include "base/log.h"
 #include "base/text.h"
 #include "store/backend.h"
 
-#define BUFFER_BYTES (256 * KIB)
+#define BUFFER_BYTES (64 * KIB)
 #define WRITE_BACK_BYTES (8 * MIB)
 #define POSIX_ACL "system.posix_acl_access"
 #define NFS4_ACL "system.nfs4_acl"
@@ -27,16 +28,11 @@ struct file_sink {
 	bool has_temporary_name;
 	bool replace;
 	int fd;
-	uint64_t written_bytes;
-
+	FILE *stream; /* owns fd */
+	_Atomic uint64_t appended_bytes;
 	/* Write-back runs beside the packing, so that little is left for the final sync. */
-	struct workers *flusher;
-	struct job flush_job;
-	atomic_bool is_flushing;
-	uint64_t flush_start, flush_end;
-
-	size_t buffered_bytes;
-	uint8_t buffer[BUFFER_BYTES];
+	struct background flusher;
+	char buffer[BUFFER_BYTES];
 };
 
 static struct file_sink *file_of(struct sink *sink)
@@ -44,58 +40,23 @@ static struct file_sink *file_of(struct sink *sink)
 	return CONTAINER_OF(sink, struct file_sink, sink);
 }
 
-static void start_write_back(struct job *job)
+static uint64_t start_write_back(void *context)
 {
-	struct file_sink *file = CONTAINER_OF(job, struct file_sink, flush_job);
+	const struct file_sink *file = context;
 
-	sync_file_range(file->fd, file->flush_start, file->flush_end - file->flush_start,
+	sync_file_range(file->fd, 0, ROUND_DOWN(file->appended_bytes, WRITE_BACK_BYTES),
 	                SYNC_FILE_RANGE_WRITE);
-	file->is_flushing = false;
-}
-
-static int write_out(struct file_sink *file, const void *data, size_t length, struct error *error)
-{
-	int status = io_write_at(file->fd, data, length, file->written_bytes);
-
-	if (status < 0)
-		return error_set(error, status, "cannot write %s", file->path);
-	file->written_bytes += length;
-
-	uint64_t settled_bytes = ROUND_DOWN(file->written_bytes, WRITE_BACK_BYTES);
-
-	if (!file->is_flushing && settled_bytes > file->flush_end) {
-		file->flush_start = file->flush_end;
-		file->flush_end = settled_bytes;
-		file->is_flushing = true;
-		workers_post(file->flusher, &file->flush_job, start_write_back);
-	}
-	return 0;
-}
-
-static int empty_buffer(struct file_sink *file, struct error *error)
-{
-	size_t length = file->buffered_bytes;
-
-	file->buffered_bytes = 0;
-	return write_out(file, file->buffer, length, error);
+	return NEVER_NS;
 }
 
 static int file_append(struct sink *sink, const void *data, size_t length, struct error *error)
 {
 	struct file_sink *file = file_of(sink);
-	bool is_large = length >= BUFFER_BYTES / 4;
 
-	if (is_large || length > BUFFER_BYTES - file->buffered_bytes) {
-		int status = empty_buffer(file, error);
-
-		if (status < 0)
-			return status;
-	}
-	if (is_large)
-		return write_out(file, data, length, error);
-	if (length > 0)
-		memcpy(file->buffer + file->buffered_bytes, data, length);
-	file->buffered_bytes += length;
+	if (length > 0 && fwrite(data, length, 1, file->stream) != 1)
+		return error_set(error, -errno, "cannot write %s", file->path);
+	if ((file->appended_bytes += length) % WRITE_BACK_BYTES < length)
+		background_wake(&file->flusher, 0);
 	return 0;
 }
 
@@ -167,11 +128,8 @@ static int give_name(struct file_sink *file)
 static int file_commit(struct sink *sink, const void *head, size_t length, struct error *error)
 {
 	struct file_sink *file = file_of(sink);
-	int status = empty_buffer(file, error);
+	int status = fflush(file->stream) != 0 ? -errno : io_write_at(file->fd, head, length, 0);
 
-	if (status < 0)
-		return status;
-	status = io_write_at(file->fd, head, length, 0);
 	if (status == 0 && fdatasync(file->fd) < 0)
 		status = -errno;
 	if (status < 0)
@@ -188,8 +146,11 @@ static void file_close(struct sink *sink)
 {
 	struct file_sink *file = file_of(sink);
 
-	workers_destroy(file->flusher);
-	cleanup_descriptor(&file->fd);
+	background_stop(&file->flusher);
+	if (file->stream)
+		fclose(file->stream);
+	else
+		cleanup_descriptor(&file->fd);
 	if (file->has_temporary_name)
 		unlink(file->temporary_path);
 	free(file->temporary_path);
@@ -241,7 +202,10 @@ static int create_file(struct file_sink *file, struct error *error)
 			open(file->temporary_path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
 		file->has_temporary_name = file->fd >= 0;
 	}
-	return file->fd < 0 ? error_set(error, -errno, "cannot create %s", file->path) : 0;
+	if (file->fd < 0 || !(file->stream = fdopen(file->fd, "w")))
+		return error_set(error, -errno, "cannot create %s", file->path);
+	setbuffer(file->stream, file->buffer, sizeof(file->buffer));
+	return 0;
 }
 
 int file_sink_open(const char *path, const struct sink_options *options, struct sink **out,
@@ -263,7 +227,7 @@ int file_sink_open(const char *path, const struct sink_options *options, struct 
 	file->path = follow_link(path);
 	if (!file->path)
 		return error_no_memory(error);
-	status = workers_create(1, &file->flusher);
+	status = background_start(&file->flusher, "write-back", start_write_back, file);
 	if (status < 0)
 		return error_set(error, status, "cannot start a thread");
 	status = create_file(file, error);

@@ -20,7 +20,6 @@ struct page_cache {
 	int fd;
 	uint64_t size;
 	size_t page_bytes;
-	_Atomic uint32_t *released_bytes; /* of each chunk */
 
 	/* For mincore(). It cannot be touched, so it cannot fault. NULL when we are blind. */
 	char *mapping;
@@ -29,6 +28,8 @@ struct page_cache {
 	/* When blind we find out by trying, and try ever more rarely while that fails. */
 	atomic_int skips_left;
 	atomic_int skips_after_miss;
+
+	_Atomic uint32_t released_bytes[]; /* of each chunk */
 };
 
 /* To those who may not write a file, mincore() reports every page, even past its end. */
@@ -50,18 +51,14 @@ static void map_for_mincore(struct page_cache *cache)
 
 struct page_cache *page_cache_create(int fd, uint64_t size)
 {
-	struct page_cache *cache = calloc(1, sizeof(*cache));
+	size_t chunk_count = size / CHUNK_BYTES + 1;
+	struct page_cache *cache = calloc(1, sizeof(*cache) + chunk_count * sizeof(uint32_t));
 
 	if (!cache)
 		return NULL;
 	cache->fd = fd;
 	cache->size = size;
 	cache->page_bytes = sysconf(_SC_PAGESIZE);
-	cache->released_bytes = calloc(size / CHUNK_BYTES + 1, sizeof(*cache->released_bytes));
-	if (!cache->released_bytes) {
-		free(cache);
-		return NULL;
-	}
 	posix_fadvise(fd, 0, 0, POSIX_FADV_RANDOM);
 	map_for_mincore(cache);
 	return cache;
@@ -73,7 +70,6 @@ void page_cache_destroy(struct page_cache *cache)
 		return;
 	if (cache->mapping)
 		munmap(cache->mapping, cache->mapping_bytes);
-	free((void *)cache->released_bytes);
 	free(cache);
 }
 

@@ -81,15 +81,6 @@ static void *ring_run(void *argument)
 	return NULL;
 }
 
-static bool can_read(struct io_uring *uring)
-{
-	struct io_uring_probe *probe = io_uring_get_probe_ring(uring);
-	bool supported = probe && io_uring_opcode_supported(probe, IORING_OP_READ);
-
-	io_uring_free_probe(probe);
-	return supported;
-}
-
 struct ring *ring_create(void)
 {
 	AUTO_FREE struct ring *ring = calloc(1, sizeof(*ring));
@@ -104,7 +95,8 @@ struct ring *ring_create(void)
 		.buffer = &ring->bell_count,
 		.length = sizeof(ring->bell_count),
 	};
-	if (!can_read(&ring->uring) ||
+	/* This feature came with IORING_OP_READ, in Linux 5.6. */
+	if (!(ring->uring.features & IORING_FEAT_RW_CUR_POS) ||
 	    thread_start(&ring->thread, "io_uring", ring_run, ring) < 0) {
 		io_uring_queue_exit(&ring->uring);
 		return NULL;

@@ -13,8 +13,6 @@
 #include "base/io.h"
 #include "base/log.h"
 
-/* Checksums are read and written in batches of this many, which stand for 8 MiB. */
-#define BATCH_PAGES 2048
 #define PAUSE_NS (5 * NS_PER_S)
 
 struct cache_file {
@@ -60,26 +58,16 @@ void cache_file_close(struct cache_file *file)
 	free(file);
 }
 
-static struct page_span first_batch(struct page_span span)
+/* To be freed. NULL if memory is short. What cannot be read is not held. */
+static le64 *read_checksums(const struct cache_file *file, struct page_span span)
 {
-	return (struct page_span){span.first, MIN(span.end, span.first + BATCH_PAGES)};
-}
+	size_t count = span.end - span.first;
+	le64 *checksums = calloc(count, sizeof(*checksums));
 
-/* What cannot be read is not held. */
-static void read_checksums(const struct cache_file *file, struct page_span batch, le64 *checksums)
-{
-	size_t length = (batch.end - batch.first) * sizeof(*checksums);
-	ssize_t count = pread(file->fd, checksums, length, batch.first * sizeof(*checksums));
-
-	count = MAX(count, 0);
-	memset((char *)checksums + count, 0, length - count);
-}
-
-static int write_checksums(const struct cache_file *file, struct page_span batch,
-                           const le64 *checksums)
-{
-	return io_write_at(file->fd, checksums, (batch.end - batch.first) * sizeof(*checksums),
-	                   batch.first * sizeof(*checksums));
+	if (checksums)
+		io_read_at(file->fd, checksums, count * sizeof(*checksums),
+		           span.first * sizeof(*checksums));
+	return checksums;
 }
 
 static uint64_t checksum_page(const struct cache_file *file, uint64_t number, const uint8_t *page)
@@ -87,20 +75,29 @@ static uint64_t checksum_page(const struct cache_file *file, uint64_t number, co
 	return XXH3_64bits_withSeed(page, CACHE_PAGE_BYTES, file->seed + number) | 1;
 }
 
+static int write_checksums(const struct cache_file *file, struct page_span span,
+                           const uint8_t *pages)
+{
+	size_t count = span.end - span.first;
+	AUTO_FREE le64 *checksums = calloc(count, sizeof(*checksums));
+
+	if (!checksums)
+		return -ENOMEM;
+	for (size_t i = 0; i < count; i++)
+		checksums[i] =
+			le64_of(checksum_page(file, span.first + i, pages + i * CACHE_PAGE_BYTES));
+	return io_write_at(file->fd, checksums, count * sizeof(*checksums),
+	                   span.first * sizeof(*checksums));
+}
+
 struct page_span cache_file_gaps(struct cache_file *file, struct page_span span)
 {
+	AUTO_FREE le64 *checksums = read_checksums(file, span);
 	struct page_span gaps = {span.end, span.end};
-	le64 checksums[BATCH_PAGES];
 
-	for (uint64_t page = span.first; page < span.end; page++) {
-		size_t slot = (page - span.first) % BATCH_PAGES;
-
-		if (slot == 0)
-			read_checksums(file, first_batch((struct page_span){page, span.end}),
-			               checksums);
-		if (le64_get(checksums[slot]) == 0)
+	for (uint64_t page = span.first; page < span.end; page++)
+		if (!checksums || le64_get(checksums[page - span.first]) == 0)
 			gaps = (struct page_span){MIN(gaps.first, page), page + 1};
-	}
 	return gaps;
 }
 
@@ -138,20 +135,14 @@ static int write_pages(struct cache_file *file, struct page_span span, const uin
 
 bool cache_file_read(struct cache_file *file, struct page_span span, uint8_t *pages)
 {
-	le64 checksums[BATCH_PAGES];
+	AUTO_FREE le64 *checksums = read_checksums(file, span);
 
-	for (struct page_span batch; span.first < span.end; span.first = batch.end) {
-		batch = first_batch(span);
-		read_checksums(file, batch, checksums);
-		if (read_pages(file, batch, pages) < 0)
+	if (!checksums || read_pages(file, span, pages) < 0)
+		return false;
+	for (uint64_t i = 0; i < span.end - span.first; i++)
+		if (le64_get(checksums[i]) !=
+		    checksum_page(file, span.first + i, pages + i * CACHE_PAGE_BYTES))
 			return false;
-		for (uint64_t page = batch.first; page < batch.end; page++) {
-			if (le64_get(checksums[page - batch.first]) !=
-			    checksum_page(file, page, pages))
-				return false;
-			pages += CACHE_PAGE_BYTES;
-		}
-	}
 	return true;
 }
 
@@ -162,25 +153,25 @@ static bool was_deleted(const struct cache_file *file)
 	return fstat(file->fd, &status) == 0 && status.st_nlink == 0;
 }
 
-/* Allocates as much of the batch as the bound allows, and cuts it to that. */
-static int reserve(struct cache_file *file, struct page_span *batch)
+/* Allocates as much of the span as the bound allows, and cuts it to that. */
+static int reserve(struct cache_file *file, struct page_span *span)
 {
 	/* The folder's accounts do not see such a file, so nothing would bound it. */
 	if (was_deleted(file))
 		return -ENOENT;
 
 	/* Its checksums may begin and end in blocks of their own. */
-	uint64_t checksum_bytes = (batch->end - batch->first) * CACHE_CHECKSUM_BYTES;
+	uint64_t checksum_bytes = (span->end - span->first) * CACHE_CHECKSUM_BYTES;
 	int64_t extra_bytes = checksum_bytes + 2 * CACHE_PAGE_BYTES;
-	int64_t room = cache_folder_lock_room(file->folder, page_span_bytes(*batch) + extra_bytes);
+	int64_t room = cache_folder_lock_room(file->folder, page_span_bytes(*span) + extra_bytes);
 	int status = 0;
 
 	if (room < 0)
 		return room;
-	batch->end = batch->first + MAX(room - extra_bytes, 0) / CACHE_PAGE_BYTES;
-	if (batch->end > batch->first &&
-	    (fallocate(file->fd, 0, offset_of(file, batch->first), page_span_bytes(*batch)) < 0 ||
-	     fallocate(file->fd, 0, batch->first * CACHE_CHECKSUM_BYTES, checksum_bytes) < 0))
+	span->end = span->first + MAX(room - extra_bytes, 0) / CACHE_PAGE_BYTES;
+	if (span->end > span->first &&
+	    (fallocate(file->fd, 0, offset_of(file, span->first), page_span_bytes(*span)) < 0 ||
+	     fallocate(file->fd, 0, span->first * CACHE_CHECKSUM_BYTES, checksum_bytes) < 0))
 		status = errno == EOPNOTSUPP ? 0 : -errno;
 	cache_folder_unlock(file->folder);
 	return status;
@@ -192,11 +183,10 @@ static bool is_paused(struct cache_file *file)
 }
 
 /* Returns 1 if there was no room for all, or writing is paused. */
-static int write_batch(struct cache_file *file, struct page_span batch, const uint8_t *pages)
+static int write_what_fits(struct cache_file *file, struct page_span span, const uint8_t *pages)
 {
 	/* Pages that are held, but were found bad, have their room already. */
-	struct page_span gaps = cache_file_gaps(file, batch), granted = gaps;
-	le64 checksums[BATCH_PAGES];
+	struct page_span gaps = cache_file_gaps(file, span), granted = gaps;
 	int status = 0;
 
 	if (gaps.first < gaps.end && is_paused(file))
@@ -205,31 +195,23 @@ static int write_batch(struct cache_file *file, struct page_span batch, const ui
 		status = reserve(file, &granted);
 	assert(granted.first == gaps.first && granted.end <= gaps.end);
 	if (granted.end < gaps.end)
-		batch.end = granted.end;
-	if (status == 0 && batch.first < batch.end)
-		status = write_pages(file, batch, pages);
-	if (status < 0)
-		return status;
-
-	for (uint64_t i = 0; i < batch.end - batch.first; i++)
-		checksums[i] =
-			le64_of(checksum_page(file, batch.first + i, pages + i * CACHE_PAGE_BYTES));
-	status = write_checksums(file, batch, checksums);
+		span.end = granted.end;
+	if (status == 0 && span.first < span.end)
+		status = write_pages(file, span, pages);
+	if (status == 0)
+		status = write_checksums(file, span, pages);
 	return status < 0 ? status : granted.end < gaps.end;
 }
 
 int cache_file_write(struct cache_file *file, struct page_span span, uint8_t *pages)
 {
 	uint64_t image_left = file->image_bytes - span.first * CACHE_PAGE_BYTES;
-	int status = 0;
 
 	if (image_left < page_span_bytes(span))
 		memset(pages + image_left, 0, page_span_bytes(span) - image_left);
-	for (struct page_span batch; status == 0 && span.first < span.end; span.first = batch.end) {
-		batch = first_batch(span);
-		status = write_batch(file, batch, pages);
-		pages += page_span_bytes(batch);
-	}
+
+	int status = write_what_fits(file, span, pages);
+
 	if (status < 0 && !atomic_exchange(&file->has_warned, true))
 		log_warning("cannot add to the disk cache: %s", strerror(-status));
 	if (status != 0 && !is_paused(file)) {

@@ -119,7 +119,7 @@ int aws_sources_open(const struct store_options *options, const struct aws_profi
 	                    error);
 }
 
-/* Gives the text of the reply. A service is busy when all the ranks of a job start at once. */
+/* Gives the text of the reply. It retries: a service is busy when all of a job starts at once. */
 static int perform(struct aws_sources *sources, struct service_call *service, char **text,
                    struct error *error)
 {
@@ -129,11 +129,13 @@ static int perform(struct aws_sources *sources, struct service_call *service, ch
 		return error_say(error, -EINVAL, "the service's address is not an http(s) URL");
 	call->is_brief = true;
 	call->cancelled = &sources->cancelled;
-	if (remote_perform(&sources->remote, call) == 0)
-		*text = strdup(call->exchange.reply.text);
+
+	int status = remote_perform(&sources->remote, call);
+
+	*text = status == 0 ? strdup(call->exchange.reply.text) : NULL;
 	remote_call_release(call);
-	if (call->status < 0)
-		return error_say(error, call->status, "%s", call->error.message);
+	if (status != 0)
+		return error_say(error, status, "%s", call->error.message);
 	return *text ? 0 : error_no_memory(error);
 }
 

@@ -55,7 +55,7 @@ struct s3_sink {
 	unsigned in_flight;
 	int status; /* of the first call that failed */
 	struct error error;
-	char *etags[MAX_PARTS];
+	char *etags[MAX_PARTS]; /* each written while its part is in flight */
 };
 
 static struct s3_sink *upload_of(struct sink *sink)
@@ -63,59 +63,50 @@ static struct s3_sink *upload_of(struct sink *sink)
 	return CONTAINER_OF(sink, struct s3_sink, sink);
 }
 
-static int say_failure(const struct s3_sink *upload, int status, const struct error *cause,
+static int say_failure(const struct s3_sink *upload, const struct remote_call *call,
                        struct error *error)
 {
-	return error_say(error, status, "cannot write %s: %s", upload->remote->name,
-	                 cause->message);
+	return error_say(error, call->status, "cannot write %s: %s", upload->remote->name,
+	                 call->error.message);
 }
 
-static int check_part(struct remote_call *call, struct error *error)
+static int keep_etag(struct remote_call *call, struct error *error)
 {
+	const struct part *part = CONTAINER_OF(call, struct part, call);
 	const char *etag = http_reply_header(&call->exchange.reply, "ETag");
 
 	if (!*etag && call->exchange.reply.outcome != HTTP_ANSWERED)
 		return -EAGAIN;
-	return !*etag || strpbrk(etag, "<&") ? error_say(error, -EIO, "a part got no usable ETag")
-	                                     : 0;
+	if (!*etag || strpbrk(etag, "<&"))
+		return error_say(error, -EIO, "a part got no usable ETag");
+	return (part->upload->etags[part->number - 1] = strdup(etag)) ? 0 : error_no_memory(error);
 }
 
 static void part_done(struct remote_call *call)
 {
 	struct part *part = CONTAINER_OF(call, struct part, call);
 	struct s3_sink *upload = part->upload;
-	char *etag = strdup(http_reply_header(&call->exchange.reply, "ETag"));
 
-	pthread_mutex_lock(&upload->lock);
-	upload->etags[part->number - 1] = etag;
-	if (upload->status == 0 && call->status < 0) {
-		upload->status = call->status;
-		upload->error = call->error;
-	} else if (upload->status == 0 && !etag) {
-		upload->status = error_no_memory(&upload->error);
-	}
+	AUTO_LOCK(&upload->lock);
+	if (upload->status == 0 && call->status < 0)
+		upload->status = say_failure(upload, call, &upload->error);
 	remote_call_release(call);
 	free(part);
 	upload->in_flight--;
 	pthread_cond_signal(&upload->part_finished);
-	pthread_mutex_unlock(&upload->lock);
 }
 
 /* Waits until at most @limit parts are in flight. After a failure the others are cut short. */
 static int wait_for_parts(struct s3_sink *upload, unsigned limit, struct error *error)
 {
-	pthread_mutex_lock(&upload->lock);
+	AUTO_LOCK(&upload->lock);
 	while (upload->in_flight > limit) {
 		if (upload->status < 0 || (upload->interrupted && *upload->interrupted))
 			upload->is_abandoned = true;
 		clock_wait_until(&upload->part_finished, &upload->lock,
 		                 clock_now_ns() + 100 * NS_PER_MS);
 	}
-	int status =
-		upload->status ? say_failure(upload, upload->status, &upload->error, error) : 0;
-
-	pthread_mutex_unlock(&upload->lock);
-	return status;
+	return upload->status ? error_say(error, upload->status, "%s", upload->error.message) : 0;
 }
 
 /* The one checksum that every store knows. NULL where the system's policy forbids MD5. */
@@ -143,7 +134,7 @@ static void hash_and_submit(struct job *job)
 		.body = part->bytes,
 		.body_bytes = part->length,
 		.cancelled = &part->upload->is_abandoned,
-		.check = check_part,
+		.check = keep_etag,
 		.done = part_done,
 	};
 	remote_submit(part->upload->remote, &part->call);
@@ -263,7 +254,7 @@ static int check_name_is_free(struct s3_sink *upload, struct error *error)
 	if (status == -EACCES ||
 	    (status == -ENOENT && !reply_has_code(&call.exchange.reply, "NoSuchBucket")))
 		return 0;
-	return say_failure(upload, status, &call.error, error);
+	return say_failure(upload, &call, error);
 }
 
 static int complete_upload(struct s3_sink *upload, struct error *error)
@@ -299,7 +290,7 @@ static int complete_upload(struct s3_sink *upload, struct error *error)
 	if (status == 0 || object_is_ours(upload))
 		return 0;
 	return status == -ESTALE ? sink_refuse_existing(upload->remote->name, error)
-	                         : say_failure(upload, status, &call.error, error);
+	                         : say_failure(upload, &call, error);
 }
 
 static int s3_commit(struct sink *sink, const void *head, size_t length, struct error *error)
@@ -353,11 +344,11 @@ static int create_upload(struct s3_sink *upload, struct error *error)
 	char id[MAX_ID_BYTES];
 
 	if (remote_perform(upload->remote, &call) < 0)
-		return say_failure(upload, call.status, &call.error, error);
+		return say_failure(upload, &call, error);
 	if (!reply_find(call.exchange.reply.text, "UploadId", id, sizeof(id)))
-		return say_failure(upload, -EIO,
-		                   &(struct error){"the endpoint does not answer as S3 does"},
-		                   error);
+		return error_say(error, -EIO,
+		                 "cannot write %s: the endpoint does not answer as S3 does",
+		                 upload->remote->name);
 
 	AUTO_FREE char *escaped = http_escape(id);
 
