@@ -134,6 +134,13 @@ def test_a_shorter_object_that_comes_whole_is_noticed(web):
             store.check([(0, 10)])
 
 
+def test_another_size_is_noticed_where_the_server_names_no_version(web):
+    web.fault = first(*(reply(206, bytes(10), Content_Range=f"bytes 0-9/{size}")
+                        for size in (100, 101)))
+    with Store(web.image) as store, pytest.raises(StoreError, match="was replaced"):
+        store.check([(0, 10)])
+
+
 def test_a_login_page_is_called_a_web_page(web):
     web.fault = first(reply(200, b"<html>Sign in</html>", Content_Type="text/html; charset=utf-8"))
     with pytest.raises(StoreError, match="web page"):
@@ -178,6 +185,14 @@ def test_a_bearer_token_goes_to_the_named_server_alone(web, hub, tmp_path, text)
     Store("s3://./image", f"s3_endpoint={web.url}", f"bearer_token_file={tmp_path}/token").close()
     assert [request.headers["authorization"] for request in hub.requests] == ["Bearer hunter2"] * 4
     assert not any("authorization" in request.headers for request in web.requests)
+
+
+def test_a_host_whose_name_only_begins_alike_gets_no_password(web, monkeypatch):
+    monkeypatch.setenv("http_proxy", web.url)  # which answers for both names
+    web.fault = first(reply(302, Location="http://hub.invalid.invalid/image"), reply(404))
+    with pytest.raises(StoreError, match="no such object"):
+        Store("http://me:hunter2@hub.invalid/image")
+    assert ["authorization" in request.headers for request in web.requests] == [True, False]
 
 
 @pytest.mark.parametrize("text, cause", [

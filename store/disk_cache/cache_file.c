@@ -198,7 +198,7 @@ static int write_what_fits(struct cache_file *file, struct page_span span, const
 		span.end = granted.end;
 	if (status == 0 && span.first < span.end)
 		status = write_pages(file, span, pages);
-	if (status == 0)
+	if (status == 0 && span.first < span.end)
 		status = write_checksums(file, span, pages);
 	return status < 0 ? status : granted.end < gaps.end;
 }

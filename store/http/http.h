@@ -106,8 +106,8 @@ bool http_is_url(const char *text);
  * These give a copy to be freed, or NULL if the URL is malformed. It has a path, and names no port
  * that its scheme implies.
  */
-char *http_url_without_secrets(const char *url); /* which are user, password and query */
-char *http_url_without_login(const char *url, char **login); /* "USER:PASSWORD" or NULL */
+char *http_url_without_secrets(const char *text); /* which are user, password and query */
+char *http_url_without_login(const char *text, char **login); /* "USER:PASSWORD" or NULL */
 char *http_url_resolve(const char *base, const char *reference);
 
 /* A copy of @text, percent-encoded as one component of a URL. NULL if memory is short. */

@@ -16,10 +16,10 @@ static char decode_character(const char **in)
 	char *end;
 
 	for (size_t i = 0; i < ARRAY_SIZE(entities); i++) {
-		size_t length = strlen(entities[i] + 1);
+		const char *name = entities[i] + 1;
 
-		if (strncmp(*in, entities[i] + 1, length) == 0) {
-			*in += length;
+		if (strncmp(*in, name, strlen(name)) == 0) {
+			*in += strlen(name);
 			return entities[i][0];
 		}
 	}
