@@ -178,6 +178,7 @@ def test_an_interrupted_warm_stops_loading(web, url, tmp_path, cache_dir):
         with start_slow_warm(web, mount) as warm:
             warm.send_signal(signal.SIGINT)
         wait_until(lambda: stats(mount)["activity"] == "idle")
+        wait_for_copy(mount)
         assert web.body_bytes < 0.3 * web.image_bytes
         web.delay_s = 0
         stridefs("warm", mount / "class000")
@@ -203,10 +204,10 @@ def test_the_budget_follows_the_cgroup_while_the_index_stalls(web, many_files, t
                   preexec_fn=group.join) as mount):
         assert stats(mount)["budget_bytes"] > 300 * MIB
         web.requests.clear()
-        web.fault = lambda request: Fault.STALL
+        web.fault = lambda request: Fault.STALL if is_large(request) else None
         with subprocess.Popen([STRIDEFS, "warm", mount]) as warm:
             try:
-                wait_until(lambda: web.requests)
+                wait_until(lambda: any(map(is_large, web.requests)))
                 with subprocess.Popen([sys.executable, "-c", grower], stdin=subprocess.PIPE,
                                       stdout=subprocess.PIPE, preexec_fn=group.join) as neighbour:
                     assert neighbour.stdout.readline() == b"\n"
