@@ -52,7 +52,7 @@ struct budget memory_first_budget(const struct index_summary *summary, uint64_t 
 /* A peak that is lost in a race is found again by the next read. */
 void memory_monitor_charge(struct memory_monitor *monitor, int64_t bytes)
 {
-	uint64_t reading_bytes = monitor->reading_bytes += bytes;
+	uint64_t reading_bytes = atomic_fetch_add(&monitor->reading_bytes, bytes) + bytes;
 
 	if (reading_bytes > monitor->most_reading_bytes)
 		monitor->most_reading_bytes = reading_bytes;

@@ -105,7 +105,8 @@ static uint64_t kernel_copy_step(void *context)
 	if (!copy->has_pushed) {
 		guard_isolate_thread(copy->guard);
 		cache_push(copy->cache, push_pages, copy);
-		copy->has_pushed = copy->is_limited = true;
+		copy->has_pushed = true;
+		copy->is_limited = true;
 	}
 	if (!copy->can_prune)
 		copy->can_prune = prune(copy, ROOT_NODE);

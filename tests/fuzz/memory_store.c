@@ -2,7 +2,6 @@
 
 #include <string.h>
 
-#include "store/sink.h"
 
 static struct store {
 	const uint8_t *data;
@@ -65,10 +64,4 @@ void store_submit(struct store *store, struct store_request *request)
 	request->status = store_read(store, request->offset, request->length, request->buffer,
 	                             &request->error);
 	request->done(request);
-}
-
-int sink_append(UNUSED struct sink *sink, UNUSED const void *data, UNUSED size_t length,
-                UNUSED struct error *error)
-{
-	return -EROFS;
 }
