@@ -2,7 +2,6 @@
 
 #include <string.h>
 
-
 static struct store {
 	const uint8_t *data;
 	size_t size;
