@@ -26,6 +26,7 @@ class Dataset:
 PHOTOS = Dataset("jpeg", 10_000, 117_000)
 SCATTERED_PHOTOS = Dataset("scattered-jpeg", 10_000, 117_000)
 MANY_PHOTOS = Dataset("jpeg", 40_000, 117_000)
+LARGE_PHOTOS = Dataset("jpeg", 10_000, 323_000)
 THUMBNAILS = Dataset("jpeg", 100_000, 10_000)
 FASHION_MNIST = Dataset("fashion-mnist", 60_000, 500)
 TENSOR_PAIRS = Dataset("tensor-pairs", 400, FEATURE_BYTES + LABEL_BYTES)

@@ -16,7 +16,7 @@ from .loader_process import Loader, start_loader
 from .results import UNKNOWN, Row
 from .session import Session
 from .storage import STREAMING_BYTES_PER_SECOND
-from .system import MIB, Failure, run
+from .system import MIB, Failure, processor_seconds, run
 
 MIN_BUDGET_BYTES = 64 * MIB
 # What a process of the loader may add to the memory limit. They are forked, and share PyTorch.
@@ -31,6 +31,9 @@ class Setup:
     storage: sources.Storage = "hard-disk"
     order: Order = "shuffle"
     workers: int = 2
+    batch_size: int = 64
+    pace: float | None = None  # the samples a second that the trainer could take
+    stop_seconds: float = 0  # everyone reads for only this long, unless it is 0
     ranks: int = 1
     mount_per_rank: bool = False
     decode: bool = False
@@ -76,7 +79,8 @@ def timing(start: float, epochs: list[list[EpochReport]]) -> Row:
 
 
 def is_sampled(setup: Setup, contender: Contender) -> bool:
-    return contender.sampled and setup.epochs == 1 and setup.storage not in ("ram", "local")
+    return (contender.sampled and setup.epochs == 1 and not setup.pace
+            and setup.storage not in ("ram", "local"))
 
 
 class _Measurement:
@@ -102,7 +106,8 @@ class _Measurement:
                     str(workspace.manifest(setup.dataset)), str(site.cgroup.members_file),
                     f"{site.folder}.{rank}.json", setup.order, setup.workers, setup.epochs,
                     setup.decode, rank, setup.ranks,
-                    self.session.sample_seconds if self.sampled else 0, stat_first)
+                    setup.stop_seconds or self.session.sample_seconds * self.sampled, stat_first,
+                    setup.batch_size, setup.batch_size / setup.pace if setup.pace else 0)
                 for rank in range(setup.ranks)]
 
     def preload(self, site: Site) -> None:
@@ -146,14 +151,19 @@ class _Measurement:
             result.resident_bytes = cgroup.peak_resident_bytes() or UNKNOWN
             result.details |= {"charged_bytes": cgroup.charged_bytes(),
                                "data_bytes": self.data_bytes}
+            if setup.pace:
+                result.details["steps"] = [[(began - start - pause, ended - start - pause)
+                                            for began, ended in report.steps]
+                                           for report in by_rank[0]]
             if ours:
+                result.details["daemon_seconds"] = sum(map(processor_seconds, cgroup.members()))
                 result.details["stats"] = [stats(site) for site in sites]
                 result.details["history"] = [
                     {name: each[name] for name in ("wait_seconds", "predicted_reads")}
                     | {"time": each["time"] - start} for each in history]
         for reports in epochs:
             check_data({sample.fingerprint for sample in self.samples}, setup.order, reports,
-                       not self.sampled)
+                       not (self.sampled or setup.stop_seconds))
         return result
 
 

@@ -23,6 +23,8 @@ class Job:
     ranks: int
     sample_seconds: float  # stop reading after this long, unless it is 0
     stat_first: bool
+    batch_size: int
+    step_seconds: float  # the trainer sleeps for this long after each batch
 
 
 @dataclass(frozen=True)
@@ -34,3 +36,4 @@ class EpochReport:
     ended: float
     length: int
     fingerprints: list[int]
+    steps: list[tuple[float, float]]  # the beginning and the end of each

@@ -196,6 +196,7 @@ static bool parse_arguments(struct model *model, int count, char **arguments)
 		[STORAGE_INSTANT] = "none",
 		[STORAGE_HARD_DISK] = "hard-disk",
 		[STORAGE_NETWORK] = "network",
+		[STORAGE_FAR_NETWORK] = "far-network",
 	};
 
 	if (count != 4 && count != 6)

@@ -11,7 +11,7 @@ from typing import Literal
 
 from .system import BUILD_DIR, Failure, kernel_mount, run
 
-Timing = Literal["hard-disk", "network", "none"]
+Timing = Literal["hard-disk", "network", "far-network", "none"]
 STREAMING_BYTES_PER_SECOND = 180e6
 READAHEAD_KIB = 128
 

@@ -70,6 +70,14 @@ def peak_resident_bytes(pid: int) -> int:
     return 0
 
 
+def processor_seconds(pid: int) -> float:
+    """Of all its threads, in user space and in the kernel. 0 once the process has ended."""
+    with suppress(OSError):
+        fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+        return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+    return 0
+
+
 def _busy_ticks() -> int:
     user, nice, system = Path("/proc/stat").read_text().split()[1:4]
     return int(user) + int(nice) + int(system)

@@ -64,9 +64,13 @@ static bool host_has_ended(uint32_t process)
 	return process <= INT32_MAX && kill((pid_t)process, 0) < 0 && errno == ESRCH;
 }
 
-static uint64_t plan(void *planner)
+static uint64_t plan(void *context)
 {
-	return planner_step(planner, clock_now_ns());
+	struct cache *cache = context;
+	uint64_t due_ns = planner_step(cache->planner, clock_now_ns());
+
+	fetcher_review_scratch(&cache->fetcher);
+	return due_ns;
 }
 
 static uint64_t preload(void *index)
@@ -86,6 +90,7 @@ static int start(struct cache *cache, const struct cache_options *options)
 	cache->scheduler = scheduler_new(
 		&(struct scheduler_options){.image = index_summary(index),
 	                                    .is_remote = store_is_remote(store),
+	                                    .storage = options->storage,
 	                                    .hands_off = budget.kernel_holds_data,
 	                                    .check_interval = CHECK_INTERVAL},
 		&(struct scheduler_host){cache, host_now_ns, host_submit, host_wake_planner});
@@ -109,7 +114,7 @@ static int start(struct cache *cache, const struct cache_options *options)
 	                                        .buffers = &cache->fetcher.buffers,
 	                                        .setting_bytes = options->memory_bytes};
 
-	int status = background_start(&cache->planner_thread, "planner", plan, cache->planner);
+	int status = background_start(&cache->planner_thread, "planner", plan, cache);
 
 	if (status == 0)
 		status = background_start(&cache->preload_thread, "index preload", preload, index);
@@ -158,7 +163,7 @@ void cache_close(struct cache *cache)
 
 	planner_free(cache->planner);
 	scheduler_free(cache->scheduler);
-	buffers_set_limit(&cache->fetcher.buffers, 0, true);
+	fetcher_destroy(&cache->fetcher);
 	decoder_destroy(&cache->decoder);
 	if (cache->trace && (ferror(cache->trace) | fclose(cache->trace)))
 		log_error("the trace could not be written in full");

@@ -14,12 +14,14 @@
 #include "cache/budget.h"
 #include "cache/predict/hint.h"
 #include "cache/stats.h"
+#include "cache/storage_setting.h"
 #include "image/image.h"
 
 struct cache;
 
 struct cache_options {
 	uint64_t memory_bytes; /* 0: follow the memory that is free */
+	enum storage_setting storage;
 	bool predict;
 	const char *trace_file;
 };

@@ -43,6 +43,13 @@ static double seconds(uint64_t ns)
 	return share(ns, NS_PER_S);
 }
 
+/* For how long the readers could go on at their pace with what has been fetched for them. */
+static double lead_seconds(const struct cache_stats *stats)
+{
+	return stats->read_bytes_per_s > 0 ? (double)stats->ahead_bytes / stats->read_bytes_per_s
+	                                   : 0;
+}
+
 static void print_storage(FILE *stream, const struct cache_stats *stats)
 {
 	const struct store_counters *storage = &stats->storage;
@@ -59,6 +66,10 @@ static void print_storage(FILE *stream, const struct cache_stats *stats)
 		        size_format(storage->disk_cache_bytes).text,
 		        size_format(storage->disk_cache_held_bytes).text);
 	fputc('\n', stream);
+	if (stats->scratch_written_bytes)
+		fprintf(stream, "         %s in the scratch file, to which %s have been written\n",
+		        size_format(stats->scratch_bytes).text,
+		        size_format(stats->scratch_written_bytes).text);
 	if (stats->request_ns)
 		fprintf(stream, "         %s, %.1f ms a request\n",
 		        stats->seek_bound ? "bound by seeks" : "takes many requests at once",
@@ -88,9 +99,13 @@ void stats_print_text(FILE *stream, const struct cache_stats *stats)
 	        100 * share(counters->predicted_reads, counters->reads));
 	if (counters->failed_reads)
 		fprintf(stream, ", %" PRIu64 " failed", counters->failed_reads);
-	fprintf(stream, "\nwaiting  %.1f s of %.1f s (%.1f s summed over readers)\n",
+	fprintf(stream,
+	        "\nwaiting  %.1f s of %.1f s (%.1f s summed over readers), at most %.2f s for a read\n",
 	        seconds(counters->wait_ns), seconds(stats->uptime_ns),
-	        seconds(counters->reader_wait_ns));
+	        seconds(counters->reader_wait_ns), seconds(counters->longest_wait_ns));
+	fprintf(stream, "pace     %.0f samples (%s) a second, with %.1f s fetched ahead\n",
+	        stats->samples_per_s, size_format((uint64_t)stats->read_bytes_per_s).text,
+	        lead_seconds(stats));
 	print_storage(stream, stats);
 	fprintf(stream, "memory   %s of %s: %s in the daemon, %s in the kernel\n",
 	        size_format(stats->daemon_bytes + stats->kernel_bytes).text,
@@ -166,6 +181,10 @@ void stats_print_json(FILE *stream, const struct cache_stats *stats)
 	json_count(stream, "wrong_orders", counters->wrong_orders);
 	json_real(stream, "wait_seconds", seconds(counters->wait_ns));
 	json_real(stream, "reader_wait_seconds", seconds(counters->reader_wait_ns));
+	json_real(stream, "longest_wait_seconds", seconds(counters->longest_wait_ns));
+	json_count(stream, "samples", counters->samples);
+	json_real(stream, "samples_per_second", stats->samples_per_s);
+	json_real(stream, "lead_seconds", lead_seconds(stats));
 
 	json_text(stream, "storage_engine", stats->engine, ", ");
 	json_count(stream, "storage_requests", stats->storage.requests);
@@ -178,6 +197,8 @@ void stats_print_json(FILE *stream, const struct cache_stats *stats)
 	json_count(stream, "disk_cache_bytes", stats->storage.disk_cache_bytes);
 	json_count(stream, "disk_cache_held_bytes", stats->storage.disk_cache_held_bytes);
 	json_count(stream, "disk_cache_pending_bytes", stats->copy_pending_bytes);
+	json_count(stream, "scratch_bytes", stats->scratch_bytes);
+	json_count(stream, "scratch_written_bytes", stats->scratch_written_bytes);
 
 	json_count(stream, "budget_bytes", stats->budget_bytes);
 	json_count(stream, "memory_bytes", stats->daemon_bytes + stats->kernel_bytes);

@@ -41,13 +41,19 @@ struct read_counters {
 	uint64_t failed_reads;
 	uint64_t wait_ns;        /* time during which any reader waited */
 	uint64_t reader_wait_ns; /* summed over the readers */
+	uint64_t longest_wait_ns;
 	uint64_t wrong_orders;
+	uint64_t samples;       /* reads that went to another file, or far from the last */
+	double ahead_bytes_sum; /* what had been fetched ahead, summed over those */
 };
 
 struct cache_stats {
 	uint64_t uptime_ns;
 	struct read_counters counters;
 	struct store_counters storage;
+	double samples_per_s, read_bytes_per_s; /* over the last five to ten seconds */
+	uint64_t ahead_bytes;
+	uint64_t scratch_bytes, scratch_written_bytes;
 	uint64_t copy_pending_bytes; /* of files, which the disk cache has yet to be given */
 	char engine[16];
 	bool seek_bound;

@@ -71,6 +71,23 @@ const char *run_report_advice(const struct run_snapshot *before, const struct ru
 	       "local SSD";
 }
 
+static void print_pace(const struct run_snapshot *before, const struct run_snapshot *after,
+                       double elapsed_s)
+{
+	double samples = (double)GROWTH(cache.counters.samples);
+	double ahead_bytes = GROWTH(cache.counters.ahead_bytes_sum) / MAX(samples, 1);
+	double bytes_per_s = (double)MAX(GROWTH(cache.counters.read_bytes), 1) / elapsed_s;
+
+	/* The longest wait is the mount's, and may have been an earlier job's. */
+	log_notice("pace %.0f samples a second, with %.1f s fetched ahead on average; the longest "
+	           "wait was %s%.2f s",
+	           samples / elapsed_s, ahead_bytes / bytes_per_s,
+	           before->cache.counters.longest_wait_ns && !GROWTH(cache.counters.longest_wait_ns)
+	                   ? "at most "
+	                   : "",
+	           (double)after->cache.counters.longest_wait_ns / NS_PER_S);
+}
+
 void run_report_print(const struct run_snapshot *before, const struct run_snapshot *after,
                       bool shuffled_extents)
 {
@@ -78,11 +95,13 @@ void run_report_print(const struct run_snapshot *before, const struct run_snapsh
 	double waited_s = (double)GROWTH(cache.counters.wait_ns) / NS_PER_S;
 	double elapsed_s = (double)GROWTH(cache.uptime_ns) / NS_PER_S;
 
-	if (reads > 0)
+	if (reads > 0) {
 		log_notice("readers waited %.1f s of %.1f s for data; hit rate %.1f%% of %" PRIu64
 		           " reads, %.1f%% foreseen",
 		           waited_s, elapsed_s, 100.0 * GROWTH(cache.counters.hits) / reads, reads,
 		           100.0 * GROWTH(cache.counters.predicted_reads) / reads);
+		print_pace(before, after, elapsed_s);
+	}
 	if (reads_are_scattered(before, after))
 		log_notice("a sample takes about %" PRIu64 " read calls",
 		           GROWTH(hints.scattered_calls) / GROWTH(hints.scattered_samples));

@@ -79,6 +79,14 @@ static int set_addressing(const struct assignment *to)
 	                                             : expected(to, "auto, path or virtual");
 }
 
+static int set_storage(const struct assignment *to)
+{
+	*(enum storage_setting *)to->field = is_one_of(to, "disk")       ? STORAGE_IS_DISK
+	                                     : is_one_of(to, "parallel") ? STORAGE_IS_PARALLEL
+	                                                                 : STORAGE_AUTO;
+	return is_one_of(to, "@(auto|disk|parallel)") ? 0 : expected(to, "auto, disk or parallel");
+}
+
 static int set_role(const struct assignment *to)
 {
 	return is_one_of(to, "@(none|container|instance)")
@@ -213,6 +221,7 @@ static const struct setting {
 	{"memory", set_memory, FIELD(mount.memory_bytes), "auto"},
 	{"cache_dir", set_path, FIELD(mount.store.cache_dir), "none"},
 	{"cache_size", set_cache_size, FIELD(cache_size), "auto"},
+	{"storage", set_storage, FIELD(mount.storage), "auto"},
 	{"patience", set_seconds, FIELD(mount.store.patience_s), "2m"},
 	{"ca_bundle", set_path, FIELD(mount.store.ca_bundle), "auto"},
 	{"bearer_token_file", set_path, FIELD(mount.store.bearer_token_file), "none"},

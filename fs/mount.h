@@ -3,12 +3,14 @@
 
 #include <limits.h>
 
+#include "cache/storage_setting.h"
 #include "store/store.h"
 
 /* What the settings say about a mount. */
 struct mount_options {
 	struct store_options store;
 	uint64_t memory_bytes; /* 0: follow the memory that is free */
+	enum storage_setting storage;
 	bool predict;
 	bool zero_message_open;
 	bool allow_other;

@@ -117,6 +117,7 @@ int session_open(const char *location, const char *path, const struct mount_opti
 {
 	struct cache_options cache_options = {
 		.memory_bytes = options->memory_bytes,
+		.storage = options->storage,
 		.predict = options->predict,
 		.trace_file = options->trace_file,
 	};

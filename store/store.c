@@ -103,6 +103,16 @@ bool store_disk_cache_holds(struct store *store, uint64_t offset, uint64_t lengt
 	return disk_cache_holds(store->disk_cache, offset, length);
 }
 
+uint64_t store_disk_cache_limit(const struct store *store)
+{
+	return disk_cache_limit(store->disk_cache);
+}
+
+int64_t store_open_scratch(struct store *store, struct scratch_file **out)
+{
+	return disk_cache_open_scratch(store->disk_cache, out);
+}
+
 void store_submit(struct store *store, struct store_request *request)
 {
 	store_start(store, request,

@@ -12,6 +12,7 @@ import random
 import signal
 import subprocess
 import sys
+import time
 import zlib
 from pathlib import Path
 from unittest import mock
@@ -399,6 +400,42 @@ def manners(root, scratch):
 
     next(iter(data.DataLoader(dataset, batch_sampler=Announcing(dataset))))
     return {**results, "epoch": dataset.state["epoch"].value}
+
+
+def sequels(root, scratch):
+    """For each script, the epochs in which the mount's order had to begin anew."""
+    from stridefs_hook.mount import Mount
+
+    paths = [f"{root}/images/{name}" for name in some_names(root, 12)]
+    dataset = Custom(SAMPLES, index_only, paths=paths)
+    validation = data.DataLoader(range(4))
+    distributed = data.DistributedSampler(dataset, 2, 0)
+    scripts = {
+        "plain": (shuffled(dataset, drop_last=True), lambda: None),
+        "persistent": (shuffled(dataset, 1, persistent_workers=True), lambda: None),
+        "generator": (shuffled(dataset, 0, generator=torch.Generator()), lambda: torch.rand(9)),
+        "distributed": (data.DataLoader(dataset, 16, sampler=distributed),
+                        lambda: distributed.set_epoch(distributed.epoch + 1)),
+        "no set_epoch": (data.DataLoader(dataset, 16, sampler=distributed), lambda: None),
+        "validation": (shuffled(dataset, 0), lambda: list(validation)),
+        "dropout": (shuffled(dataset, 0), lambda: torch.rand(999)),
+        "other files": (shuffled(dataset, 0), paths.reverse),
+    }
+    results = {}
+    for name, (loader, between_epochs) in scripts.items():
+        results[name] = []
+        for epoch in range(4):
+            with mock.patch.object(Mount, "begin", autospec=True, side_effect=Mount.begin) as begin:
+                for batch in loader:
+                    for index in batch.tolist():
+                        checksum(paths[index])
+            results[name] += [epoch] * any(call.args[3] for call in begin.call_args_list)
+            between_epochs()
+
+    with mock.patch.object(Mount, "report_steps", autospec=True) as report:
+        for _ in zip(range(3), shuffled(dataset)):
+            time.sleep(0.01)
+    return {**results, "steps": [call.args[1:] for call in report.call_args_list]}
 
 
 def index_only(dataset, index):

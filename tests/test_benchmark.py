@@ -8,6 +8,7 @@ from dataclasses import replace
 import pytest
 
 from bench import results
+from bench.cases import paced
 from bench.cli import GROUPS
 from bench.epoch import check_data, timing
 from bench.job import EpochReport
@@ -19,7 +20,7 @@ from support import BUILD_DIR, SOURCE_DIR, STRIDEFS, need_root
 
 
 def report(fingerprints, length=3, started=0.0, ended=1.0):
-    return EpochReport(started, started, ended, length, list(fingerprints))
+    return EpochReport(started, started, ended, length, list(fingerprints), [])
 
 
 def test_a_fingerprint_notices_a_wrong_name_length_or_page():
@@ -40,6 +41,14 @@ def test_an_epoch_with_wrong_repeated_or_missing_samples_fails(read, complaint):
 def test_a_sampled_peer_pays_for_its_start_once():
     run = timing(100, [[report(range(50), length=1000, started=103, ended=111)]])
     assert (run.seconds, run.sampled_items) == (3 + 8 * 20, 50)
+
+
+def test_a_paced_trainer_is_judged_by_its_worst_stretch_and_from_a_later_epoch():
+    row = Row("", details={"steps": [[(1, 5), (5, 9), (12, 16)], [(18, 20), (20, 26)]]})
+    assert paced.busy_percent(paced.steps_of(row)) == 100 * 20 / 26
+    assert paced.busy_percent(paced.steps_of(row, 1)) == 80
+    assert paced.worst_busy_percent(paced.steps_of(row), 10) == 50
+    assert paced.longest_wait(paced.steps_of(row)) == 3
 
 
 def test_targets_are_met_missed_or_unmeasured():

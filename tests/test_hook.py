@@ -113,6 +113,17 @@ def test_the_hook_spots_disk_order_and_leaves_signals_and_shared_state_alone(fil
     assert len(run.warnings) == 1 and "shared memory" in run.warnings[0]
 
 
+def test_an_order_goes_on_into_the_next_epoch_if_that_can_be_guessed(python, files_image, tmp_path):
+    run = run_loaders([python], "sequels", files_image, tmp_path)
+    begin, *steps = run.saw.pop("steps")
+    assert not run.warnings
+    assert run.saw == {"plain": [0], "persistent": [0], "generator": [0], "distributed": [0],
+                       "no set_epoch": [0, 1], "validation": [0, 1], "dropout": [0, 1, 2, 3],
+                       "other files": [0, 1, 2, 3]}
+    assert begin == [0, 0] and len(steps) == 2
+    assert all(samples == 16 and busy_ns >= 10**7 for samples, busy_ns in steps)
+
+
 def runs_on_disk(indices):
     ordered = sorted(indices)
     return 1 + sum(later - earlier > 1 for earlier, later in zip(ordered, ordered[1:]))

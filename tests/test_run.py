@@ -141,6 +141,7 @@ def test_the_command_sees_the_mount_and_gives_the_status(image, folder):
                       input=" and input", status=7)
     assert result.stdout == "content and input"
     assert "readers waited" in result.stderr and "hit rate" in result.stderr
+    assert "samples a second" in result.stderr and "the longest wait was" in result.stderr
     assert not folder.exists()
 
 

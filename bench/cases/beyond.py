@@ -2,10 +2,10 @@
 
 from dataclasses import replace
 
-from ..contenders import LOOSE, OURS, SQUASHFUSE_AFTER_CAT
+from ..contenders import LOOSE, OURS, OURS_HOOKED, SQUASHFUSE_AFTER_CAT, Stridefs
 from ..datasets import MANY_PHOTOS, PHOTOS, TENSOR_PAIRS, THUMBNAILS
 from ..epoch import Setup, epoch, stat, streaming_rate
-from ..results import Figure, Outcome, at_least
+from ..results import Figure, Outcome, at_least, at_most
 from ..session import Session
 
 QUARTER = 0.25
@@ -29,6 +29,18 @@ def shuffle_large(session: Session) -> Outcome:
     return against_loose(session, Setup(MANY_PHOTOS, memory_share=QUARTER), 3.5)
 
 
+def scratch(session: Session) -> Outcome:
+    """The same with 2% in memory, and a `cache_dir` for a quarter on the machine's own disk."""
+    setup = Setup(MANY_PHOTOS, memory_share=0.02)
+    data_bytes = session.workspace.data_bytes(session.dataset(MANY_PHOTOS))
+    settings = f"cache_dir={session.workspace.new_folder()}", f"cache_size={data_bytes // 4}"
+    ours, loose = epoch(session, setup, Stridefs(settings=settings)), epoch(session, setup, LOOSE)
+    return Outcome([ours, loose], [
+        at_least(3.5, "against loose files", ours.rate / loose.rate),
+        at_most(1, "written to the scratch file, against the data",
+                stat(ours, "scratch_written_bytes") / data_bytes)])
+
+
 def distributed(session: Session) -> Outcome:
     """DistributedSampler, two ranks on one mount, 10,000 files of 117 KB; a quarter in memory."""
     return against_loose(session, Setup(PHOTOS, order="distributed", ranks=2,
@@ -49,7 +61,7 @@ def in_order(session: Session) -> Outcome:
 
 def tensor_pairs(session: Session) -> Outcome:
     """`torch.load` of 400 pairs of 3 MB and 50 KB in order, from the second epoch on."""
-    base = Setup(TENSOR_PAIRS, order="in-order", memory_share=1 / 1.5, epochs=3)
+    base = Setup(TENSOR_PAIRS, order="in-order", batch_size=16, memory_share=1 / 1.5, epochs=3)
     outcome = Outcome([epoch(session, replace(base, epochs=2), LOOSE, "data 1.5x the budget")], [])
     # There is no cliff if speed falls towards the streaming rate, and not through it.
     for excess, target in (1.1, 1.4), (1.5, 1.4), (4, 1):
@@ -79,15 +91,18 @@ def fast_storage(session: Session) -> Outcome:
 
 def network(session: Session) -> Outcome:
     """A cold shuffled epoch on the network model, which is like NFS."""
-    outcome = Outcome([], [])
-    for label, setup in (
-            ("117 KB files that fit", Setup(PHOTOS, "network")),
-            ("117 KB files, a quarter in memory", Setup(PHOTOS, "network", memory_share=QUARTER)),
-            ("10 KB files, a quarter in memory",
-             Setup(THUMBNAILS, "network", memory_share=QUARTER))):
-        ours, loose = epoch(session, setup, OURS, label), epoch(session, setup, LOOSE, label)
+    beyond, outcome = Setup(PHOTOS, "network", memory_share=QUARTER), Outcome([], [])
+    for label, setup, contender, target in (
+            ("117 KB files that fit", Setup(PHOTOS, "network"), OURS, 0.97),
+            ("117 KB files, a quarter in memory", beyond, OURS, 0.97),
+            ("the same in an order that cannot be found", replace(beyond, order="unpredictable"),
+             OURS, 0.97),
+            ("the same under `run`", beyond, OURS_HOOKED, 2),
+            ("10 KB files, a quarter in memory", replace(beyond, dataset=THUMBNAILS), OURS, 0.97)):
+        ours, loose = epoch(session, setup, contender, label), epoch(session, setup, LOOSE, label)
         outcome.rows += ours, loose
-        outcome.figures.append(Figure(f"{label}, against loose files", ours.rate / loose.rate))
+        outcome.figures.append(at_least(target, f"{label}, against loose files",
+                                        ours.rate / loose.rate))
     return outcome
 
 
@@ -107,5 +122,5 @@ def memory_share(session: Session) -> Outcome:
     return outcome
 
 
-CASES = [shuffle_small, shuffle_large, distributed, in_order, tensor_pairs, unpredictable, network,
-         memory_share, fast_storage]
+CASES = [shuffle_small, shuffle_large, scratch, distributed, in_order, tensor_pairs, unpredictable,
+         network, memory_share, fast_storage]

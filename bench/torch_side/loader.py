@@ -139,6 +139,7 @@ def read_epoch(job: Job, loader: Any, deadline: Deadline) -> EpochReport:
         started = time.monotonic()
         deadline.shared.value = started + job.sample_seconds
     fingerprints: list[int] = []
+    steps: list[tuple[float, float]] = []
     empty_batches = 0
     for batch, _ in batches:
         read = [value for value in batch.tolist() if value != NOT_READ]
@@ -146,10 +147,13 @@ def read_epoch(job: Job, loader: Any, deadline: Deadline) -> EpochReport:
             ended = time.monotonic()
             first_batch = first_batch if fingerprints else ended
             fingerprints += read
+        if read and job.step_seconds:
+            time.sleep(job.step_seconds * len(read) / job.batch_size)
+            steps.append((ended, ended := time.monotonic()))
         empty_batches = 0 if read else empty_batches + 1
         if empty_batches > job.workers:
             break
-    return EpochReport(started, first_batch, ended, len(loader.sampler), fingerprints)
+    return EpochReport(started, first_batch, ended, len(loader.sampler), fingerprints, steps)
 
 
 def train(job: Job) -> None:
@@ -161,8 +165,8 @@ def train(job: Job) -> None:
         for folder, _, names in os.walk(job.root):
             for name in sorted(names):
                 os.stat(f"{folder}/{name}")
-    loader = data.DataLoader(dataset, 16 if job.kind == "tensor-pairs" else 64,
-                             num_workers=job.workers, **order_options(job, dataset))
+    loader = data.DataLoader(dataset, job.batch_size, num_workers=job.workers,
+                             **order_options(job, dataset))
     reports = []
     for epoch in range(job.epochs):
         if job.order == "distributed":

@@ -42,7 +42,7 @@ struct hints {
 
 /* The reply overwrites the body. */
 struct request {
-	const struct hint_context *context;
+	struct hint_context *context;
 	uint64_t loader;
 	const uint8_t *body;
 	size_t length;
@@ -293,6 +293,23 @@ static int receive_append(struct hints *hints, const struct request *request)
 	return 0;
 }
 
+static int receive_continue(struct hints *hints, const struct request *request)
+{
+	struct hinted_order *hinted = order_find(hints, &request->loader);
+
+	if (hinted)
+		hinted->end = UINT64_MAX;
+	return hinted ? 0 : -ENOENT;
+}
+
+static int receive_steps(UNUSED struct hints *hints, const struct request *request)
+{
+	struct hint_context *context = request->context;
+
+	context->has_steps = read_body(request, &context->steps, sizeof(context->steps));
+	return context->has_steps ? 0 : -EINVAL;
+}
+
 static int receive_mark(struct hints *hints, const struct request *request)
 {
 	struct hint_mark mark;
@@ -322,13 +339,14 @@ static int receive_collect(struct hints *hints, const struct request *request)
 }
 
 int hint_receive(struct predictor *predictor, void *payload, size_t length, size_t capacity,
-                 const struct hint_context *context)
+                 struct hint_context *context)
 {
 	static int (*const receivers[])(struct hints *, const struct request *) = {
 		[HINT_STATUS] = receive_status,   [HINT_RESOLVE] = receive_resolve,
 		[HINT_NAME] = receive_name,       [HINT_BEGIN] = receive_begin,
 		[HINT_APPEND] = receive_append,   [HINT_MARK] = receive_mark,
-		[HINT_COLLECT] = receive_collect,
+		[HINT_COLLECT] = receive_collect, [HINT_CONTINUE] = receive_continue,
+		[HINT_STEPS] = receive_steps,
 	};
 	struct hint_header header;
 

@@ -6,7 +6,7 @@
 
 #include <stddef.h>
 
-#include "cache/predict/predictor.h"
+#include "cache/predict/hint_protocol.h"
 
 struct hint_sender {
 	uint32_t process;     /* as an access would name it */
@@ -17,6 +17,10 @@ struct hint_context {
 	struct hint_sender sender;
 	uint64_t cache_bytes; /* the room for data that are due */
 	bool data_fit;
+
+	/* Set by a request that brings them. */
+	bool has_steps;
+	struct hint_steps steps;
 };
 
 /* NULL if memory is short. */
@@ -28,4 +32,4 @@ struct predictor *hint_predictor_new(struct index *index);
  * follows, before the sender is answered.
  */
 int hint_receive(struct predictor *predictor, void *payload, size_t length, size_t capacity,
-                 const struct hint_context *context);
+                 struct hint_context *context);

@@ -22,6 +22,9 @@ enum hint_kind {
 	HINT_APPEND = 5, /* the next positions' hint_spans -> nothing; -ENOENT once it is dropped */
 	HINT_MARK = 6,   /* hint_mark -> nothing */
 	HINT_COLLECT = 7, /* nothing -> the loader's oldest hint_samples, each given once */
+	HINT_CONTINUE =
+		8,      /* nothing -> nothing; the order goes on past its end, epoch after epoch */
+	HINT_STEPS = 9, /* hint_steps -> nothing */
 };
 
 struct hint_header {
@@ -58,6 +61,15 @@ struct hint_begin {
 	uint16_t width;        /* spans a position */
 	uint16_t follows_disk; /* 1 if the order is made of long runs along the image */
 	uint32_t spread;
+};
+
+/*
+ * What the sender has spent outside its loader, between batches, since it last said.
+ * Both are 0 when it begins an epoch.
+ */
+struct hint_steps {
+	uint64_t samples;
+	uint64_t busy_ns;
 };
 
 #define HINT_WHOLE_FILE UINT32_MAX

@@ -238,6 +238,9 @@ int planner_hint(struct planner *planner, void *payload, size_t length, size_t c
 	int status = hint_receive(predictors_hint(&planner->predictors), payload, length, capacity,
 	                          &context);
 
+	if (context.has_steps)
+		scheduler_note_steps(planner->options.scheduler, sender.process,
+		                     context.steps.samples, context.steps.busy_ns);
 	catch_up(planner);
 	return status;
 }

@@ -13,6 +13,8 @@ enum storage_kind {
 	STORAGE_HARD_DISK,    /* one arm, 180 MB/s, 8 ms a seek, a one-way elevator */
 	STORAGE_NETWORK,      /* 1 ms a request, any number at once */
 	STORAGE_OBJECT_STORE, /* 30 ms a request, any number at once, 1 GB/s */
+	STORAGE_FAR_NETWORK,  /* 5 ms a request, any number at once, 1 GB/s */
+	STORAGE_SSD,          /* 0.1 ms a request, any number at once, 1 GB/s */
 	STORAGE_INSTANT,
 };
 

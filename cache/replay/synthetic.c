@@ -1,8 +1,10 @@
 #include "cache/replay/synthetic.h"
 
+#include <stdio.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 
+#include "base/cleanup.h"
 #include "cache/predict/shuffle/permutation.h"
 #include "image/index_writer.h"
 
@@ -89,24 +91,6 @@ int synthetic_index(uint32_t file_count, uint64_t file_bytes, struct index **out
 uint32_t synthetic_node(const struct index *index, uint32_t number)
 {
 	return index_summary(index)->folder_count + number;
-}
-
-int synthetic_epoch(struct replay *replay, const struct synthetic_loader *loader,
-                    const uint32_t *nodes, size_t count)
-{
-	size_t round = (size_t)loader->workers * loader->batch_size;
-	int status = 0;
-
-	for (size_t step = 0; status == 0 && step < ROUND_UP(count, round); step++) {
-		uint32_t worker = step % loader->workers;
-		size_t position = ROUND_DOWN(step, round) + (size_t)worker * loader->batch_size +
-		                  step % round / loader->workers;
-
-		if (position < count)
-			status = replay_file(replay, nodes[position], loader->first_worker + worker,
-			                     loader->process);
-	}
-	return status;
 }
 
 uint32_t *synthetic_shuffle(const struct index *index, uint32_t count, uint32_t seed)

@@ -9,8 +9,6 @@
 #define SEEKING_FETCH_BYTES (2 * MIB)
 #define SEEKING_FLIGHT_BYTES (3 * SEEKING_FETCH_BYTES)
 
-/* A reader whose block is on its way costs two seeks. It gets one part in this many of the time. */
-#define DEFERRED_READER_SHARE 150
 #define FILL_PAUSE_NS (10 * NS_PER_S)
 
 #define COPY_FETCH_BYTES (4 * MIB)
@@ -50,8 +48,11 @@ static unsigned flights_ahead(const struct arbiter *arbiter)
 
 unsigned arbiter_flight_count(const struct arbiter *arbiter)
 {
-	return arbiter->flights[FETCH_DEMAND].count + flights_ahead(arbiter) +
-	       arbiter->flights[FETCH_COPY].count;
+	unsigned count = 0;
+
+	for (enum fetch_purpose purpose = 0; purpose < FETCH_PURPOSES; purpose++)
+		count += arbiter->flights[purpose].count;
+	return count;
 }
 
 bool arbiter_wants_fill(const struct arbiter *arbiter, bool urgent)
@@ -87,7 +88,7 @@ static void fetch_ahead(struct arbiter *arbiter, struct fetch *fetch, uint64_t n
 	for (unsigned tried = 0; tried < sources; tried++) {
 		unsigned source = arbiter->turn / fetches_per_turn % sources;
 
-		fetch->limits.purpose = source == 2 ? FETCH_FILL : FETCH_PLANNED;
+		fetch->terms.purpose = source == 2 ? FETCH_FILL : FETCH_PLANNED;
 		if (source == 0)
 			prefetch_windows(arbiter->plans, fetch);
 		else if (source == 1)
@@ -100,7 +101,6 @@ static void fetch_ahead(struct arbiter *arbiter, struct fetch *fetch, uint64_t n
 			elevator_move(laps, fetch->offset + fetch->length);
 		if (fetch->length) {
 			arbiter->turn++;
-			arbiter->bytes_since_reader += MAX(fetch->length, fetch->limits.max_gap);
 			return;
 		}
 		arbiter->turn = (source + 1) * fetches_per_turn;
@@ -111,12 +111,12 @@ static void fetch_demand(struct arbiter *arbiter, const struct demand *demand, s
 {
 	unsigned count = demand->is_exact ? demand->needed : demand->count;
 
-	fetch->limits.purpose = FETCH_DEMAND;
-	fetch->limits.is_exact = demand->is_exact;
-	fetch->limits.is_retry = demand->is_retry;
-	fetch->limits.max_length = storage_profile_is_measuring(arbiter->storage)
-	                                   ? storage_profile_probe(arbiter->storage)
-	                                   : WHOLE_FILE_BYTES;
+	fetch->terms.purpose = FETCH_DEMAND;
+	fetch->terms.is_exact = demand->is_exact;
+	fetch->terms.is_retry = demand->is_retry;
+	fetch->terms.max_length = storage_profile_is_measuring(arbiter->storage)
+	                                  ? storage_profile_time_read(arbiter->storage)
+	                                  : WHOLE_FILE_BYTES;
 	for (unsigned i = 0; i < count; i++) {
 		struct block_entry *entry = demand->entries[i];
 
@@ -126,68 +126,111 @@ static void fetch_demand(struct arbiter *arbiter, const struct demand *demand, s
 			break;
 		if (!block_table_make_room(arbiter->blocks, entry->bytes) && i >= demand->needed)
 			break;
-		if (!fetch_take(fetch, arbiter->blocks, entry))
+		if (!fetch_take(fetch, arbiter->blocks, entry, false))
 			break;
 	}
-	arbiter->bytes_since_reader = 0;
 }
 
-/* Whether a reader had better wait for the arm to come by than pull it away. */
-static bool is_deferred(const struct arbiter *arbiter, const struct demand *demand, uint64_t now_ns)
+static const struct demand *first_demand(const struct arbiter *arbiter, enum block_state state)
 {
-	struct requester reader = {demand->access.process, demand->access.parent};
+	LIST_FOR_EACH(link, &arbiter->demands->waiting)
+		if (demand_needs_any(WAITING_DEMAND(link), state))
+			return WAITING_DEMAND(link);
+	return NULL;
+}
 
+static void fetch_from_scratch(struct arbiter *arbiter, struct fetch *fetch)
+{
+	const struct demand *demand =
+		arbiter->blocks->scratch.used_pages ? first_demand(arbiter, BLOCK_SPILLED) : NULL;
+
+	fetch->terms.purpose = FETCH_UNSPILL;
+	for (unsigned i = 0; demand && i < demand->needed; i++) {
+		struct block_entry *entry = demand->entries[i];
+
+		if (entry && entry->state == BLOCK_SPILLED) {
+			block_table_make_room(arbiter->blocks, entry->bytes);
+			fetch_take(fetch, arbiter->blocks, entry, false);
+		}
+	}
+}
+
+static bool follows_disk(const struct demand *demand)
+{
+	return demand->plan && demand->plan->source.sequential;
+}
+
+/* Whether the arm of a hard disk is on its way to what the reader needs. */
+static bool is_on_its_way(const struct arbiter *arbiter, const struct demand *demand,
+                          uint64_t now_ns)
+{
 	if (!arbiter->storage->seek_bound || demand->is_exact)
 		return false;
-	if (demand->plan && demand->plan->source.sequential)
-		return true;
-	if (storage_profile_is_measuring(arbiter->storage) ||
-	    first_batch_includes(arbiter->first_batch, reader))
-		return false;
-	return demand->plan || (!arbiter->fill->is_warm && arbiter_is_filling(arbiter, now_ns));
+	return follows_disk(demand) ||
+	       (!storage_profile_is_measuring(arbiter->storage) &&
+	        (demand->plan || (!arbiter->fill->is_warm && arbiter_is_filling(arbiter, now_ns))));
 }
 
-static const struct demand *first_demand(const struct arbiter *arbiter, bool or_deferred,
-                                         uint64_t now_ns)
+/* The first reader who is to have a request of its own. The arm stays with an urgent one. */
+static const struct demand *choose_demand(struct arbiter *arbiter, bool *keeps_arm, uint64_t now_ns)
 {
 	LIST_FOR_EACH(link, &arbiter->demands->waiting) {
 		const struct demand *demand = WAITING_DEMAND(link);
 
-		if (demand_needs_any(demand, BLOCK_ABSENT) &&
-		    (or_deferred || !is_deferred(arbiter, demand, now_ns)))
+		if (!demand_needs_any(demand, BLOCK_ABSENT))
+			continue;
+		*keeps_arm = arbiter->storage->seek_bound && !follows_disk(demand) &&
+		             deadlines_is_urgent(arbiter->deadlines, demand->worker, now_ns);
+		if (*keeps_arm || !is_on_its_way(arbiter, demand, now_ns))
 			return demand;
+		deadlines_note_deferral(arbiter->deadlines, now_ns);
 	}
 	return NULL;
 }
 
-/* Whether the arm should stay where the readers have it. */
-static bool readers_have_the_arm(const struct arbiter *arbiter, uint64_t now_ns)
+/* A window is no further ahead than it needs to be, so its reader is as urgent as any. */
+static bool is_arm_kept(const struct arbiter *arbiter, uint64_t now_ns)
 {
-	return now_ns < arbiter->first_batch->expected_until_ns ||
-	       (arbiter->flights[FETCH_DEMAND].count &&
-	        first_batch_is_running(arbiter->first_batch));
+	LIST_FOR_EACH(link, &arbiter->demands->waiting)
+		if (follows_disk(WAITING_DEMAND(link)))
+			return false;
+	return now_ns < arbiter->arm_kept_until_ns;
+}
+
+/* Whether a probe has the storage, which it is worth only while there is anything to decide. */
+static bool fetch_probe(struct arbiter *arbiter, struct fetch *fetch, uint64_t now_ns)
+{
+	if (!storage_profile_wants_probe(arbiter->storage, now_ns) ||
+	    !(arbiter->flights[FETCH_PROBE].count || arbiter->plans->epoch_plans ||
+	      arbiter_is_filling(arbiter, now_ns)))
+		return arbiter->flights[FETCH_PROBE].count;
+	if (!flights_ahead(arbiter)) {
+		uint64_t offset = storage_profile_take_probe(arbiter->storage);
+
+		fetch->terms.purpose = FETCH_PROBE;
+		fetch_cover(fetch, offset, offset + PROBE_BYTES);
+	}
+	return true;
 }
 
 static void fetch_for_memory(struct arbiter *arbiter, struct fetch *fetch, uint64_t now_ns)
 {
-	uint64_t deferred_turn_bytes = 2 * fetch->limits.max_gap * DEFERRED_READER_SHARE;
-	const struct demand *demand = first_demand(arbiter, false, now_ns);
-	unsigned flights = arbiter_flight_count(arbiter);
+	bool keeps_arm;
+	const struct demand *demand = choose_demand(arbiter, &keeps_arm, now_ns);
+	unsigned flights = arbiter_flight_count(arbiter) - arbiter->flights[FETCH_UNSPILL].count;
 
-	if (demand && flights && storage_profile_is_measuring(arbiter->storage))
-		return;
-	if (!demand && arbiter->bytes_since_reader >= deferred_turn_bytes)
-		demand = first_demand(arbiter, true, now_ns);
 	if (demand) {
-		if (has_room_in_flight(arbiter, 0))
+		if (has_room_in_flight(arbiter, 0) &&
+		    !(flights && storage_profile_is_measuring(arbiter->storage)))
 			fetch_demand(arbiter, demand, fetch);
+		if (fetch->length && keeps_arm)
+			arbiter->arm_kept_until_ns = NEVER_NS;
 		return;
 	}
-
-	if (arbiter->storage->seek_bound &&
-	    (flights >= MAX_SEEKING_FLIGHTS || readers_have_the_arm(arbiter, now_ns)))
-		return;
-	if (!has_room_in_flight(arbiter, fetch->limits.max_length))
+	if (fetch_probe(arbiter, fetch, now_ns) ||
+	    (arbiter->storage->seek_bound &&
+	     (flights >= MAX_SEEKING_FLIGHTS || is_arm_kept(arbiter, now_ns))) ||
+	    !has_room_in_flight(arbiter, fetch->terms.max_length))
 		return;
 	fetch_ahead(arbiter, fetch, now_ns);
 
@@ -195,7 +238,7 @@ static void fetch_for_memory(struct arbiter *arbiter, struct fetch *fetch, uint6
 	if (fetch->length || flights_ahead(arbiter) || prefetch_awaits_claims(arbiter->plans) ||
 	    (arbiter_is_filling(arbiter, now_ns) && arbiter_wants_fill(arbiter, true)))
 		return;
-	demand = first_demand(arbiter, true, now_ns);
+	demand = first_demand(arbiter, BLOCK_ABSENT);
 	if (demand)
 		fetch_demand(arbiter, demand, fetch);
 }
@@ -211,11 +254,11 @@ static void fetch_for_disk(struct arbiter *arbiter, struct fetch *fetch, uint64_
 	    copies->count >= (seek_bound ? MAX_SEEKING_FLIGHTS : MAX_FLIGHTS) / 2 ||
 	    (!is_warm && arbiter->copied_bytes / COPIED_PER_BYTE_READ >= read_bytes))
 		return;
-	if (first_demand(arbiter, true, now_ns) ||
-	    (seek_bound && (flights_ahead(arbiter) || readers_have_the_arm(arbiter, now_ns))))
+	if (first_demand(arbiter, BLOCK_ABSENT) ||
+	    (seek_bound && (flights_ahead(arbiter) || now_ns < arbiter->arm_kept_until_ns)))
 		return;
-	fetch->limits.purpose = FETCH_COPY;
-	fetch->limits.max_length = COPY_FETCH_BYTES;
+	fetch->terms.purpose = FETCH_COPY;
+	fetch->terms.max_length = COPY_FETCH_BYTES;
 	fill_take(arbiter->fill, fetch);
 	arbiter->copied_bytes += is_warm ? 0 : fetch->length;
 }
@@ -226,9 +269,9 @@ bool arbiter_begin_fetch(struct arbiter *arbiter, struct fetch *fetch, uint64_t 
 	uint64_t deep_fetch_bytes = CLAMP(arbiter->flight_limit_bytes / 16, MIB, 8 * MIB);
 
 	*fetch = (struct fetch){
-		.limits.max_length = storage->seek_bound ? SEEKING_FETCH_BYTES : deep_fetch_bytes,
-		.limits.fill_number = arbiter->fill->number,
-		.limits.max_gap = storage_profile_gap_bytes(storage),
+		.terms.max_length = storage->seek_bound ? SEEKING_FETCH_BYTES : deep_fetch_bytes,
+		.terms.fill_number = arbiter->fill->number,
+		.terms.max_gap = storage_profile_gap_bytes(storage),
 	};
 
 	/* A loader that is waiting for us has not paused. */
@@ -238,29 +281,33 @@ bool arbiter_begin_fetch(struct arbiter *arbiter, struct fetch *fetch, uint64_t 
 	if (arbiter->blocks->used_bytes > arbiter->blocks->capacity_bytes)
 		plan_set_balance(arbiter->plans);
 
-	fetch_for_memory(arbiter, fetch, now_ns);
+	fetch_from_scratch(arbiter, fetch);
+	if (!fetch->length)
+		fetch_for_memory(arbiter, fetch, now_ns);
 	if (!fetch->length)
 		fetch_for_disk(arbiter, fetch, now_ns);
 	if (!fetch->length)
 		return false;
 	fetch_begin(fetch, storage, now_ns);
-	arbiter->flights[fetch->limits.purpose].count++;
-	arbiter->flights[fetch->limits.purpose].bytes += fetch->length;
+	arbiter->flights[fetch->terms.purpose].count++;
+	arbiter->flights[fetch->terms.purpose].bytes += fetch->length;
 	return true;
 }
 
 uint64_t arbiter_deadline_ns(const struct arbiter *arbiter, uint64_t now_ns)
 {
-	uint64_t until_ns = arbiter->first_batch->expected_until_ns;
-
-	return arbiter->storage->seek_bound && until_ns > now_ns ? until_ns : NEVER_NS;
+	return arbiter->arm_kept_until_ns > now_ns ? arbiter->arm_kept_until_ns : NEVER_NS;
 }
 
-void arbiter_end_fetch(struct arbiter *arbiter, const struct fetch *fetch)
+void arbiter_end_fetch(struct arbiter *arbiter, const struct fetch *fetch, uint64_t now_ns)
 {
-	struct flights *flights = &arbiter->flights[fetch->limits.purpose];
+	struct flights *flights = &arbiter->flights[fetch->terms.purpose];
 
 	assert(flights->count > 0 && flights->bytes >= fetch->length);
 	flights->count--;
 	flights->bytes -= fetch->length;
+
+	/* Any other request before that read would cost it two seeks. */
+	if (arbiter->arm_kept_until_ns == NEVER_NS && !arbiter->flights[FETCH_DEMAND].count)
+		arbiter->arm_kept_until_ns = now_ns + storage_profile_seek_ns(arbiter->storage);
 }

@@ -1,7 +1,7 @@
 /*
  * Who gets the storage next, and how much may be in flight. In order:
  *
- *   1. a waiting reader, unless the arm of a hard disk is on its way to that block
+ *   1. a waiting reader, unless it can wait for the arm of a hard disk to come by (deadlines.h)
  *   2. in turns: the plans' windows, their laps, and the fill of memory
  *   3. the copy to the disk cache, which has an allowance of its own
  */
@@ -17,7 +17,7 @@ struct arbiter {
 	struct plan_set *plans;
 	struct demands *demands;
 	struct fill *fill;
-	struct first_batch *first_batch;
+	struct deadlines *deadlines;
 	struct storage_profile *storage;
 
 	struct flights {
@@ -25,7 +25,7 @@ struct arbiter {
 		uint64_t bytes;
 	} flights[FETCH_PURPOSES];
 	uint64_t flight_limit_bytes; /* for all but the copy */
-	uint64_t bytes_since_reader; /* fetched ahead since a reader last had the device */
+	uint64_t arm_kept_until_ns;  /* for an urgent reader, whose next read may follow at once */
 	uint64_t copied_bytes;       /* unasked, since mounting */
 	unsigned turn;
 };
@@ -46,4 +46,4 @@ bool arbiter_is_filling(const struct arbiter *arbiter, uint64_t now_ns);
 /* False if it is better to fetch nothing now. Ask again after any change, and at the deadline. */
 bool arbiter_begin_fetch(struct arbiter *arbiter, struct fetch *fetch, uint64_t now_ns);
 uint64_t arbiter_deadline_ns(const struct arbiter *arbiter, uint64_t now_ns);
-void arbiter_end_fetch(struct arbiter *arbiter, const struct fetch *fetch);
+void arbiter_end_fetch(struct arbiter *arbiter, const struct fetch *fetch, uint64_t now_ns);

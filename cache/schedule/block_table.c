@@ -21,6 +21,7 @@ static void entry_free(struct map_entry *place)
 void block_table_destroy(struct block_table *blocks)
 {
 	map_clear(&blocks->entries, entry_free);
+	scratch_destroy(&blocks->scratch);
 }
 
 void block_table_set_capacity(struct block_table *blocks, uint64_t bytes)
@@ -79,9 +80,19 @@ static void drop_data(struct block_table *blocks, struct block_entry *entry)
 	eviction_node_init(&entry->eviction, entry->eviction.bytes);
 	count_data(blocks, entry, -1);
 	free(TAKE(entry->data));
-	entry->state = BLOCK_ABSENT;
+	entry->state = entry->has_slot ? BLOCK_SPILLED : BLOCK_ABSENT;
 	entry->is_handed_off = false;
-	entry->is_verified = false;
+	block_set_verified(entry, entry->has_slot && entry->is_verified);
+}
+
+static void drop_slot(struct block_table *blocks, struct block_entry *entry)
+{
+	if (!entry->has_slot)
+		return;
+	scratch_give_back(&blocks->scratch, entry->scratch_page, entry->bytes);
+	entry->has_slot = false;
+	if (entry->state == BLOCK_SPILLED)
+		entry->state = BLOCK_ABSENT;
 }
 
 static void remove_entry(struct block_table *blocks, struct block_entry *entry)
@@ -93,7 +104,8 @@ static void remove_entry(struct block_table *blocks, struct block_entry *entry)
 
 static bool is_evictable(const struct block_entry *entry)
 {
-	return entry->state == BLOCK_READY && !entry->holds && !entry->claims.pinned;
+	return entry->state == BLOCK_READY && !entry->holds &&
+	       (!entry->claims.pinned || entry->has_slot);
 }
 
 static bool is_wanted(const struct block_entry *entry)
@@ -107,6 +119,8 @@ static void place(struct block_table *blocks, struct block_entry *entry)
 	                                  ? eviction_classify(&entry->eviction, entry->claims.due)
 	                                  : EVICT_NEVER;
 
+	if (entry->state != BLOCK_LOADING && !entry->holds && !entry->claims.pinned)
+		drop_slot(blocks, entry);
 	if (entry->is_handed_off && list <= EVICT_REUSED)
 		drop_data(blocks, entry);
 	else if (list != entry->eviction.list)
@@ -140,19 +154,27 @@ void block_release(struct block_table *blocks, struct block_entry *entry)
 	block_settle(blocks, entry);
 }
 
-void block_begin_load(struct block_table *blocks, struct block_entry *entry)
+void block_begin_load(struct block_table *blocks, struct block_entry *entry, bool spills)
 {
-	assert(entry->state == BLOCK_ABSENT);
+	assert(entry->state == BLOCK_ABSENT || (entry->state == BLOCK_SPILLED && !spills));
 	entry->state = BLOCK_LOADING;
-	count_data(blocks, entry, +1);
+	entry->is_spilling = spills;
+	entry->has_slot |= spills;
+	if (spills)
+		entry->scratch_page = scratch_take(&blocks->scratch, entry->bytes);
+	else
+		count_data(blocks, entry, +1);
 }
 
 void block_end_load(struct block_table *blocks, struct block_entry *entry, bool succeeded)
 {
 	assert(entry->state == BLOCK_LOADING);
-	entry->state = BLOCK_READY;
+	entry->state = entry->is_spilling ? BLOCK_SPILLED : BLOCK_READY;
 	if (!succeeded)
+		drop_slot(blocks, entry);
+	if (!succeeded && !entry->is_spilling)
 		drop_data(blocks, entry);
+	entry->is_spilling = false;
 	block_settle(blocks, entry);
 }
 
@@ -163,6 +185,11 @@ int block_set_data(struct block_entry *entry, const uint8_t *data)
 		return -ENOMEM;
 	memcpy(entry->data, data, entry->bytes);
 	return 0;
+}
+
+void block_set_scratch_checksum(struct block_entry *entry, uint32_t checksum)
+{
+	entry->scratch_checksum = checksum;
 }
 
 void block_set_verified(struct block_entry *entry, bool is_verified)
@@ -176,6 +203,7 @@ void block_detach(struct block_table *blocks, struct block_entry *entry)
 	if (entry->is_detached)
 		return;
 	entry->is_detached = true;
+	drop_slot(blocks, entry);
 	count_data(blocks, entry, -1);
 	remove_entry(blocks, entry);
 }
@@ -246,22 +274,26 @@ bool block_table_make_room(struct block_table *blocks, uint64_t bytes)
 void block_table_check(const struct block_table *blocks, uint64_t charged_bytes, uint64_t claims)
 {
 	uint64_t list_bytes[EVICT_NEVER + 1] = {0};
-	uint64_t used_bytes = charged_bytes, data_bytes = 0, slices = 0;
+	uint64_t used_bytes = charged_bytes, data_bytes = 0, slices = 0, spilled_bytes = 0;
 
 	for (struct map_entry *place = NULL; (place = map_next(&blocks->entries, place));) {
 		const struct block_entry *entry = CONTAINER_OF(place, struct block_entry, place);
-		bool has_data = entry->state != BLOCK_ABSENT;
+		bool has_data = entry->state == BLOCK_READY ||
+		                (entry->state == BLOCK_LOADING && !entry->is_spilling);
 
-		assert(!entry->is_detached && (has_data || (is_wanted(entry) && !entry->data)));
+		assert(!entry->is_detached &&
+		       (has_data || entry->is_spilling || (is_wanted(entry) && !entry->data)));
 		assert((entry->eviction.list != EVICT_NEVER) == is_evictable(entry));
 		list_bytes[entry->eviction.list] += entry->eviction.bytes;
 		used_bytes += has_data ? entry->eviction.bytes : ENTRY_OVERHEAD_BYTES;
 		data_bytes += has_data ? entry->bytes : 0;
+		spilled_bytes += entry->has_slot ? entry->bytes : 0;
 		slices += entry->slice != 0;
 		claims -= entry->claims.due + entry->claims.pinned;
 	}
 	assert(used_bytes == blocks->used_bytes && data_bytes == blocks->data_bytes);
 	assert(slices == blocks->slice_count && claims == 0);
+	assert(spilled_bytes == blocks->scratch.data_bytes);
 	assert(memcmp(list_bytes, blocks->eviction.list_bytes, sizeof(uint64_t) * EVICT_NEVER) ==
 	       0);
 }

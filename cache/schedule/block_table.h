@@ -1,13 +1,15 @@
 /*
- * The stored blocks that the cache holds or wants. An entry is in one of three states:
+ * The stored blocks that the cache holds or wants. An entry is in one of four states:
  *
  *   absent    it has no data, and exists only while a reader holds it or a plan claims it
  *   loading   one fetch owns its data, and sets them without the lock
- *   ready     it is on an eviction list, unless a reader holds it or a claim pins it
+ *   ready     it is on an eviction list, unless a reader holds it, or a claim pins it and it has no
+ *             copy in the scratch file
+ *   spilled   its data are in the scratch file, for as long as a reader holds it or a claim pins it
  *
- * used_bytes is the sum of all entries, of the data of those that are loading or ready, and of
- * what others have charged. It exceeds the capacity only by what readers wait for or hold, and by
- * bookkeeping until the next fetch makes room. block_table_check() asserts the states and sums.
+ * used_bytes is the sum of all entries, of the data that are in memory or on their way there, and
+ * of what others have charged. It exceeds the capacity only by what readers wait for or hold, and
+ * by bookkeeping until the next fetch makes room. block_table_check() asserts the states and sums.
  */
 #pragma once
 
@@ -16,11 +18,13 @@
 #include "base/map.h"
 #include "cache/schedule/eviction.h"
 #include "cache/schedule/piece.h"
+#include "cache/schedule/scratch.h"
 
 enum block_state {
 	BLOCK_ABSENT,
 	BLOCK_LOADING,
 	BLOCK_READY,
+	BLOCK_SPILLED,
 };
 
 /* Written by plan.c, which calls block_settle() after each change. */
@@ -44,9 +48,12 @@ struct block_entry {
 	uint32_t bytes;
 	uint32_t holds;   /* readers that wait for it or use it */
 	uint32_t sharers; /* files in it that the kernel has yet to take */
+	uint32_t scratch_page, scratch_checksum;
 	uint8_t slice;
 	atomic_bool is_verified;
 	uint8_t state : 2;
+	bool has_slot : 1;      /* in the scratch file */
+	bool is_spilling : 1;   /* it is loading into that slot, and not into memory */
 	bool is_handed_off : 1; /* the kernel has it, so it need not be kept */
 	bool is_detached : 1;   /* out of the table and its sums, until its last user lets go */
 
@@ -62,6 +69,7 @@ struct block_table {
 	uint64_t data_bytes;
 	uint64_t slice_count;
 	struct eviction eviction;
+	struct scratch scratch;
 };
 
 /* An entry with its share of the table, and what malloc() adds to an allocation. */
@@ -100,11 +108,13 @@ void block_settle(struct block_table *blocks, struct block_entry *entry);
 void block_hold(struct block_table *blocks, struct block_entry *entry);
 void block_release(struct block_table *blocks, struct block_entry *entry);
 
-void block_begin_load(struct block_table *blocks, struct block_entry *entry);
+/* With @spills, the scratch file must have room. */
+void block_begin_load(struct block_table *blocks, struct block_entry *entry, bool spills);
 void block_end_load(struct block_table *blocks, struct block_entry *entry, bool succeeded);
 
-/* These two need no lock. The first is for the fetch, and gives 0 or -ENOMEM. */
+/* These need no lock. The first two are for the fetch. Gives 0 or -ENOMEM. */
 int block_set_data(struct block_entry *entry, const uint8_t *data);
+void block_set_scratch_checksum(struct block_entry *entry, uint32_t checksum);
 void block_set_verified(struct block_entry *entry, bool is_verified);
 
 /* A held entry has failed its checksum. Later reads get a new one. */

@@ -8,6 +8,7 @@
 #define RESUMING_READS 64
 /* Longer than the lookups of one open take on S3, and shorter than a person's next click. */
 #define PAUSE_NS (400 * NS_PER_MS)
+#define PACE_MARK_NS (5 * NS_PER_S)
 
 int demand_init(struct demand *demand, struct index *index, const struct node *file,
                 const struct access *read, void (*on_served)(struct demand *demand))
@@ -48,8 +49,10 @@ bool demand_needs_any(const struct demand *demand, enum block_state state)
 
 static bool is_served(const struct demand *demand)
 {
-	return demand->status < 0 ||
-	       !(demand_needs_any(demand, BLOCK_ABSENT) || demand_needs_any(demand, BLOCK_LOADING));
+	for (unsigned i = 0; demand->status == 0 && i < demand->needed; i++)
+		if (demand->entries[i] && demand->entries[i]->state != BLOCK_READY)
+			return false;
+	return true;
 }
 
 void demands_init(struct demands *demands)
@@ -141,8 +144,10 @@ static void hold_for_read(struct demands *demands, struct demand *demand, struct
 			claim || (last->was_predicted && (use.list == EVICT_RECENT || use.resumes)),
 	};
 	demand->access.predicted |= last->was_predicted;
-	if (claim)
+	if (claim) {
 		demand->plan = claim->plan;
+		demand->position = claim->plan->source.sequential ? NO_PLACE : claim->position;
+	}
 
 	block_hold(demands->blocks, entry);
 	plan_set_note_read(demands->plans, claim, use.resumes);
@@ -151,14 +156,10 @@ static void hold_for_read(struct demands *demands, struct demand *demand, struct
 
 static void start_waiting(struct demands *demands, struct demand *demand, uint64_t now_ns)
 {
-	const struct access *read = &demand->access;
-
 	if (list_is_empty(&demands->waiting))
 		demands->waiting_since_ns = now_ns;
 	list_append(&demands->waiting, &demand->link);
 	demand->start_ns = now_ns;
-	first_batch_note_miss(demands->first_batch,
-	                      (struct requester){read->process, read->parent});
 	if (!demand->is_retry)
 		handoff_note_miss(demands->handoff, &demand->pieces[0]);
 }
@@ -167,11 +168,37 @@ static void stop_waiting(struct demands *demands, struct demand *demand, uint64_
 {
 	list_remove(&demand->link);
 	demands->counters.reader_wait_ns += now_ns - demand->start_ns;
+	demands->counters.longest_wait_ns =
+		MAX(demands->counters.longest_wait_ns, now_ns - demand->start_ns);
 	demands->last_read_ns = now_ns;
 	if (list_is_empty(&demands->waiting))
 		demands->counters.wait_ns += now_ns - demands->waiting_since_ns;
-	if (!(demand->plan && demand->plan->source.sequential))
-		first_batch_note_served(demands->first_batch, demand->access.process, now_ns);
+	deadlines_end_wait(demand->worker, now_ns);
+}
+
+static void count_read(struct demands *demands, struct demand *demand, uint64_t now_ns)
+{
+	struct read_counters *counters = &demands->counters;
+	const struct access *read = &demand->access;
+	struct noted_read noted =
+		deadlines_note_read(demands->deadlines, read, demand->position, now_ns);
+	struct pace_mark mark = {now_ns, counters->samples, counters->read_bytes};
+
+	if (!counters->reads || demands_idle_ns(demands, now_ns) > PACE_MARK_NS) {
+		demands->marks[0] = demands->marks[1] = mark;
+	} else if (now_ns - demands->marks[1].at_ns > PACE_MARK_NS) {
+		demands->marks[0] = demands->marks[1];
+		demands->marks[1] = mark;
+	}
+	demand->worker = noted.worker;
+	demands->last_read_ns = now_ns;
+	counters->reads++;
+	counters->read_bytes += read->length;
+	counters->hits += !read->missed;
+	counters->predicted_reads += read->predicted;
+	counters->samples += noted.begins_sample;
+	if (noted.begins_sample)
+		counters->ahead_bytes_sum += (double)plan_set_ahead_bytes(demands->plans);
 }
 
 void demands_begin(struct demands *demands, struct demand *demand, uint64_t now_ns)
@@ -183,6 +210,7 @@ void demands_begin(struct demands *demands, struct demand *demand, uint64_t now_
 	demand->status = 0;
 	demand->is_exact = demand->is_retry;
 	demand->plan = NULL;
+	demand->position = NO_PLACE;
 	list_init(&demand->link);
 	read->predicted = false;
 	read->after_pause = demands->counters.reads && demands_idle_ns(demands, now_ns) > PAUSE_NS;
@@ -200,12 +228,7 @@ void demands_begin(struct demands *demands, struct demand *demand, uint64_t now_
 		rest_bytes += demand->pieces[i].block.stored_bytes;
 	}
 	read->missed = !is_served(demand);
-
-	demands->last_read_ns = now_ns;
-	demands->counters.reads++;
-	demands->counters.read_bytes += read->length;
-	demands->counters.hits += !read->missed;
-	demands->counters.predicted_reads += read->predicted;
+	count_read(demands, demand, now_ns);
 	demands->rest_bytes = MAX(rest_bytes, demands->rest_bytes - demands->rest_bytes / 1024);
 	if (read->missed)
 		start_waiting(demands, demand, now_ns);
@@ -255,7 +278,7 @@ static void note_failure(struct demand *demand, const struct fetch *fetch,
 		    block_start(entry) - fetch->offset >= fetch->length)
 			continue;
 		if (is_general_failure(result->status) ||
-		    (demand->is_exact && fetch->limits.is_exact)) {
+		    (demand->is_exact && fetch->terms.is_exact)) {
 			demand->status = result->status;
 			demand->error = *result->error;
 		}
@@ -270,7 +293,7 @@ void demands_note_fetch(struct demands *demands, const struct fetch *fetch,
 	LIST_FOR_EACH(link, &demands->waiting) {
 		struct demand *demand = WAITING_DEMAND(link);
 
-		if (result->status < 0)
+		if (result->status < 0 && fetch->terms.purpose != FETCH_UNSPILL)
 			note_failure(demand, fetch, result);
 		if (is_served(demand)) {
 			stop_waiting(demands, demand, now_ns);
@@ -295,10 +318,27 @@ struct read_counters demands_counters(const struct demands *demands, uint64_t no
 {
 	struct read_counters counters = demands->counters;
 
-	if (!list_is_empty(&demands->waiting))
+	if (!list_is_empty(&demands->waiting)) {
 		counters.wait_ns += now_ns - demands->waiting_since_ns;
+		counters.longest_wait_ns =
+			MAX(counters.longest_wait_ns,
+		            now_ns - WAITING_DEMAND(demands->waiting.next)->start_ns);
+	}
 	counters.wrong_orders = demands->plans->wrong_plans;
 	return counters;
+}
+
+void demands_describe(const struct demands *demands, struct cache_stats *stats, uint64_t now_ns)
+{
+	const struct pace_mark *mark = &demands->marks[0];
+	double seconds = (double)MAX(now_ns - mark->at_ns, 1) / NS_PER_S;
+
+	stats->counters = demands_counters(demands, now_ns);
+	stats->ahead_bytes = plan_set_ahead_bytes(demands->plans);
+	if (demands_idle_ns(demands, now_ns) > PACE_MARK_NS)
+		return;
+	stats->samples_per_s = (double)(stats->counters.samples - mark->samples) / seconds;
+	stats->read_bytes_per_s = (double)(stats->counters.read_bytes - mark->read_bytes) / seconds;
 }
 
 void demands_check(const struct demands *demands)

@@ -6,8 +6,8 @@
  */
 #pragma once
 
+#include "cache/schedule/deadlines.h"
 #include "cache/schedule/fetch.h"
-#include "cache/schedule/first_batch.h"
 #include "cache/schedule/handoff.h"
 #include "cache/schedule/plan_set.h"
 
@@ -30,6 +30,8 @@ struct demand {
 	bool is_retry; /* it has ended on damage, so this is its second attempt */
 	bool is_exact; /* that, or a larger fetch has failed it */
 	struct plan *plan;
+	uint64_t position; /* in that plan if it is scattered, or else NO_PLACE */
+	struct job_worker *worker;
 	struct list link; /* among the waiting */
 	uint64_t start_ns;
 };
@@ -52,13 +54,16 @@ struct demands {
 	struct block_table *blocks;
 	struct plan_set *plans;
 	struct handoff *handoff;
-	struct first_batch *first_batch;
+	struct deadlines *deadlines;
 
 	struct list waiting;
 	uint64_t waiting_since_ns;
 	uint64_t last_read_ns;
 	uint64_t rest_bytes; /* what a large recent demand would like beyond its need */
 	struct read_counters counters;
+	struct pace_mark {
+		uint64_t at_ns, samples, read_bytes;
+	} marks[2]; /* the counters of a few seconds ago, the older first */
 };
 
 #define WAITING_DEMAND(pointer) CONTAINER_OF(pointer, struct demand, link)
@@ -83,4 +88,7 @@ void demands_forget_plan(struct demands *demands, const struct plan *plan);
 /* For how long nothing has been read. */
 uint64_t demands_idle_ns(const struct demands *demands, uint64_t now_ns);
 struct read_counters demands_counters(const struct demands *demands, uint64_t now_ns);
+
+/* Fills in the counters, the readers' pace and how far ahead of them the plans are. */
+void demands_describe(const struct demands *demands, struct cache_stats *stats, uint64_t now_ns);
 void demands_check(const struct demands *demands);

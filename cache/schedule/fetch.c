@@ -4,8 +4,8 @@ bool fetch_can_cover(const struct fetch *fetch, uint64_t start, uint64_t end)
 {
 	return fetch->length == 0 ||
 	       (start >= fetch->offset &&
-	        start <= fetch->offset + fetch->length + fetch->limits.max_gap &&
-	        end <= fetch->offset + fetch->limits.max_length);
+	        start <= fetch->offset + fetch->length + fetch->terms.max_gap &&
+	        end <= fetch->offset + fetch->terms.max_length);
 }
 
 void fetch_cover(struct fetch *fetch, uint64_t start, uint64_t end)
@@ -16,23 +16,41 @@ void fetch_cover(struct fetch *fetch, uint64_t start, uint64_t end)
 	fetch->length = MAX(fetch->length, end - fetch->offset);
 }
 
-bool fetch_take(struct fetch *fetch, struct block_table *blocks, struct block_entry *entry)
+bool fetch_take(struct fetch *fetch, struct block_table *blocks, struct block_entry *entry,
+                bool spills)
 {
-	if (array_push(&fetch->entries, entry) < 0)
+	if (array_push(&fetch->blocks, (struct fetched_block){entry, spills}) < 0)
 		return false;
-	fetch_cover(fetch, block_start(entry), block_end(entry));
-	block_begin_load(blocks, entry);
+	if (fetch->terms.purpose == FETCH_UNSPILL)
+		fetch->length += entry->bytes;
+	else
+		fetch_cover(fetch, block_start(entry), block_end(entry));
+	block_begin_load(blocks, entry, spills);
 	return true;
 }
 
 void fetch_begin(struct fetch *fetch, struct storage_profile *storage, uint64_t now_ns)
 {
-	fetch->timing = storage_profile_start(storage, fetch->offset, fetch->length, now_ns);
+	if (fetch->terms.purpose != FETCH_UNSPILL)
+		fetch->timing =
+			storage_profile_start(storage, fetch->offset, fetch->length, now_ns);
 }
 
-void fetch_end(struct fetch *fetch, struct block_table *blocks, bool succeeded)
+void fetch_end(struct fetch *fetch, struct block_table *blocks, struct storage_profile *storage,
+               const struct fetch_result *result, uint64_t now_ns)
 {
-	for (size_t i = 0; i < fetch->entries.count; i++)
-		block_end_load(blocks, fetch->entries.items[i], succeeded);
-	free(TAKE(fetch->entries.items));
+	bool unspills = fetch->terms.purpose == FETCH_UNSPILL;
+
+	if (!unspills)
+		storage_profile_finish(storage, &fetch->timing, result->was_cached,
+		                       fetch->terms.purpose == FETCH_PROBE, now_ns);
+	if (result->scratch_failed)
+		scratch_set_capacity(&blocks->scratch, 0);
+	for (size_t i = 0; i < fetch->blocks.count; i++) {
+		const struct fetched_block *block = &fetch->blocks.items[i];
+		bool is_lost = result->scratch_failed && (unspills || block->spills);
+
+		block_end_load(blocks, block->entry, result->status == 0 && !is_lost);
+	}
+	free(TAKE(fetch->blocks.items));
 }

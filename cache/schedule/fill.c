@@ -85,7 +85,7 @@ static int load(struct fill *fill, const struct piece *piece, struct fetch *fetc
 		status = -EAGAIN;
 	else if (entry->state == BLOCK_ABSENT &&
 	         !(block_table_make_room_to_fill(blocks, entry->bytes) &&
-	           fetch_take(fetch, blocks, entry)))
+	           fetch_take(fetch, blocks, entry, false)))
 		status = -ENOSPC;
 	else
 		handoff_expect(fill->handoff, piece, entry);
@@ -119,7 +119,7 @@ void fill_take(struct fill *fill, struct fetch *fetch)
 {
 	bool to_memory = fill->progress.tiers & TIER_MEMORY;
 
-	assert(fetch->limits.purpose == (to_memory ? FETCH_FILL : FETCH_COPY));
+	assert(fetch->terms.purpose == (to_memory ? FETCH_FILL : FETCH_COPY));
 	for (const struct piece *piece; (piece = piece_queue_peek(&fill->queue));) {
 		/* What is wanted in memory comes first, so this is the end of it. */
 		if (to_memory && !(piece->tiers & TIER_MEMORY)) {
@@ -142,7 +142,7 @@ void fill_note_fetch(struct fill *fill, const struct fetch *fetch,
 {
 	assert(fill->flights > 0);
 	fill->flights--;
-	if (fetch->limits.fill_number != fill->number)
+	if (fetch->terms.fill_number != fill->number)
 		return;
 
 	/* It goes on past a bad sector. */

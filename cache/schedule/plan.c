@@ -208,10 +208,13 @@ static bool claim_is_near(const struct claim *claim)
 	return claim->position <= MAX(plan->cursor, first_position) + plan->source.spread;
 }
 
-/* The reader's own plan comes first: two jobs may be reading the same files in the same order. */
+/*
+ * The reader's own plans come first, since two jobs may be reading the same files in the same
+ * order. Of those, the one read last: validation must not use up the next epoch by chance.
+ */
 struct claim *claim_find(const struct block_entry *entry, const struct access *access)
 {
-	struct claim *found = NULL;
+	struct claim *found = NULL, *own = NULL;
 	int searched = 0;
 
 	LIST_FOR_EACH(link, &entry->claims.list) {
@@ -222,11 +225,12 @@ struct claim *claim_find(const struct block_entry *entry, const struct access *a
 			break;
 		if (!claim_is_near(claim))
 			continue;
-		if (owner == access->process || owner == access->parent)
-			return claim;
+		if ((owner == access->process || owner == access->parent) &&
+		    (!own || claim->plan->share.last_read >= own->plan->share.last_read))
+			own = claim;
 		found = found ? found : claim;
 	}
-	return found;
+	return own ? own : found;
 }
 
 static void expire_claims(struct plan *plan)

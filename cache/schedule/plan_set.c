@@ -135,10 +135,14 @@ static uint64_t earned_bytes(const struct plan *plan)
 	return 2 * plan->read_bytes + FIRST_WINDOW_BYTES * (plan->source.sequential ? 1 : 8);
 }
 
+/* What a validation pass takes from the laps for the next epoch, they have to fetch again. */
 static uint64_t window_bytes(const struct plan_set *plans, const struct plan *plan,
-                             unsigned windows)
+                             unsigned windows, bool any_laps)
 {
-	unsigned parts = !plan->source.sequential ? 2 : plan->source.is_certain ? 4 : 8;
+	unsigned parts = !plan->source.sequential  ? 2
+	                 : any_laps                ? 16
+	                 : plan->source.is_certain ? 4
+	                                           : 8;
 	uint64_t share = plans->blocks->capacity_bytes / MAX(windows, 1) / parts;
 	uint64_t ample =
 		plans->storage->seek_bound && !plan->source.is_certain ? 64 * MIB : 256 * MIB;
@@ -187,11 +191,13 @@ void plan_set_balance(struct plan_set *plans)
 	struct block_table *blocks = plans->blocks;
 	uint64_t free_bytes = blocks->capacity_bytes - blocks->eviction.recent_limit_bytes;
 	unsigned windows = 0, epochs = 0;
+	bool any_laps = false;
 
 	plans->balanced_at = plans->reads;
 	plans->lapping_plans = 0;
 	FOR_EACH_PLAN(plan, plans) {
 		judge_activity(plans, plan);
+		any_laps |= plan_set_is_lapping(plans, plan) && plan->pinned_bytes;
 		epochs += plan_is_active(plan) && plan_spans_epoch(&plan->source);
 		if (plan_is_active(plan))
 			*(plan_set_is_lapping(plans, plan) ? &plans->lapping_plans : &windows) += 1;
@@ -199,10 +205,11 @@ void plan_set_balance(struct plan_set *plans)
 	plans->epoch_plans = epochs;
 	FOR_EACH_PLAN(plan, plans) {
 		if (plan_is_active(plan) && !plan_set_is_lapping(plans, plan)) {
-			plan->share.window_bytes = window_bytes(plans, plan, windows);
+			plan->share.window_bytes = window_bytes(plans, plan, windows, any_laps);
 			free_bytes -= MIN(plan->share.window_bytes, free_bytes / 2);
 		}
 	}
+	free_bytes += scratch_capacity_bytes(&blocks->scratch);
 	FOR_EACH_PLAN(plan, plans)
 		if (plan_is_active(plan) && plan_set_is_lapping(plans, plan))
 			plan->share.window_bytes = free_bytes / MAX(plans->lapping_plans, 1);
@@ -290,10 +297,38 @@ void plan_set_slide_windows(struct plan_set *plans)
 			slide_window(plans, plan);
 }
 
-bool plan_set_find_room(struct plan_set *plans, uint64_t bytes)
+void plan_set_find_lap(const struct plan_set *plans, uint64_t *low_offset, uint64_t *high_offset)
 {
-	while (block_table_room_ahead(plans->blocks) < bytes)
-		if (!retract_paused_plan(plans) && !retract_greedy_plan(plans))
-			return false;
-	return true;
+	uint64_t low = UINT64_MAX, high = 0;
+
+	FOR_EACH_PLAN(plan, plans) {
+		if (plan_is_active(plan) && !plan->source.sequential) {
+			low = MIN(low, plan->low_offset);
+			high = MAX(high, plan->high_offset);
+		}
+	}
+	*low_offset = MIN(low, high);
+	*high_offset = high;
+}
+
+/* The scratch file comes first, so that memory is left for the bookkeeping of what is in it. */
+enum room plan_set_find_room(struct plan_set *plans, const struct block_entry *entry,
+                             uint64_t bytes, bool may_spill)
+{
+	do {
+		if (may_spill && scratch_has_room(&plans->blocks->scratch, entry->bytes, bytes))
+			return ROOM_IN_SCRATCH;
+		if (block_table_room_ahead(plans->blocks) >= bytes)
+			return ROOM_IN_MEMORY;
+	} while (retract_paused_plan(plans) || retract_greedy_plan(plans));
+	return ROOM_NONE;
+}
+
+uint64_t plan_set_ahead_bytes(const struct plan_set *plans)
+{
+	uint64_t bytes = 0;
+
+	FOR_EACH_PLAN(plan, plans)
+		bytes += plan_is_active(plan) ? plan->pinned_bytes : 0;
+	return bytes;
 }

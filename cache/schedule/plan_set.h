@@ -69,8 +69,21 @@ void plan_set_note_read(struct plan_set *plans, struct claim *claim, bool resume
 
 void plan_set_slide_windows(struct plan_set *plans);
 
-/* Whether @bytes more can be fetched ahead, if need be at the cost of paused or greedy plans. */
-bool plan_set_find_room(struct plan_set *plans, uint64_t bytes);
+/* The part of the image that the laps cover. It is empty if there are none. */
+void plan_set_find_lap(const struct plan_set *plans, uint64_t *low_offset, uint64_t *high_offset);
+
+enum room {
+	ROOM_NONE,
+	ROOM_IN_MEMORY,
+	ROOM_IN_SCRATCH,
+};
+
+/* Where @bytes that begin with @entry fit, if need be at the cost of paused or greedy plans. */
+enum room plan_set_find_room(struct plan_set *plans, const struct block_entry *entry,
+                             uint64_t bytes, bool may_spill);
+
+/* What is held for the loaders that are reading. */
+uint64_t plan_set_ahead_bytes(const struct plan_set *plans);
 
 /* Fills in at most MAX_REPORTED_LOADERS, and returns their number. */
 uint32_t plan_set_describe(const struct plan_set *plans, struct loader_stats *loaders);

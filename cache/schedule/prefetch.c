@@ -16,15 +16,18 @@ static bool visit(struct plan_set *plans, struct elevator *elevator, uint64_t of
 
 	if (entry && entry->state == BLOCK_ABSENT && (entry->claims.due || entry->holds)) {
 		/* Waiting for room for a whole fetch keeps a slow reader from making them tiny. */
-		uint64_t whole_bytes = MIN(fetch->limits.max_length, blocks->capacity_bytes / 64);
+		uint64_t whole_bytes = MIN(fetch->terms.max_length, blocks->capacity_bytes / 64);
 		uint64_t bytes = MAX(entry->bytes, fetch->length ? 0 : whole_bytes);
+		bool may_spill = elevator == &plans->laps && !entry->holds;
 
 		if (!fetch_can_take(fetch, entry))
 			return false;
 		block_hold(blocks, entry);
-		bool taken = plan_set_find_room(plans, bytes) &&
-		             block_table_make_room(blocks, entry->bytes) &&
-		             fetch_take(fetch, blocks, entry);
+		enum room room = plan_set_find_room(plans, entry, bytes, may_spill);
+		bool taken =
+			room != ROOM_NONE &&
+			(room == ROOM_IN_SCRATCH || block_table_make_room(blocks, entry->bytes)) &&
+			fetch_take(fetch, blocks, entry, room == ROOM_IN_SCRATCH);
 
 		block_release(blocks, entry);
 		if (!taken)
@@ -50,9 +53,17 @@ void prefetch_windows(struct plan_set *plans, struct fetch *fetch)
 	}
 }
 
-/* A loader that falls behind the others must not come to hold their share. */
+/*
+ * A loader that falls behind the others must not come to hold their share. With a large scratch
+ * file, the limit can also be the memory that the bookkeeping takes.
+ */
 static bool may_advance(const struct plan_set *plans, const struct plan *plan)
 {
+	const struct block_table *blocks = plans->blocks;
+
+	if (blocks->scratch.used_pages &&
+	    blocks->used_bytes - blocks->data_bytes > blocks->capacity_bytes / 4 * 3)
+		return false;
 	return plan_is_active(plan) && plan_set_is_lapping(plans, plan) &&
 	       (plan->ahead_count || !(plan->source.is_complete || plan->source.is_starved)) &&
 	       !plan_horizon_is_past_end(plan) &&
@@ -89,15 +100,10 @@ static bool advance_horizons(struct plan_set *plans, double share)
 void prefetch_laps(struct plan_set *plans, struct fetch *fetch)
 {
 	struct elevator *elevator = &plans->laps;
-	uint64_t low = UINT64_MAX, high = 0;
+	uint64_t low, high;
 
-	FOR_EACH_PLAN(plan, plans) {
-		if (plan_is_active(plan) && !plan->source.sequential) {
-			low = MIN(low, plan->low_offset);
-			high = MAX(high, plan->high_offset);
-		}
-	}
-	if (low >= high)
+	plan_set_find_lap(plans, &low, &high);
+	if (low == high)
 		return;
 
 	uint64_t step = DIVIDE_UP(high - low, STEPS_PER_LAP);

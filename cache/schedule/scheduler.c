@@ -23,7 +23,7 @@ struct scheduler {
 	struct storage_profile storage;
 	struct plan_set plans;
 	struct demands demands;
-	struct first_batch first_batch;
+	struct deadlines deadlines;
 	struct fill fill;
 	struct handoff handoff;
 	struct arbiter arbiter;
@@ -51,10 +51,9 @@ static uint64_t now(const struct scheduler *scheduler)
 static void end_fetch(struct scheduler *scheduler, struct fetch *fetch,
                       const struct fetch_result *result, uint64_t now_ns)
 {
-	arbiter_end_fetch(&scheduler->arbiter, fetch);
-	storage_profile_finish(&scheduler->storage, &fetch->timing, result->was_cached, now_ns);
-	fetch_end(fetch, &scheduler->blocks, result->status == 0);
-	if (fetch->limits.purpose == FETCH_FILL || fetch->limits.purpose == FETCH_COPY)
+	arbiter_end_fetch(&scheduler->arbiter, fetch, now_ns);
+	fetch_end(fetch, &scheduler->blocks, &scheduler->storage, result, now_ns);
+	if (fetch->terms.purpose == FETCH_FILL || fetch->terms.purpose == FETCH_COPY)
 		fill_note_fetch(&scheduler->fill, fetch, result);
 	demands_note_fetch(&scheduler->demands, fetch, result, now_ns);
 }
@@ -109,21 +108,24 @@ struct scheduler *scheduler_new(const struct scheduler_options *options,
 	scheduler->options = *options;
 	scheduler->host = *host;
 	block_table_init(blocks, options->image);
-	storage_profile_init(&scheduler->storage, options->is_remote);
+	storage_profile_init(&scheduler->storage, options->image->data_end, options->is_remote,
+	                     options->storage);
 	plan_set_init(&scheduler->plans, blocks, &scheduler->storage);
-	scheduler->first_batch = (struct first_batch){.storage = &scheduler->storage,
-	                                              .image_bytes = options->image->data_end};
+	scheduler->deadlines = (struct deadlines){.storage = &scheduler->storage,
+	                                          .blocks = blocks,
+	                                          .handoff = &scheduler->handoff,
+	                                          .image_bytes = options->image->data_end};
 	scheduler->fill = (struct fill){.blocks = blocks, .handoff = &scheduler->handoff};
 	scheduler->demands = (struct demands){.blocks = blocks,
 	                                      .plans = &scheduler->plans,
 	                                      .handoff = &scheduler->handoff,
-	                                      .first_batch = &scheduler->first_batch};
+	                                      .deadlines = &scheduler->deadlines};
 	demands_init(&scheduler->demands);
 	scheduler->arbiter = (struct arbiter){.blocks = blocks,
 	                                      .plans = &scheduler->plans,
 	                                      .demands = &scheduler->demands,
 	                                      .fill = &scheduler->fill,
-	                                      .first_batch = &scheduler->first_batch,
+	                                      .deadlines = &scheduler->deadlines,
 	                                      .storage = &scheduler->storage};
 	return TAKE(scheduler);
 }
@@ -177,12 +179,22 @@ struct budget scheduler_budget(struct scheduler *scheduler)
 	return scheduler->budget;
 }
 
+void scheduler_set_scratch(struct scheduler *scheduler, uint64_t bytes)
+{
+	AUTO_LOCK(&scheduler->lock);
+	scratch_set_capacity(&scheduler->blocks.scratch, bytes);
+	plan_set_balance(&scheduler->plans);
+	dispatch(scheduler, now(scheduler));
+}
+
 struct scheduler_status scheduler_status(struct scheduler *scheduler)
 {
 	AUTO_LOCK(&scheduler->lock);
 	uint64_t now_ns = now(scheduler);
 	const struct arbiter *arbiter = &scheduler->arbiter;
+	uint64_t low_offset, high_offset;
 
+	plan_set_find_lap(&scheduler->plans, &low_offset, &high_offset);
 	return (struct scheduler_status){
 		.budget = scheduler->budget,
 		.counters = demands_counters(&scheduler->demands, now_ns),
@@ -192,6 +204,7 @@ struct scheduler_status scheduler_status(struct scheduler *scheduler)
 		.used_bytes = scheduler->blocks.used_bytes,
 		.buffer_bytes = arbiter_buffer_bytes(arbiter),
 		.kernel_bytes = scheduler->handoff.kernel_bytes,
+		.lap_bytes = scheduler->plans.lapping_plans ? high_offset - low_offset : 0,
 		.is_streaming = arbiter->flights[FETCH_FILL].count > 0,
 		.has_pushes = piece_queue_peek(&scheduler->handoff.pushes) != NULL,
 		.has_room_to_fill = block_table_has_room_to_fill(&scheduler->blocks),
@@ -221,13 +234,15 @@ void scheduler_describe(struct scheduler *scheduler, struct cache_stats *stats)
 	uint64_t now_ns = now(scheduler);
 
 	stats->activity = find_activity(scheduler, now_ns);
-	stats->counters = demands_counters(&scheduler->demands, now_ns);
+	demands_describe(&scheduler->demands, stats, now_ns);
 	stats->seek_bound = scheduler->storage.seek_bound;
 	stats->request_ns = scheduler->storage.request_ns;
 	stats->bytes_per_s = scheduler->storage.bytes_per_s;
 	stats->budget_bytes = scheduler->budget.total_bytes;
 	stats->capacity_bytes = scheduler->blocks.capacity_bytes;
 	stats->held_bytes = scheduler->blocks.data_bytes;
+	stats->scratch_bytes = scheduler->blocks.scratch.data_bytes;
+	stats->scratch_written_bytes = scheduler->blocks.scratch.written_bytes;
 	stats->kernel_bytes = scheduler->handoff.kernel_bytes;
 	stats->data_fit = scheduler->budget.data_fit;
 	stats->kernel_holds_data = scheduler->budget.kernel_holds_data;
@@ -331,6 +346,13 @@ void scheduler_take_accesses(struct scheduler *scheduler, access_array *accesses
 	scheduler->accesses = empty;
 }
 
+void scheduler_note_steps(struct scheduler *scheduler, uint32_t process, uint64_t samples,
+                          uint64_t busy_ns)
+{
+	AUTO_LOCK(&scheduler->lock);
+	deadlines_note_steps(&scheduler->deadlines, process, samples, busy_ns, now(scheduler));
+}
+
 struct plan *scheduler_add_plan(struct scheduler *scheduler, const struct plan_source *source)
 {
 	struct plan *plan = plan_new(source, &scheduler->blocks);
@@ -338,11 +360,8 @@ struct plan *scheduler_add_plan(struct scheduler *scheduler, const struct plan_s
 	if (!plan)
 		return NULL;
 	AUTO_LOCK(&scheduler->lock);
-	if (plan_spans_epoch(source)) {
-		if (!scheduler->fill.is_warm)
-			fill_stop(&scheduler->fill, TIER_MEMORY);
-		first_batch_begin(&scheduler->first_batch, scheduler->blocks.capacity_bytes);
-	}
+	if (plan_spans_epoch(source) && !scheduler->fill.is_warm)
+		fill_stop(&scheduler->fill, TIER_MEMORY);
 	plan_set_add(&scheduler->plans, plan);
 	return plan;
 }
@@ -392,9 +411,6 @@ bool scheduler_start_fill(struct scheduler *scheduler, struct fill_request reque
 
 	if (starts)
 		fill_start(&scheduler->fill, request);
-	if (starts && !request.is_warm && request.tiers & TIER_MEMORY)
-		first_batch_begin(&scheduler->first_batch, MIN(scheduler->options.image->data_end,
-		                                               scheduler->blocks.capacity_bytes));
 	return starts;
 }
 

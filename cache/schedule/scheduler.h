@@ -5,6 +5,7 @@
  *   plan_set.h   predicted reads          block_table.h       what is in memory
  *   fill.h       the background fill      eviction.h          what to give up first
  *   handoff.h    what the kernel has      storage_profile.h   what the device is like
+ *   deadlines.h  who cannot wait          scratch.h           the room in the scratch file
  *
  * One lock guards them all. Any thread may call, and no call waits for I/O. There is no clock, no
  * thread and no I/O here: a mount and a replay each bring their own, as the host.
@@ -31,6 +32,7 @@ struct scheduler_host {
 struct scheduler_options {
 	const struct index_summary *image;
 	bool is_remote;
+	enum storage_setting storage;
 	bool hands_off;          /* as in the first budget: kernel_holds_data */
 	unsigned check_interval; /* all invariants are asserted after this many steps; 0: never */
 };
@@ -48,6 +50,9 @@ void scheduler_free(struct scheduler *scheduler);
 void scheduler_set_budget(struct scheduler *scheduler, const struct budget *budget);
 struct budget scheduler_budget(struct scheduler *scheduler);
 
+/* From now on the host can keep this much of the laps' blocks in a scratch file. */
+void scheduler_set_scratch(struct scheduler *scheduler, uint64_t bytes);
+
 /* How often the planner and the memory monitor look at the status. */
 #define REVIEW_NS (100 * NS_PER_MS)
 #define IDLE_REVIEW_NS NS_PER_S
@@ -60,6 +65,7 @@ struct scheduler_status {
 	uint64_t used_bytes;   /* by the blocks and their bookkeeping */
 	uint64_t buffer_bytes; /* that the fetches in flight may need */
 	uint64_t kernel_bytes; /* handed off */
+	uint64_t lap_bytes;    /* the part of the image that laps cover */
 	bool is_streaming;     /* the fill is fetching for memory */
 	bool has_pushes;
 	bool has_room_to_fill;
@@ -82,7 +88,7 @@ void scheduler_begin_read(struct scheduler *scheduler, struct demand *demand, bo
 void scheduler_end_read(struct scheduler *scheduler, struct demand *demand, int status,
                         bool kernel_keeps_it);
 
-/* For the host. On success, it has given each of the fetch's entries its data. */
+/* For the host. On success, it has put each of the fetch's blocks where it belongs. */
 void scheduler_end_fetch(struct scheduler *scheduler, struct fetch *fetch,
                          const struct fetch_result *result);
 
@@ -103,6 +109,10 @@ typedef ARRAY(struct access) access_array;
 
 /* Exchanges the empty @accesses for those that have come since the last call. */
 void scheduler_take_accesses(struct scheduler *scheduler, access_array *accesses);
+
+/* As deadlines_note_steps(). */
+void scheduler_note_steps(struct scheduler *scheduler, uint32_t process, uint64_t samples,
+                          uint64_t busy_ns);
 
 struct plan_feedback {
 	enum plan_outcome outcome;

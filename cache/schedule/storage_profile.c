@@ -1,7 +1,5 @@
 #include "cache/schedule/storage_profile.h"
 
-#include <math.h>
-
 #include "base/clock.h"
 #include "base/macros.h"
 
@@ -11,81 +9,77 @@
 
 /* No disk arm is this quick, and no SSD this slow. */
 #define SLOWEST_SOLID_STATE_NS (2 * NS_PER_MS)
-/* Nor does an arm take this long: it is a stall, which says nothing about seeking. */
-#define SLOWEST_SEEK_NS (30 * NS_PER_MS)
-#define PROBE_BYTES (256 * KIB)
-#define MAX_PROBES 24
+#define TIMED_READ_BYTES (256 * KIB)
+#define MAX_TIMED_READS 24
 #define DECAY 0.97
 #define LARGE_BYTES (512 * KIB)
 #define DISTANT_BYTES (2 * MIB)
 
+/* On a hard disk that costs 0.2% of the time. A new verdict is checked sooner. */
+#define PROBE_INTERVAL_NS (30 * NS_PER_S)
+#define SECOND_OPINION_NS NS_PER_S
+
 /* Where requests run side by side, a skipped gap is free: only the request rate is at stake. */
 #define PARALLEL_GAP_BYTES (16 * KIB)
 
-void storage_profile_init(struct storage_profile *profile, bool remote)
+static bool is_seek_bound(const struct storage_profile *profile)
 {
-	*profile = (struct storage_profile){
-		.remote = remote,
-		.seek_bound = !remote,
-		.bytes_per_s = ASSUMED_BYTES_PER_S,
-	};
+	if (profile->setting != STORAGE_AUTO)
+		return profile->setting == STORAGE_IS_DISK;
+	if (profile->remote || profile->cached_share >= 0.9)
+		return false;
+	return profile->probe.has_verdict
+	               ? profile->probe.took_turns
+	               : storage_profile_seek_ns(profile) >= SLOWEST_SOLID_STATE_NS;
+}
+
+void storage_profile_init(struct storage_profile *profile, uint64_t image_bytes, bool remote,
+                          enum storage_setting setting)
+{
+	*profile = (struct storage_profile){.remote = remote,
+	                                    .setting = setting,
+	                                    .image_bytes = image_bytes,
+	                                    .bytes_per_s = ASSUMED_BYTES_PER_S};
+	profile->seek_bound = is_seek_bound(profile);
 }
 
 struct request_timing storage_profile_start(struct storage_profile *profile, uint64_t offset,
                                             uint64_t bytes, uint64_t now_ns)
 {
 	uint64_t distance = MAX(offset, profile->last_end) - MIN(offset, profile->last_end);
-	struct request_timing timing = {
-		.start_ns = now_ns,
-		.bytes = bytes,
-		.number = ++profile->submitted,
-		.large_number = profile->large_submitted,
-		.distant = distance > DISTANT_BYTES,
-		.alone = profile->in_flight == 0,
-		.beside_large = profile->large_in_flight > 0,
-	};
+	bool is_ahead = offset >= profile->last_end;
 
 	profile->last_end = offset + bytes;
-	profile->in_flight++;
-	profile->large_in_flight += bytes >= LARGE_BYTES;
-	profile->large_submitted += bytes >= LARGE_BYTES;
-	return timing;
+	return (struct request_timing){
+		.start_ns = now_ns,
+		.bytes = bytes,
+		.passed_bytes = is_ahead && profile->seek_bound ? distance : 0,
+		.number = ++profile->submitted,
+		.distant = distance > DISTANT_BYTES,
+		.alone = profile->in_flight++ == 0,
+	};
 }
 
-/* The median, since a busy processor delays some completions by far more than a seek. */
-static void add_lone_sample(struct storage_profile *profile, uint64_t ns)
+/* A busy processor delays some completions by far more than a seek, which would spoil a mean. */
+static uint64_t median(const uint64_t *values, size_t count)
 {
-	profile->lone_ns[profile->lone_count++ % LONE_SAMPLES] = ns;
+	uint64_t least = UINT64_MAX;
 
-	size_t count = MIN(profile->lone_count, LONE_SAMPLES);
-
-	profile->request_ns = UINT64_MAX;
 	for (size_t i = 0; i < count; i++) {
 		size_t not_above = 0;
 
 		for (size_t j = 0; j < count; j++)
-			not_above += profile->lone_ns[j] <= profile->lone_ns[i];
+			not_above += values[j] <= values[i];
 		if (2 * not_above >= count)
-			profile->request_ns = MIN(profile->request_ns, profile->lone_ns[i]);
+			least = MIN(least, values[i]);
 	}
+	return least;
 }
 
-/*
- * With d requests in flight, storage that works in parallel finishes one every request_ns / d,
- * and a disk one every request_ns, less what its elevator saves. The line is drawn between them.
- */
-static bool is_seek_bound(const struct storage_profile *profile)
+static void add_lone_sample(struct storage_profile *profile, uint64_t ns)
 {
-	if (profile->overlapped_count < 6)
-		return storage_profile_seek_ns(profile) >= SLOWEST_SOLID_STATE_NS;
-
-	double interval_ns = profile->overlapped_busy_ns / profile->overlapped_count;
-	double depth = profile->overlapped_latency_ns / MAX(profile->overlapped_busy_ns, 1);
-
-	if (interval_ns < SLOWEST_SOLID_STATE_NS)
-		return false;
-	return depth < 1.5 ? storage_profile_seek_ns(profile) >= SLOWEST_SOLID_STATE_NS
-	                   : interval_ns > (double)storage_profile_seek_ns(profile) / sqrt(depth);
+	profile->lone_ns[profile->lone_count++ % LONE_SAMPLES] = ns;
+	profile->request_ns = median(profile->lone_ns, MIN(profile->lone_count, LONE_SAMPLES));
 }
 
 static void add_large_sample(struct storage_profile *profile, uint64_t bytes, uint64_t busy_ns)
@@ -97,51 +91,81 @@ static void add_large_sample(struct storage_profile *profile, uint64_t bytes, ui
 			profile->large_bytes * NS_PER_S / MAX(profile->large_busy_ns, 1) + 1;
 }
 
-static void add_overlapped_sample(struct storage_profile *profile, uint64_t latency_ns,
-                                  uint64_t busy_ns)
+/* A disk ends them a seek apart. Other storage ends them together, however long it takes. */
+static void judge_probe(struct storage_profile *profile, uint64_t now_ns)
 {
-	profile->overlapped_count = profile->overlapped_count * DECAY + 1;
-	profile->overlapped_busy_ns =
-		profile->overlapped_busy_ns * DECAY + (double)MIN(busy_ns, SLOWEST_SEEK_NS);
-	profile->overlapped_latency_ns =
-		profile->overlapped_latency_ns * DECAY + (double)latency_ns;
+	struct probe *probe = &profile->probe;
+	uint64_t gaps_ns[PROBE_REQUESTS];
+	unsigned count = probe->end_count;
+
+	probe->end_count = 0;
+	probe->due_ns = now_ns + PROBE_INTERVAL_NS;
+	if (count < PROBE_REQUESTS - 2)
+		return;
+	for (unsigned i = 1; i < count; i++)
+		gaps_ns[i - 1] = probe->end_ns[i] - probe->end_ns[i - 1];
+	probe->has_verdict = true;
+	probe->took_turns =
+		median(gaps_ns, count - 1) >= MAX(SLOWEST_SOLID_STATE_NS, profile->request_ns / 4);
+	if (probe->took_turns != profile->seek_bound)
+		probe->due_ns = now_ns + SECOND_OPINION_NS;
+
+	/* Then some cache had answered the reads that were timed. */
+	if (probe->took_turns && profile->request_ns < SLOWEST_SOLID_STATE_NS)
+		profile->request_ns = profile->lone_count = profile->timed_reads = 0;
 }
 
 void storage_profile_finish(struct storage_profile *profile, const struct request_timing *timing,
-                            bool was_cached, uint64_t now_ns)
+                            bool was_cached, bool is_probe, uint64_t now_ns)
 {
-	uint64_t latency_ns = now_ns - timing->start_ns;
 	uint64_t busy_ns = now_ns - MIN(now_ns, MAX(timing->start_ns, profile->last_finish_ns));
-	bool is_large = timing->bytes >= LARGE_BYTES;
-	bool beside_large =
-		timing->beside_large || timing->large_number != profile->large_submitted;
+	struct probe *probe = &profile->probe;
 
 	profile->in_flight--;
-	profile->large_in_flight -= is_large;
 	profile->cached_share = profile->cached_share * 0.8 + was_cached * 0.2;
 	if (!was_cached) {
 		profile->last_finish_ns = now_ns;
-		if (is_large && !(timing->distant && profile->seek_bound))
-			add_large_sample(profile, timing->bytes, busy_ns);
-		else if (timing->distant && !beside_large && timing->alone &&
-		         timing->number == profile->submitted)
-			add_lone_sample(profile, MAX(latency_ns, 1));
-		else if (timing->distant && !beside_large)
-			add_overlapped_sample(profile, latency_ns, busy_ns);
+		if (is_probe)
+			probe->end_ns[probe->end_count++] = now_ns;
+		else if (timing->bytes >= LARGE_BYTES && !(timing->distant && profile->seek_bound))
+			add_large_sample(profile, timing->passed_bytes + timing->bytes, busy_ns);
+		else if (timing->distant && timing->alone && timing->number == profile->submitted)
+			add_lone_sample(profile, MAX(now_ns - timing->start_ns, 1));
 	}
-	profile->seek_bound =
-		!profile->remote && profile->cached_share < 0.9 && is_seek_bound(profile);
+	if (is_probe && ++probe->ended % PROBE_REQUESTS == 0)
+		judge_probe(profile, now_ns);
+	profile->seek_bound = is_seek_bound(profile);
 }
 
 bool storage_profile_is_measuring(const struct storage_profile *profile)
 {
-	return !profile->remote && profile->lone_count < 3 && profile->probes < MAX_PROBES;
+	return !profile->remote && profile->setting != STORAGE_IS_PARALLEL &&
+	       profile->lone_count < 3 && profile->timed_reads < MAX_TIMED_READS;
 }
 
-uint64_t storage_profile_probe(struct storage_profile *profile)
+uint64_t storage_profile_time_read(struct storage_profile *profile)
 {
-	profile->probes++;
-	return PROBE_BYTES;
+	profile->timed_reads++;
+	return TIMED_READ_BYTES;
+}
+
+bool storage_profile_wants_probe(const struct storage_profile *profile, uint64_t now_ns)
+{
+	return profile->probe.started % PROBE_REQUESTS ||
+	       (now_ns >= profile->probe.due_ns && profile->setting == STORAGE_AUTO &&
+	        !profile->remote && profile->submitted >= 3 && profile->cached_share < 0.25 &&
+	        profile->image_bytes / PROBE_REQUESTS > 4 * DISTANT_BYTES);
+}
+
+/* One in each part of the image, and new places each time: the device may have its own cache. */
+uint64_t storage_profile_take_probe(struct storage_profile *profile)
+{
+	uint64_t number = profile->probe.started++;
+	uint64_t part_bytes = profile->image_bytes / PROBE_REQUESTS;
+	uint64_t within = (number + 1) * UINT64_C(0x9e3779b97f4a7c15) % (part_bytes / 2);
+
+	profile->probe.due_ns = NEVER_NS;
+	return ROUND_DOWN(number % PROBE_REQUESTS * part_bytes + within, PROBE_BYTES);
 }
 
 uint64_t storage_profile_seek_ns(const struct storage_profile *profile)

@@ -1,4 +1,4 @@
-"""Following a DataLoader through an epoch, from the one private method that draws its batches."""
+"""Following a DataLoader through an epoch, from the methods that draw and deliver its batches."""
 
 from __future__ import annotations
 
@@ -14,6 +14,8 @@ from typing import Any, Iterator
 from . import Options, extents, preview, warn
 from .feed import Feed, Order
 from .preview import Unforeseeable
+from .sequel import Sequel, sequel_of
+from .steps import Steps
 from .watch import WatchedBatch
 
 _EPOCH = "_stridefs_epoch"
@@ -32,6 +34,9 @@ class Epoch:
         self._issued = self._batches_foreseen = 0
         self._exhausted = False
         self._strays = 0
+        self._sequel: Sequel | None = None  # while this epoch's order goes on into the next
+        self._is_parked = False
+        self._steps, self._batch_size = Steps(), 0
         self._starts: collections.deque[int] = collections.deque()  # of the batches in flight
 
     def begin(self, loader: Any) -> None:
@@ -42,17 +47,22 @@ class Epoch:
         self._limit = max(4 * len(loader._dataset), 1 << 16)
         workers = loader._num_workers
         self._starts = collections.deque(maxlen=workers * loader._prefetch_factor if workers else 1)
+        for feed in self._feeds if workers else ():
+            feed.mount.report_steps(0, 0)
 
         shuffled = Options.extents and extents.reshuffle(loader, self._feeds)
         if shuffled:
             loader._sampler_iter = self.batches = shuffled.batches
             self._expect(shuffled.indices, shuffled.order)
-        else:
-            self._expect(preview.by_copy(loader._index_sampler, self._limit))
+        elif twin := preview.by_copy(loader._index_sampler, self._limit):
+            sequel = sequel_of(loader)
+            self._expect(*sequel.foresee(twin, self._feeds))
+            self._sequel = sequel if self._order.guessed else None
 
     def _expect(self, indices: Any, order: Order | None = None) -> None:
         self._expected, self._order = indices, order or Order(indices or [])
         self._issued = self._batches_foreseen = 0
+        self._sequel = None
         self._starts.clear()
 
     def before_batch(self, loader: Any) -> None:
@@ -68,7 +78,7 @@ class Epoch:
         if self._exhausted:  # a sampler that is its own iterator has begun another epoch
             self._exhausted, self._strays = False, 0
         indices = preview.indices_of(batch)
-        in_flight = self._starts.maxlen or 1
+        in_flight, self._batch_size = self._starts.maxlen or 1, len(indices)
         if self._expected is not None:
             self._follow(indices, in_flight)
         watchers = [(feed.mount.folder, feed.loader) for feed in self._feeds
@@ -83,6 +93,9 @@ class Epoch:
             self._batches_foreseen += 1
             for feed in self._feeds:
                 feed.push(self._order, self._starts[0], self._issued, in_flight * len(indices))
+            if self._sequel and self._issued == len(self._expected):
+                self._sequel.park(self._feeds)
+                self._is_parked = True
         elif self._batches_foreseen and self._issued > len(self._expected):
             self._expect(None)
         elif self._batches_foreseen >= _LEAST_BATCHES_FORESEEN and self._strays < _MOST_STRAYS:
@@ -97,10 +110,18 @@ class Epoch:
         for feed in self._feeds:
             feed.review(last=True)
 
+    def before_step(self, loader: Any) -> None:
+        """Without workers there is no queue, and every wait is lost whatever the pace."""
+        if loader._num_workers:
+            self._steps.begin(self._batch_size)
+
+    def after_step(self) -> None:
+        self._steps.end([feed.mount for feed in self._feeds])
+
     def close(self) -> None:
         feeds, self._feeds = self._feeds, []
         self._expect(None)
-        for feed in feeds if os.getpid() == self._process else ():
+        for feed in feeds if os.getpid() == self._process and not self._is_parked else ():
             with contextlib.suppress(OSError):
                 feed.withdraw()
 
@@ -143,7 +164,7 @@ def _close(reference: weakref.ReferenceType[Epoch]) -> None:
 
 
 def patch(iterator_class: Any) -> None:
-    draw = iterator_class._next_index
+    draw, take = iterator_class._next_index, iterator_class.__next__
     if "_sampler_iter" not in draw.__code__.co_names:
         if draw.__code__.co_filename == __file__:
             return
@@ -164,4 +185,14 @@ def patch(iterator_class: Any) -> None:
             batch = epoch.after_batch(loader, batch)
         return batch
 
-    iterator_class._next_index = next_index
+    @functools.wraps(take)
+    def next_batch(loader: Any) -> Any:
+        if epoch := getattr(loader, _EPOCH, None):
+            with epoch.harmless():
+                epoch.after_step()
+        batch = take(loader)
+        if epoch := getattr(loader, _EPOCH, None):
+            epoch.before_step(loader)
+        return batch
+
+    iterator_class._next_index, iterator_class.__next__ = next_index, next_batch

@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from typing import Any, NamedTuple, Sequence
 
-from .mount import NO_SPAN, Mount
+from .mount import NO_SPAN, Mount, Span
 from .source import Source
 
 _CHUNK = 4096
@@ -19,6 +19,7 @@ class Order(NamedTuple):
     indices: Sequence[int]
     slack: int = 0  # how far from its place here a sample may really be read
     follows_disk: bool = False
+    guessed: int = 0  # how many of the indices, at their end, belong to the next epoch
 
 
 class Feed:
@@ -32,7 +33,8 @@ class Feed:
         self._watched_until = 0  # the batch by which all that is being watched will be loaded
         self._order: Order | None = None
         self._stale = False
-        self._width = self._capacity = self._sent = 0
+        self._width = self._capacity = self._sent = self._end = 0
+        self._next_head: list[Span] = []  # what the next epoch was said to begin with
         self._quiet_until, self._quiet_s = 0.0, 0.05
 
     def wants_to_watch(self, batch: Sequence[int], in_flight: int) -> bool:
@@ -61,7 +63,7 @@ class Feed:
 
     def push(self, order: Order, unread: int, issued: int, spread: int) -> None:
         """Sends as much of the order as the mount has room for and a short pause allows."""
-        now, end = time.monotonic(), len(order.indices)
+        now, end = time.monotonic(), len(order.indices) - order.guessed
         deadline = now + _PUSH_S
         unread, spread = max(unread - order.slack, 0), spread + order.slack
         if order is not self._order or self._stale and now >= self._quiet_until and issued < end:
@@ -69,6 +71,7 @@ class Feed:
             deadline = now + _FIRST_PUSH_S
         if not self._width:
             return
+        end = self._end
         # The mount looks back as far as `spread`.
         room_end = min(max(unread - spread, 0) + self._capacity, end)
         room_end = max(room_end, min(issued + order.slack, end))
@@ -94,15 +97,36 @@ class Feed:
         self._order, self._stale, self._sent = order, False, unread
         self._width = self.source.width()
         if self._width:
-            self._capacity = self.mount.begin(self.loader, unread, len(order.indices),
-                                              self._width, spread,
-                                              order.follows_disk or self._ascends(order.indices))
+            length = len(order.indices) - order.guessed
+            # Such an order needs no head start, which would only be in the way of other loaders.
+            follows_disk = order.follows_disk or self._ascends(order.indices, length // 2)
+            self._note_end(order, length if follows_disk else len(order.indices))
+            self._capacity = self.mount.begin(self.loader, unread, self._end, self._width, spread,
+                                              follows_disk)
+            if self._end > length:
+                self.mount.go_on(self.loader)
             self._quiet_until = time.monotonic() + self._quiet_s
             self._quiet_s *= 2
 
-    def _ascends(self, indices: Sequence[int]) -> bool:
+    def _head(self, order: Order, start: int) -> list[Span]:
+        return self.source.spans(order.indices[start:start + _PLACES_SAMPLED], self.source.width())
+
+    def _note_end(self, order: Order, end: int) -> None:
+        length = len(order.indices) - order.guessed
+        self._end, self._next_head = end, self._head(order, length) if end > length else []
+
+    def take_over(self, last: Feed, order: Order) -> None:
+        """Goes on with the order that the last epoch's feed guessed, if it names the same files."""
+        if last._order and last._width and not last._stale and last._next_head:
+            with self.mount.connected():
+                if last._next_head == self._head(order, 0):
+                    self.loader, self._capacity = last.loader, last._capacity
+                    self._order, self._width, last._width = order, last._width, 0
+                    self._sent = last._sent - (len(last._order.indices) - last._order.guessed)
+                    self._note_end(order, len(order.indices))
+
+    def _ascends(self, indices: Sequence[int], start: int) -> bool:
         """Whether the order runs along the disk, so that a small part of the cache serves it."""
-        start = len(indices) // 2
         spans = [span for span in self.source.spans(indices[start:start + _PLACES_SAMPLED], 1)
                  if span != NO_SPAN]
         places = self.mount.places([self.mount.path(node) for node, _, _ in spans])

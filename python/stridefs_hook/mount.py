@@ -38,6 +38,8 @@ class _Kind(enum.IntEnum):
     APPEND = 5
     MARK = 6
     COLLECT = 7
+    CONTINUE = 8
+    STEPS = 9
 
 
 class Status(NamedTuple):
@@ -134,6 +136,13 @@ class Mount:
         body = struct.pack("=QQHHI", start, end, width, follows_disk, spread)
         reply = self._call(_Kind.BEGIN, loader, body)
         return int(struct.unpack("=Q", reply)[0])
+
+    def go_on(self, loader: int) -> None:
+        """Lets the order grow past the end that it began with."""
+        self._call(_Kind.CONTINUE, loader)
+
+    def report_steps(self, samples: int, busy_ns: int) -> None:
+        self._call(_Kind.STEPS, 0, struct.pack("=QQ", samples, busy_ns))
 
     def append(self, loader: int, spans: Sequence[Span], width: int) -> bool:
         """False if the mount has dropped the order. With no spans it only asks that."""

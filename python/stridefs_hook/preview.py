@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import gc
 import itertools
@@ -47,34 +48,69 @@ def iterates_like(sampler: Any, *class_names: str) -> bool:
                for name in class_names)
 
 
-def by_copy(sampler: Any, limit: int) -> Indices | None:
-    """Runs a copy of one of PyTorch's own samplers, whose only state is a generator on the CPU."""
-    torch: Any = sys.modules["torch"]
-    if iterates_like(sampler, "BatchSampler"):
-        indices = by_copy(sampler.sampler, limit)
-        if indices and sampler.drop_last:
-            del indices[len(sampler) * sampler.batch_size:]
+class Twin:
+    """A copy of one of PyTorch's own samplers, whose only state is a generator on the CPU."""
+
+    def __init__(self, sampler: Any, length: int | None) -> None:
+        self._sampler, self._length = copy.copy(sampler), length
+        self._generator = sys.modules["torch"].Generator()
+        own = getattr(sampler, "generator", None)
+        self._generator.set_state((own or sys.modules["torch"].default_generator).get_state())
+        if own is not None:
+            self._sampler.generator = self._generator
+        self.epoch = int(getattr(sampler, "epoch", 0))
+        self.draws = False  # whether running it has moved the generator
+
+    def run(self) -> Indices:
+        torch: Any = sys.modules["torch"]
+        before, default_state = self._generator.get_state(), torch.get_rng_state()
+        try:
+            torch.set_rng_state(before)
+            indices = indices_of(list(self._sampler))[:self._length]
+            if getattr(self._sampler, "generator", None) is None:
+                self._generator.set_state(torch.get_rng_state())
+        finally:
+            torch.set_rng_state(default_state)
+        self.draws = not before.equal(self._generator.get_state())
         return indices
+
+    def _draw(self) -> None:
+        torch: Any = sys.modules["torch"]
+        torch.empty((), dtype=torch.int64, device="cpu").random_(generator=self._generator)
+
+    def later(self, draws: int, epochs: int) -> Twin:
+        """The same, once others have drawn that many seeds and set_epoch() has been called."""
+        twin = Twin(self._sampler, self._length)
+        twin._generator.set_state(self._generator.get_state())
+        for _ in range(draws):
+            twin._draw()
+        if epochs:
+            with contextlib.suppress(AttributeError):
+                twin._sampler.epoch += epochs
+        return twin
+
+    def draws_until(self, other: Twin, most: int) -> int | None:
+        twin = self.later(0, 0)
+        for draws in range(most):
+            if twin._generator.get_state().equal(other._generator.get_state()):
+                return draws
+            twin._draw()
+        return None
+
+
+def by_copy(sampler: Any, limit: int, length: int | None = None) -> Twin | None:
+    if iterates_like(sampler, "BatchSampler"):
+        return by_copy(sampler.sampler, limit,
+                       len(sampler) * sampler.batch_size if sampler.drop_last else None)
     if type(sampler) in (list, tuple, range) and all(type(item) is int for item in sampler):
-        return array("q", sampler)
+        return Twin(sampler, length)
     if not iterates_like(sampler, "SequentialSampler", "RandomSampler", "SubsetRandomSampler",
                          "WeightedRandomSampler", "DistributedSampler"):
         return None
     state = [getattr(sampler, name, None) for name in ("generator", "weights")]
     if any(item is not None and item.device.type != "cpu" for item in state):
         return None
-    if getattr(sampler, "num_samples", 0) > limit:
-        return None
-
-    twin = copy.copy(sampler)
-    if state[0] is not None:
-        twin.generator = torch.Generator()
-        twin.generator.set_state(state[0].get_state())
-    default_state = torch.get_rng_state()
-    try:
-        return indices_of(list(twin))
-    finally:
-        torch.set_rng_state(default_state)
+    return None if getattr(sampler, "num_samples", 0) > limit else Twin(sampler, length)
 
 
 def _is_shared(value: Any) -> bool:

@@ -5,6 +5,7 @@
 #include <stdatomic.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 #include <xxhash.h>
 
@@ -12,14 +13,17 @@
 #include "base/clock.h"
 #include "base/io.h"
 #include "base/log.h"
+#include "store/disk_cache/direct_file.h"
 
 #define PAUSE_NS (5 * NS_PER_S)
 
 struct cache_file {
 	struct cache_folder *folder;
 	uint64_t seed, image_bytes, pages_offset;
-	int fd;
-	int direct_fd; /* for the pages, which memory is not to hold a second time; or -1 */
+	struct direct_file pages; /* which memory is not to hold a second time */
+	int fd;                   /* the same file, for all else */
+	pthread_rwlock_t
+		room_lock; /* shared while pages are written into the room they were given */
 	/* After a write has failed or found no room, none is tried for a while. */
 	_Atomic uint64_t paused_until_ns;
 	atomic_int pause_status;
@@ -38,8 +42,8 @@ int cache_file_open(struct cache_folder *folder, const uint64_t identity[2], uin
 	file->fd = cache_folder_use(folder, name);
 	if (file->fd < 0)
 		return file->fd;
-	posix_fadvise(file->fd, 0, 0, POSIX_FADV_RANDOM);
-	file->direct_fd = io_reopen(file->fd, O_RDWR | O_DIRECT);
+	file->pages = direct_file_of(file->fd);
+	file->room_lock = (pthread_rwlock_t)PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP;
 	file->folder = folder;
 	file->seed = identity[0];
 	file->image_bytes = image_bytes;
@@ -53,8 +57,7 @@ void cache_file_close(struct cache_file *file)
 	if (!file)
 		return;
 	futimens(file->fd, NULL);
-	cleanup_descriptor(&file->direct_fd);
-	close(file->fd);
+	direct_file_close(&file->pages);
 	free(file);
 }
 
@@ -107,37 +110,12 @@ static uint64_t offset_of(const struct cache_file *file, uint64_t page)
 	return file->pages_offset + page * CACHE_PAGE_BYTES;
 }
 
-static int read_pages(struct cache_file *file, struct page_span span, uint8_t *pages)
-{
-	uint64_t offset = offset_of(file, span.first), length = page_span_bytes(span);
-	int status = io_read_at(file->direct_fd, pages, length, offset);
-
-	if (status != -EBADF && status != -EINVAL)
-		return status;
-	status = io_read_at(file->fd, pages, length, offset);
-	posix_fadvise(file->fd, offset, length, POSIX_FADV_DONTNEED);
-	return status;
-}
-
-static int write_pages(struct cache_file *file, struct page_span span, const uint8_t *pages)
-{
-	uint64_t offset = offset_of(file, span.first), length = page_span_bytes(span);
-	int status = io_write_at(file->direct_fd, pages, length, offset);
-
-	if (status != -EBADF && status != -EINVAL)
-		return status;
-	status = io_write_at(file->fd, pages, length, offset);
-	sync_file_range(file->fd, offset, length,
-	                SYNC_FILE_RANGE_WRITE | SYNC_FILE_RANGE_WAIT_AFTER);
-	posix_fadvise(file->fd, offset, length, POSIX_FADV_DONTNEED);
-	return status;
-}
-
 bool cache_file_read(struct cache_file *file, struct page_span span, uint8_t *pages)
 {
 	AUTO_FREE le64 *checksums = read_checksums(file, span);
 
-	if (!checksums || read_pages(file, span, pages) < 0)
+	if (!checksums || direct_file_read(&file->pages, pages, page_span_bytes(span),
+	                                   offset_of(file, span.first)) < 0)
 		return false;
 	for (uint64_t i = 0; i < span.end - span.first; i++)
 		if (le64_get(checksums[i]) !=
@@ -197,7 +175,8 @@ static int write_what_fits(struct cache_file *file, struct page_span span, const
 	if (granted.end < gaps.end)
 		span.end = granted.end;
 	if (status == 0 && span.first < span.end)
-		status = write_pages(file, span, pages);
+		status = direct_file_write(&file->pages, pages, page_span_bytes(span),
+		                           offset_of(file, span.first));
 	if (status == 0 && span.first < span.end)
 		status = write_checksums(file, span, pages);
 	return status < 0 ? status : granted.end < gaps.end;
@@ -209,9 +188,10 @@ int cache_file_write(struct cache_file *file, struct page_span span, uint8_t *pa
 
 	if (image_left < page_span_bytes(span))
 		memset(pages + image_left, 0, page_span_bytes(span) - image_left);
-
+	pthread_rwlock_rdlock(&file->room_lock);
 	int status = write_what_fits(file, span, pages);
 
+	pthread_rwlock_unlock(&file->room_lock);
 	if (status < 0 && !atomic_exchange(&file->has_warned, true))
 		log_warning("cannot add to the disk cache: %s", strerror(-status));
 	if (status != 0 && !is_paused(file)) {
@@ -229,6 +209,31 @@ uint64_t cache_file_held_bytes(struct cache_file *file)
 	return fstat(file->fd, &status) < 0
 	               ? 0
 	               : MIN((uint64_t)status.st_blocks * 512, file->image_bytes);
+}
+
+/* A flock that cannot be made exclusive is lost. Under the folder's lock nobody sees that. */
+static int empty_unless_shared(struct cache_file *file)
+{
+	int status = cache_folder_lock_room(file->folder, 0);
+
+	if (status < 0)
+		return status;
+	if (flock(file->fd, LOCK_EX | LOCK_NB) == 0 && ftruncate(file->fd, 0) < 0)
+		status = -errno;
+	flock(file->fd, LOCK_SH);
+	cache_folder_unlock(file->folder);
+	return status;
+}
+
+int64_t cache_file_give_way(struct cache_file *file, struct scratch_file **out)
+{
+	pthread_rwlock_wrlock(&file->room_lock);
+	int64_t bytes = empty_unless_shared(file);
+
+	if (bytes == 0)
+		bytes = scratch_file_open(file->folder, out);
+	pthread_rwlock_unlock(&file->room_lock);
+	return bytes;
 }
 
 /* Such a lock belongs to an open file, so one of its own keeps this mount's threads apart too. */

@@ -4,7 +4,7 @@
  * Other mounts write the same file, and any of them may die. So nothing about it is kept in memory:
  *   - a page is served only if it matches its checksum, which depends on the image and its place;
  *   - a page's room is allocated under the folder's lock, within the bound, before it is written;
- *   - no page is removed while any mount has the file open.
+ *   - no page is removed while another mount has the file open.
  */
 #pragma once
 
@@ -13,6 +13,7 @@
 
 #include "store/disk_cache/cache_folder.h"
 #include "store/disk_cache/cache_format.h"
+#include "store/disk_cache/scratch_file.h"
 
 struct cache_file;
 
@@ -50,6 +51,9 @@ bool cache_file_read(struct cache_file *file, struct page_span span, uint8_t *pa
 int cache_file_write(struct cache_file *file, struct page_span span, uint8_t *pages);
 
 uint64_t cache_file_held_bytes(struct cache_file *file);
+
+/* As scratch_file_open(). Unless another mount is using this file, its pages make way. */
+int64_t cache_file_give_way(struct cache_file *file, struct scratch_file **out);
 
 /*
  * Tells all who use the file that these bytes are being fetched, until the descriptor that it

@@ -69,6 +69,9 @@ static struct usage measure_usage(struct cache_folder *folder, bool wants_victim
 			continue;
 		uint64_t used_ns = status.st_mtim.tv_sec * NS_PER_S + status.st_mtim.tv_nsec;
 
+		/* Left by a mount that was killed, and of no use to anyone. */
+		if (strstr(entry->d_name, SCRATCH_SUFFIX))
+			used_ns = 0;
 		usage.used_bytes += allocated_bytes(&status);
 		if (wants_victim && used_ns < victim_ns && is_unused(folder, entry->d_name)) {
 			victim_ns = used_ns;
@@ -165,6 +168,16 @@ int cache_folder_use(struct cache_folder *folder, const char *name)
 	status = fd < 0 || flock(fd, LOCK_SH | LOCK_NB) < 0 ? -errno : take_descriptor(&fd);
 	cache_folder_unlock(folder);
 	return status;
+}
+
+void cache_folder_remove(struct cache_folder *folder, const char *name)
+{
+	unlinkat(dirfd(folder->listing), name, 0);
+}
+
+uint64_t cache_folder_limit(const struct cache_folder *folder)
+{
+	return folder->limit_bytes;
 }
 
 /* Each gets its parent's permissions, so that under a shared folder others can use it too. */

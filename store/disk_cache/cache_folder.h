@@ -14,6 +14,10 @@ void cache_folder_close(struct cache_folder *folder);
 
 /* Opens or creates a file, which nobody evicts until it is closed. Returns it, or an errno. */
 int cache_folder_use(struct cache_folder *folder, const char *name);
+void cache_folder_remove(struct cache_folder *folder, const char *name);
+
+/* The bound on all its files together. */
+uint64_t cache_folder_limit(const struct cache_folder *folder);
 
 /*
  * Takes the folder's lock, and evicts from files that are not in use until @wanted_bytes more fit.

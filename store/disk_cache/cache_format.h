@@ -19,6 +19,10 @@
 /* The identity's high and low halves, and the image's size. */
 #define CACHE_NAME_FORMAT "%016" PRIx64 "%016" PRIx64 "-%" PRIu64 ".v1"
 
+/* A random number. Every release counts such a file, and removes it once it is not in use. */
+#define SCRATCH_SUFFIX "-0.v0"
+#define SCRATCH_NAME_FORMAT "%016" PRIx64 SCRATCH_SUFFIX
+
 /* Where page 0 lies. No folio of the checksums, which are buffered, reaches into the pages. */
 static inline uint64_t cache_pages_offset(uint64_t image_bytes)
 {

@@ -1,6 +1,7 @@
 /*
- * Nothing of an image in use is ever evicted: under a shuffle or a cycle, keeping what came first
- * beats any replacement. It fetches nothing of its own accord: the scheduler's fill does that.
+ * An image in use gives way only to a scratch file: under a shuffle or a cycle, keeping what came
+ * first beats any replacement. It fetches nothing of its own accord: the scheduler's fill does
+ * that.
  *
  * A request grows to whole pages, for which its buffer has room, so nothing is copied.
  */
@@ -181,6 +182,16 @@ bool disk_cache_holds(struct disk_cache *cache, uint64_t offset, uint64_t length
 	struct page_span gaps = cache_file_gaps(cache->file, page_span_of(offset, length));
 
 	return gaps.first == gaps.end;
+}
+
+uint64_t disk_cache_limit(const struct disk_cache *cache)
+{
+	return cache_folder_limit(cache->folder);
+}
+
+int64_t disk_cache_open_scratch(struct disk_cache *cache, struct scratch_file **out)
+{
+	return cache_file_give_way(cache->file, out);
 }
 
 void disk_cache_count(struct disk_cache *cache, struct store_counters *counters)

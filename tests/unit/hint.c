@@ -224,8 +224,8 @@ static void an_endless_stream_of_nonsense_is_harmless(void)
 		for (size_t i = 0; i < ARRAY_SIZE(body); i++)
 			body[i] = plausible_word(&seed);
 		sender = test_random(&seed) % 3000;
-		CHECK(tell(test_random(&seed) % 9, test_random(&seed) % 100, body, length) <=
-		      CONTROL_PAYLOAD_BYTES);
+		CHECK(tell(test_random(&seed) % (HINT_STEPS + 2), test_random(&seed) % 100, body,
+		           length) <= CONTROL_PAYLOAD_BYTES);
 		show_read(sender, "rows", test_random(&seed) % (100 * MIB), 4096);
 		while ((order = predictor->take_order(predictor))) {
 			spans += check_spans(order);

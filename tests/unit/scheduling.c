@@ -1,6 +1,7 @@
 /* The predictors and the scheduler together, on simulated storage. */
 #include "base/clock.h"
 #include "cache/replay/synthetic.h"
+#include "cache/replay/trainer.h"
 #include "tests/unit/fake_index.h"
 
 #define FILE_BYTES 100000
@@ -14,6 +15,7 @@ struct bench {
 	struct index *index;
 	struct replay *replay;
 	struct replay_result before;
+	uint64_t sample_ns;
 	uint32_t next_process;
 };
 
@@ -29,7 +31,12 @@ static struct bench bench_on(struct index *index, struct replay_options options)
 {
 	/* The invariants take long to check, so only the property test does that at every step. */
 	options.check_interval = options.check_interval ? options.check_interval : 499;
-	return (struct bench){index, replay_new(index, &options), .next_process = 100};
+
+	uint64_t sample_ns = options.sample_ns;
+
+	options.sample_ns = 0;
+	return (struct bench){index, replay_new(index, &options), .sample_ns = sample_ns,
+	                      .next_process = 100};
 }
 
 static struct bench bench_open(struct replay_options options)
@@ -69,10 +76,16 @@ static struct replay_result run_epoch(struct bench *bench, const uint32_t *nodes
                                       uint32_t workers, uint32_t batch_size)
 {
 	/* Each epoch has new workers under one parent. */
-	struct synthetic_loader loader = {1, bench->next_process, workers, batch_size};
+	struct trainer_options options = {.process = 1,
+	                                  .first_worker = bench->next_process,
+	                                  .ranks = 1,
+	                                  .workers = workers,
+	                                  .batch_size = batch_size,
+	                                  .decode_ns = bench->sample_ns};
+	AUTO(trainer) trainer = trainer_new(bench->replay, bench->index, &options);
 
 	bench->next_process += workers;
-	CHECK(synthetic_epoch(bench->replay, &loader, nodes, count) == 0);
+	CHECK(trainer_run_epoch(trainer, nodes, NULL, count, &(struct trainer_result){0}) == 0);
 	return measure(bench);
 }
 
@@ -145,6 +158,16 @@ static void every_rank_gets_its_first_batch_before_a_long_stream(void)
 	for (uint32_t i = 0; i < ranks * batch_size; i++)
 		CHECK(replay_file(bench.replay, nodes[i], 20 + i % ranks, 10 + i % ranks) == 0);
 	CHECK(measure(&bench).bytes < data_bytes / 10);
+}
+
+static void a_job_that_joins_a_stream_gets_its_first_batch_too(void)
+{
+	BENCH bench = BENCH_OPEN(.storage = STORAGE_HARD_DISK, .memory_bytes = 2 * DATA_BYTES);
+	AUTO_FREE uint32_t *nodes = synthetic_shuffle(bench.index, FILES, 1);
+
+	for (uint32_t i = 0; i < 2 * 60; i++)
+		CHECK(replay_file(bench.replay, nodes[i], 20 + i / 60, 10 + i / 60) == 0);
+	CHECK(measure(&bench).bytes < DATA_BYTES / 20);
 }
 
 static void a_few_files_do_not_start_a_stream(void)
@@ -508,6 +531,7 @@ TEST_MAIN(CASE(data_that_fit_are_streamed_once), CASE(the_first_batch_is_served_
           CASE(storage_is_told_apart_by_files_of_any_size),
           CASE(ranks_with_large_samples_are_not_taken_for_paused),
           CASE(a_rank_that_starts_first_gives_back_the_share_of_the_others),
+          CASE(a_job_that_joins_a_stream_gets_its_first_batch_too),
           CASE(a_few_files_do_not_start_a_stream),
           CASE(data_that_barely_fit_leave_room_for_an_object_stores_buffers),
           CASE(browsing_starts_no_stream_however_long_it_goes_on),
