@@ -181,8 +181,10 @@ void cache_note_open(struct cache *cache, const struct node *file, struct reques
 	                      .node = file->number,
 	                      .process = reader.process,
 	                      .parent = reader.parent};
+	struct opening opening;
 
-	scheduler_note_open(cache->scheduler, open, demand_first_offset(cache->image->index, file));
+	opening_init(&opening, cache->image->index, file, &open);
+	scheduler_note_open(cache->scheduler, &opening);
 }
 
 struct waiter {

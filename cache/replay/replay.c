@@ -287,6 +287,14 @@ static int begin_read(struct replay *replay, struct reader *reader, const struct
 	return status;
 }
 
+static void note_open(struct replay *replay, const struct node *file, const struct access *open)
+{
+	struct opening opening;
+
+	opening_init(&opening, replay->index, file, open);
+	scheduler_note_open(replay->scheduler, &opening);
+}
+
 int replay_access(struct replay *replay, const struct access *access)
 {
 	struct reader *reader = &replay->readers[access->process % REPLAY_READERS];
@@ -302,8 +310,7 @@ int replay_access(struct replay *replay, const struct access *access)
 	if (status == 0 && access->kind == ACCESS_READ)
 		status = begin_read(replay, reader, &file, access);
 	else if (status == 0 && !replay->options.is_unaided)
-		scheduler_note_open(replay->scheduler, *access,
-		                    demand_first_offset(replay->index, &file));
+		note_open(replay, &file, access);
 	run_planner(replay);
 	return status;
 }

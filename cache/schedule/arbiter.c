@@ -10,6 +10,8 @@
 #define SEEKING_FLIGHT_BYTES (3 * SEEKING_FETCH_BYTES)
 
 #define FILL_PAUSE_NS (10 * NS_PER_S)
+/* Quicker storage would be done before the read came, which would hide the miss from the planner. */
+#define LEAST_HIDDEN_REQUEST_NS (NS_PER_MS / 2)
 
 #define COPY_FETCH_BYTES (4 * MIB)
 /* Reads pay for the copy, so that a glance at a huge image does not download it. */
@@ -263,6 +265,16 @@ static void fetch_for_disk(struct arbiter *arbiter, struct fetch *fetch, uint64_
 	arbiter->copied_bytes += is_warm ? 0 : fetch->length;
 }
 
+static bool count_flight(struct arbiter *arbiter, struct fetch *fetch, uint64_t now_ns)
+{
+	if (!fetch->length)
+		return false;
+	fetch_begin(fetch, arbiter->storage, now_ns);
+	arbiter->flights[fetch->terms.purpose].count++;
+	arbiter->flights[fetch->terms.purpose].bytes += fetch->length;
+	return true;
+}
+
 bool arbiter_begin_fetch(struct arbiter *arbiter, struct fetch *fetch, uint64_t now_ns)
 {
 	struct storage_profile *storage = arbiter->storage;
@@ -286,12 +298,32 @@ bool arbiter_begin_fetch(struct arbiter *arbiter, struct fetch *fetch, uint64_t 
 		fetch_for_memory(arbiter, fetch, now_ns);
 	if (!fetch->length)
 		fetch_for_disk(arbiter, fetch, now_ns);
-	if (!fetch->length)
+	return count_flight(arbiter, fetch, now_ns);
+}
+
+/* The requests between an open and its read take a tenth of a network's round trip. */
+bool arbiter_begin_opened(struct arbiter *arbiter, struct fetch *fetch, const struct opening *opening,
+                          uint64_t now_ns)
+{
+	const struct storage_profile *storage = arbiter->storage;
+	struct block_table *blocks = arbiter->blocks;
+
+	if (storage->seek_bound || storage->request_ns < LEAST_HIDDEN_REQUEST_NS ||
+	    storage->remote || arbiter_is_filling(arbiter, now_ns) || !has_room_in_flight(arbiter, 0))
 		return false;
-	fetch_begin(fetch, storage, now_ns);
-	arbiter->flights[fetch->terms.purpose].count++;
-	arbiter->flights[fetch->terms.purpose].bytes += fetch->length;
-	return true;
+	*fetch = (struct fetch){.terms = {FETCH_DEMAND, .max_length = WHOLE_FILE_BYTES}};
+	for (unsigned i = 0; i < opening->count; i++) {
+		struct block_entry *entry = block_table_get(blocks, &opening->pieces[i]);
+
+		if (!entry)
+			break;
+		block_hold(blocks, entry);
+		if (entry->state == BLOCK_ABSENT && fetch_can_take(fetch, entry) &&
+		    block_table_make_room(blocks, entry->bytes))
+			fetch_take(fetch, blocks, entry, false);
+		block_release(blocks, entry);
+	}
+	return count_flight(arbiter, fetch, now_ns);
 }
 
 uint64_t arbiter_deadline_ns(const struct arbiter *arbiter, uint64_t now_ns)

@@ -8,6 +8,7 @@
 #define RESUMING_READS 64
 /* Longer than the lookups of one open take on S3, and shorter than a person's next click. */
 #define PAUSE_NS (400 * NS_PER_MS)
+#define MAX_TRUSTED_OPENS 8
 #define PACE_MARK_NS (5 * NS_PER_S)
 
 int demand_init(struct demand *demand, struct index *index, const struct node *file,
@@ -30,13 +31,19 @@ int demand_init(struct demand *demand, struct index *index, const struct node *f
 	return status;
 }
 
-uint64_t demand_first_offset(struct index *index, const struct node *file)
+void opening_init(struct opening *opening, struct index *index, const struct node *file,
+                  const struct access *open)
 {
-	struct block block;
-	bool has_data =
-		file->size && index_block(index, file, 0, &block) == 0 && block.codec != CODEC_HOLE;
+	uint64_t blocks = node_block_count(file);
+	uint64_t wanted = blocks <= ARRAY_SIZE(opening->pieces) ? blocks : 1;
+	unsigned count = 0;
 
-	return has_data ? block.offset : NO_OFFSET;
+	while (count < wanted && piece_look_up(&opening->pieces[count], index, file, count) == 0 &&
+	       opening->pieces[count].block.codec != CODEC_HOLE)
+		count++;
+	opening->access = *open;
+	opening->count = count;
+	opening->is_whole = count == blocks;
 }
 
 bool demand_needs_any(const struct demand *demand, enum block_state state)
@@ -60,16 +67,23 @@ void demands_init(struct demands *demands)
 	list_init(&demands->waiting);
 }
 
-struct access demands_note_open(struct demands *demands, struct access open, uint64_t offset)
+bool demands_note_open(struct demands *demands, struct opening *opening)
 {
-	const struct block_entry *entry = block_table_find(demands->blocks, offset);
+	struct access *open = &opening->access;
+	const struct block_entry *entry =
+		opening->count ? block_table_find(demands->blocks, piece_key(opening->pieces)) : NULL;
 
 	demands->counters.opens++;
-	open.missed = offset != NO_OFFSET && (!entry || entry->state != BLOCK_READY);
-	open.predicted =
-		entry && (claim_find(entry, &open) ||
+	open->missed = opening->count && (!entry || entry->state != BLOCK_READY);
+	open->predicted =
+		entry && (claim_find(entry, open) ||
 	                  (entry->eviction.list == EVICT_RECENT && entry->last_read.was_predicted));
-	return open;
+
+	/* A program that opens files without reading them soon runs out of trust. */
+	if (entry || !open->missed || !opening->is_whole || !demands->trusted_opens)
+		return false;
+	demands->trusted_opens--;
+	return true;
 }
 
 /* A read goes where its claim is, or else where the data are. */
@@ -190,6 +204,8 @@ static void count_read(struct demands *demands, struct demand *demand, uint64_t 
 		demands->marks[0] = demands->marks[1];
 		demands->marks[1] = mark;
 	}
+	if (read->offset == 0 && read->missed && !read->predicted)
+		demands->trusted_opens = MIN(demands->trusted_opens + 2, MAX_TRUSTED_OPENS);
 	demand->worker = noted.worker;
 	demands->last_read_ns = now_ns;
 	counters->reads++;

@@ -40,10 +40,17 @@ struct demand {
 int demand_init(struct demand *demand, struct index *index, const struct node *file,
                 const struct access *read, void (*on_served)(struct demand *demand));
 
-#define NO_OFFSET UINT64_MAX
+/* An open, and the blocks that a read will need first: all of a small file's, or else one. */
+struct opening {
+	struct access access;
+	unsigned count;
+	bool is_whole;
+	struct piece pieces[4];
+};
 
-/* Where the block lies that a read of this file would need first. May block on the index. */
-uint64_t demand_first_offset(struct index *index, const struct node *file);
+/* May block on the index. */
+void opening_init(struct opening *opening, struct index *index, const struct node *file,
+                  const struct access *open);
 
 /* The rest need the scheduler's lock. */
 
@@ -59,6 +66,7 @@ struct demands {
 	struct list waiting;
 	uint64_t waiting_since_ns;
 	uint64_t last_read_ns;
+	unsigned trusted_opens; /* earned by reads that nothing foresaw */
 	uint64_t rest_bytes; /* what a large recent demand would like beyond its need */
 	struct read_counters counters;
 	struct pace_mark {
@@ -70,8 +78,8 @@ struct demands {
 
 void demands_init(struct demands *demands);
 
-/* Returns the open, with what was found of the block at @offset, its file's first. */
-struct access demands_note_open(struct demands *demands, struct access open, uint64_t offset);
+/* Notes in its access what was found. Returns whether a read is likely to miss all of the file. */
+bool demands_note_open(struct demands *demands, struct opening *opening);
 
 void demands_begin(struct demands *demands, struct demand *demand, uint64_t now_ns);
 

@@ -58,19 +58,24 @@ static void end_fetch(struct scheduler *scheduler, struct fetch *fetch,
 	demands_note_fetch(&scheduler->demands, fetch, result, now_ns);
 }
 
+static void submit(struct scheduler *scheduler, struct fetch *fetch, uint64_t now_ns)
+{
+	static const struct error no_memory = {"out of memory"};
+	const struct scheduler_host *host = &scheduler->host;
+
+	if (host->submit(host->context, fetch, scheduler->budget.data_fit) < 0)
+		end_fetch(scheduler, fetch, &(struct fetch_result){.status = -ENOMEM, .error = &no_memory}, now_ns);
+}
+
 /* Ends a step: the one loop that starts fetches, and the wake-ups that the step has earned. */
 static void dispatch(struct scheduler *scheduler, uint64_t now_ns)
 {
-	static const struct error no_memory = {"out of memory"};
 	const struct scheduler_host *host = &scheduler->host;
 	struct arbiter *arbiter = &scheduler->arbiter;
 	struct fetch fetch;
 
 	while (!scheduler->is_stopped && arbiter_begin_fetch(arbiter, &fetch, now_ns))
-		if (host->submit(host->context, &fetch, scheduler->budget.data_fit) < 0)
-			end_fetch(scheduler, &fetch,
-			          &(struct fetch_result){.status = -ENOMEM, .error = &no_memory},
-			          now_ns);
+		submit(scheduler, &fetch, now_ns);
 
 	bool needs_planner = arbiter_wants_fill(arbiter, true) ||
 	                     fill_is_drained(&scheduler->fill) ||
@@ -261,11 +266,15 @@ static void note_access(struct scheduler *scheduler, const struct access *access
 		scheduler->host.wake_planner(scheduler->host.context, 0);
 }
 
-void scheduler_note_open(struct scheduler *scheduler, struct access open, uint64_t first_offset)
+void scheduler_note_open(struct scheduler *scheduler, struct opening *opening)
 {
+	struct fetch fetch;
+
 	AUTO_LOCK(&scheduler->lock);
-	open = demands_note_open(&scheduler->demands, open, first_offset);
-	note_access(scheduler, &open);
+	if (demands_note_open(&scheduler->demands, opening) && !scheduler->is_stopped &&
+	    arbiter_begin_opened(&scheduler->arbiter, &fetch, opening, now(scheduler)))
+		submit(scheduler, &fetch, now(scheduler));
+	note_access(scheduler, &opening->access);
 }
 
 void scheduler_begin_read(struct scheduler *scheduler, struct demand *demand, bool implies_open)

@@ -78,8 +78,7 @@ void scheduler_describe(struct scheduler *scheduler, struct cache_stats *stats);
 
 /* For readers. */
 
-/* @first_offset is as demand_first_offset() gives it. */
-void scheduler_note_open(struct scheduler *scheduler, struct access open, uint64_t first_offset);
+void scheduler_note_open(struct scheduler *scheduler, struct opening *opening);
 
 /* Holds the blocks until scheduler_end_read(), which is due whatever the demand's status. */
 void scheduler_begin_read(struct scheduler *scheduler, struct demand *demand, bool implies_open);
