@@ -122,8 +122,8 @@ class _Measurement:
             return self.session.loader, 0
         before = time.monotonic() - source.busy_seconds()
         loader = stack.enter_context(start_loader(
-            site.stridefs, "run", *self.contender.run_options, Stridefs.location(site), site.folder,
-            "--"))
+            "env", *map("=".join, site.s3_environment.items()), site.stridefs, "run",
+            *self.contender.run_options, Stridefs.location(site), site.folder, "--"))
         return loader, time.monotonic() - source.busy_seconds() - before
 
     def perform(self) -> Row:

@@ -49,9 +49,9 @@ static void host_wake_planner(void *context, uint64_t due_ns)
 	background_wake(&((struct cache *)context)->planner_thread, due_ns);
 }
 
-static bool host_run_search(void *context, struct search *search, bool may_run)
+static bool host_run_search(void *context, struct search *search, enum search_pace pace)
 {
-	return searcher_run(&((struct cache *)context)->searcher, search, may_run);
+	return searcher_run(&((struct cache *)context)->searcher, search, pace);
 }
 
 static void host_preload_index(void *context)

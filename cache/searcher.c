@@ -29,11 +29,13 @@ static uint64_t search_step(void *context)
 	return 0;
 }
 
-static void start_threads(struct searcher *searcher)
+/* On quick storage, to take the last free processor would slow each read by a tenth. */
+static void start_threads(struct searcher *searcher, enum search_pace pace)
 {
 	cpu_set_t allowed;
 	int processors = sched_getaffinity(0, sizeof(allowed), &allowed) ? 1 : CPU_COUNT(&allowed);
-	int wanted = CLAMP(processors / 2, MIN(processors, 2), MAX_SEARCH_THREADS);
+	int wanted = CLAMP(processors / 2, MIN(processors, pace == SEARCH_HARD ? 2 : 1),
+	                   MAX_SEARCH_THREADS);
 
 	while (searcher->thread_count < wanted &&
 	       background_start(&searcher->threads[searcher->thread_count], "search", search_step,
@@ -41,10 +43,12 @@ static void start_threads(struct searcher *searcher)
 		searcher->thread_count++;
 }
 
-bool searcher_run(struct searcher *searcher, struct search *search, bool may_run)
+bool searcher_run(struct searcher *searcher, struct search *search, enum search_pace pace)
 {
-	if (!searcher->thread_count)
-		start_threads(searcher);
+	bool may_run = pace != SEARCH_PAUSED;
+
+	if (may_run && !searcher->may_run)
+		start_threads(searcher, pace);
 	pthread_mutex_lock(&searcher->lock);
 	bool is_over = searcher->is_exhausted && searcher->running_steps == 0;
 	bool resumes = may_run && !searcher->may_run;

@@ -1,8 +1,8 @@
-/* Runs a predictor's search on threads of the lowest priority, on half of the processors or two. */
+/* Runs a predictor's search on threads of the lowest priority, on half of the processors. */
 #pragma once
 
 #include "base/background.h"
-#include "cache/predict/predictor.h"
+#include "cache/predict/planner.h"
 
 #define MAX_SEARCH_THREADS 8
 
@@ -18,6 +18,6 @@ struct searcher {
 	int running_steps;
 };
 
-/* As a planner host's run_search(). The threads start with the first search. */
-bool searcher_run(struct searcher *searcher, struct search *search, bool may_run);
+/* As a planner host's run_search(). The threads start when they are first needed. */
+bool searcher_run(struct searcher *searcher, struct search *search, enum search_pace pace);
 void searcher_stop(struct searcher *searcher);

@@ -171,10 +171,12 @@ static void catch_up(struct planner *planner)
 static void tend_search(struct planner *planner)
 {
 	bool may_run = search_gate_is_open(&planner->search_gate, planner->now_ns);
+	enum search_pace pace = planner->status.is_storage_slow ? SEARCH_HARD : SEARCH_GENTLY;
 
 	while (planner->search ||
 	       (may_run && (planner->search = predictors_take_search(&planner->predictors)))) {
-		if (planner->host.run_search(planner->host.context, planner->search, may_run))
+		if (planner->host.run_search(planner->host.context, planner->search,
+		                             may_run ? pace : SEARCH_PAUSED))
 			return;
 		planner->search->release(planner->search);
 		planner->search = NULL;

@@ -13,11 +13,17 @@
 
 struct planner;
 
+enum search_pace {
+	SEARCH_PAUSED,
+	SEARCH_GENTLY,
+	SEARCH_HARD, /* the storage is so slow that the processors have little else to do */
+};
+
 /* These are called with the lock held, and must not block. */
 struct planner_host {
 	void *context;
 	/* Lets the search go on, or pauses it. False once it is over and no step of it runs. */
-	bool (*run_search)(void *context, struct search *search, bool may_run);
+	bool (*run_search)(void *context, struct search *search, enum search_pace pace);
 	/* Has index_preload() called. */
 	void (*preload_index)(void *context);
 	bool (*has_ended)(uint32_t process);

@@ -75,14 +75,15 @@ static void host_wake_planner(void *context, uint64_t due_ns)
 	replay->planner_due_ns = MIN(replay->planner_due_ns, MAX(due_ns, replay->now_ns));
 }
 
-static bool host_run_search(void *context, struct search *search, bool may_run)
+static bool host_run_search(void *context, struct search *search, enum search_pace pace)
 {
 	struct replay *replay = context;
 	bool is_over = replay->search_is_over;
 
 	if (!replay->running_search)
 		replay->search_due_ns = replay->now_ns + SEARCH_STEP_NS;
-	replay->running_search = may_run && replay->options.search && !is_over ? search : NULL;
+	replay->running_search =
+		pace != SEARCH_PAUSED && replay->options.search && !is_over ? search : NULL;
 	replay->search_is_over = false;
 	return !is_over;
 }

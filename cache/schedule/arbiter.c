@@ -10,7 +10,8 @@
 #define SEEKING_FLIGHT_BYTES (3 * SEEKING_FETCH_BYTES)
 
 #define FILL_PAUSE_NS (10 * NS_PER_S)
-/* Quicker storage would be done before the read came, which would hide the miss from the planner. */
+/* Quicker storage would be done before the read came, which would hide the miss from the planner.
+ */
 #define LEAST_HIDDEN_REQUEST_NS (NS_PER_MS / 2)
 
 #define COPY_FETCH_BYTES (4 * MIB)
@@ -302,14 +303,15 @@ bool arbiter_begin_fetch(struct arbiter *arbiter, struct fetch *fetch, uint64_t 
 }
 
 /* The requests between an open and its read take a tenth of a network's round trip. */
-bool arbiter_begin_opened(struct arbiter *arbiter, struct fetch *fetch, const struct opening *opening,
-                          uint64_t now_ns)
+bool arbiter_begin_opened(struct arbiter *arbiter, struct fetch *fetch,
+                          const struct opening *opening, uint64_t now_ns)
 {
 	const struct storage_profile *storage = arbiter->storage;
 	struct block_table *blocks = arbiter->blocks;
 
 	if (storage->seek_bound || storage->request_ns < LEAST_HIDDEN_REQUEST_NS ||
-	    storage->remote || arbiter_is_filling(arbiter, now_ns) || !has_room_in_flight(arbiter, 0))
+	    storage->remote || arbiter_is_filling(arbiter, now_ns) ||
+	    !has_room_in_flight(arbiter, 0))
 		return false;
 	*fetch = (struct fetch){.terms = {FETCH_DEMAND, .max_length = WHOLE_FILE_BYTES}};
 	for (unsigned i = 0; i < opening->count; i++) {

@@ -47,7 +47,7 @@ bool arbiter_is_filling(const struct arbiter *arbiter, uint64_t now_ns);
 bool arbiter_begin_fetch(struct arbiter *arbiter, struct fetch *fetch, uint64_t now_ns);
 
 /* As that, for a file that is about to be read, if a head start on that read is worth having. */
-bool arbiter_begin_opened(struct arbiter *arbiter, struct fetch *fetch, const struct opening *opening,
-                          uint64_t now_ns);
+bool arbiter_begin_opened(struct arbiter *arbiter, struct fetch *fetch,
+                          const struct opening *opening, uint64_t now_ns);
 uint64_t arbiter_deadline_ns(const struct arbiter *arbiter, uint64_t now_ns);
 void arbiter_end_fetch(struct arbiter *arbiter, const struct fetch *fetch, uint64_t now_ns);

@@ -71,7 +71,8 @@ bool demands_note_open(struct demands *demands, struct opening *opening)
 {
 	struct access *open = &opening->access;
 	const struct block_entry *entry =
-		opening->count ? block_table_find(demands->blocks, piece_key(opening->pieces)) : NULL;
+		opening->count ? block_table_find(demands->blocks, piece_key(opening->pieces))
+			       : NULL;
 
 	demands->counters.opens++;
 	open->missed = opening->count && (!entry || entry->state != BLOCK_READY);

@@ -67,7 +67,7 @@ struct demands {
 	uint64_t waiting_since_ns;
 	uint64_t last_read_ns;
 	unsigned trusted_opens; /* earned by reads that nothing foresaw */
-	uint64_t rest_bytes; /* what a large recent demand would like beyond its need */
+	uint64_t rest_bytes;    /* what a large recent demand would like beyond its need */
 	struct read_counters counters;
 	struct pace_mark {
 		uint64_t at_ns, samples, read_bytes;

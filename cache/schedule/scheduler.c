@@ -64,7 +64,8 @@ static void submit(struct scheduler *scheduler, struct fetch *fetch, uint64_t no
 	const struct scheduler_host *host = &scheduler->host;
 
 	if (host->submit(host->context, fetch, scheduler->budget.data_fit) < 0)
-		end_fetch(scheduler, fetch, &(struct fetch_result){.status = -ENOMEM, .error = &no_memory}, now_ns);
+		end_fetch(scheduler, fetch,
+		          &(struct fetch_result){.status = -ENOMEM, .error = &no_memory}, now_ns);
 }
 
 /* Ends a step: the one loop that starts fetches, and the wake-ups that the step has earned. */
@@ -211,6 +212,7 @@ struct scheduler_status scheduler_status(struct scheduler *scheduler)
 		.kernel_bytes = scheduler->handoff.kernel_bytes,
 		.lap_bytes = scheduler->plans.lapping_plans ? high_offset - low_offset : 0,
 		.is_streaming = arbiter->flights[FETCH_FILL].count > 0,
+		.is_storage_slow = storage_profile_is_slow(&scheduler->storage),
 		.has_pushes = piece_queue_peek(&scheduler->handoff.pushes) != NULL,
 		.has_room_to_fill = block_table_has_room_to_fill(&scheduler->blocks),
 	};

@@ -67,6 +67,7 @@ struct scheduler_status {
 	uint64_t kernel_bytes; /* handed off */
 	uint64_t lap_bytes;    /* the part of the image that laps cover */
 	bool is_streaming;     /* the fill is fetching for memory */
+	bool is_storage_slow;
 	bool has_pushes;
 	bool has_room_to_fill;
 };

@@ -28,9 +28,8 @@ static bool is_seek_bound(const struct storage_profile *profile)
 		return profile->setting == STORAGE_IS_DISK;
 	if (profile->remote || profile->cached_share >= 0.9)
 		return false;
-	return profile->probe.has_verdict
-	               ? profile->probe.took_turns
-	               : storage_profile_seek_ns(profile) >= SLOWEST_SOLID_STATE_NS;
+	return profile->probe.has_verdict ? profile->probe.took_turns
+	                                  : storage_profile_is_slow(profile);
 }
 
 void storage_profile_init(struct storage_profile *profile, uint64_t image_bytes, bool remote,
@@ -171,6 +170,11 @@ uint64_t storage_profile_take_probe(struct storage_profile *profile)
 uint64_t storage_profile_seek_ns(const struct storage_profile *profile)
 {
 	return profile->request_ns ? profile->request_ns : ASSUMED_SEEK_NS;
+}
+
+bool storage_profile_is_slow(const struct storage_profile *profile)
+{
+	return storage_profile_seek_ns(profile) >= SLOWEST_SOLID_STATE_NS;
 }
 
 uint64_t storage_profile_gap_bytes(const struct storage_profile *profile)

@@ -76,5 +76,8 @@ uint64_t storage_profile_take_probe(struct storage_profile *profile);
 
 uint64_t storage_profile_seek_ns(const struct storage_profile *profile);
 
+/* Whether a request takes longer than on any SSD. */
+bool storage_profile_is_slow(const struct storage_profile *profile);
+
 /* The longest gap that is cheaper to read through than to skip. */
 uint64_t storage_profile_gap_bytes(const struct storage_profile *profile);

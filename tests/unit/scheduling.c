@@ -238,6 +238,24 @@ static void storage_is_told_apart_by_files_of_any_size(void)
 	}
 }
 
+static void on_a_network_a_file_is_fetched_at_its_open_while_opens_lead_to_reads(void)
+{
+	BENCH bench = BENCH_OPEN(.storage = STORAGE_NETWORK, .memory_bytes = QUARTER);
+	AUTO_FREE uint32_t *nodes = in_order(&bench);
+
+	scramble(nodes, FILES, 1);
+	run_epoch(&bench, nodes, 12, 1, 12);
+	for (size_t i = 12; i < 1000; i++)
+		CHECK(replay_access(bench.replay,
+		                    &(struct access){ACCESS_OPEN, nodes[i], 7, .parent = 1}) == 0);
+	for (int event = 0; event < 100; event++)
+		replay_advance(bench.replay, NEVER_NS);
+
+	uint64_t bytes = measure(&bench).bytes;
+
+	CHECK(bytes >= FILE_BYTES && bytes <= 8 * FILE_BYTES);
+}
+
 static void workers_in_path_order_share_one_stream(void)
 {
 	static const uint32_t shapes[][2] = {{1, 1},  {2, 64},  {4, 1},  {8, 16},
@@ -540,6 +558,7 @@ TEST_MAIN(CASE(data_that_fit_are_streamed_once), CASE(the_first_batch_is_served_
           CASE(a_known_shuffle_takes_about_three_laps_with_a_quarter_in_memory),
           CASE(a_slow_loader_does_not_turn_laps_into_seeks),
           CASE(storage_that_works_in_parallel_fetches_little_but_what_is_read),
+          CASE(on_a_network_a_file_is_fetched_at_its_open_while_opens_lead_to_reads),
           CASE(workers_in_path_order_share_one_stream),
           CASE(a_rank_on_its_own_mount_fetches_only_its_share_of_a_stream),
           CASE(clips_of_frames_are_not_taken_for_one_stream),
