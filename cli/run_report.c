@@ -56,7 +56,8 @@ const char *run_report_advice(const struct run_snapshot *before, const struct ru
 		       "rechunk to one sample a chunk (see the troubleshooting page)";
 	if (cache->counters.reads == 0)
 		return "nothing was read from the mount; does the command look for its data there?";
-	if (GROWTH(cache.counters.wait_ns) < GROWTH(cache.uptime_ns) / 10)
+	if (GROWTH(cache.counters.wait_ns) < GROWTH(cache.uptime_ns) / 10 ||
+	    GROWTH(hints.waited_ns) < GROWTH(hints.busy_ns) / 20)
 		return "storage is not what holds this job up; if loading is slow, add DataLoader "
 		       "workers or make decoding cheaper";
 	if (cache->data_fit)
@@ -95,6 +96,10 @@ void run_report_print(const struct run_snapshot *before, const struct run_snapsh
 	double waited_s = (double)GROWTH(cache.counters.wait_ns) / NS_PER_S;
 	double elapsed_s = (double)GROWTH(cache.uptime_ns) / NS_PER_S;
 
+	if (GROWTH(hints.busy_ns))
+		log_notice("training was busy %.1f%% of the time, and otherwise waited for a batch",
+		           100.0 * GROWTH(hints.busy_ns) /
+		                   (GROWTH(hints.busy_ns) + GROWTH(hints.waited_ns) + 1.0));
 	if (reads > 0) {
 		log_notice("readers waited %.1f s of %.1f s for data; hit rate %.1f%% of %" PRIu64
 		           " reads, %.1f%% foreseen",

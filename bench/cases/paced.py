@@ -66,7 +66,7 @@ def fast_trainer(session: Session) -> Outcome:
 
 
 def retinanet_shaped(session: Session) -> Outcome:
-    """Two epochs of 10,000 JPEGs of 323 KB from the object store, under `run`; a fifth in memory."""
+    """Two epochs of 10,000 JPEGs of 323 KB in the object store, under `run`; a fifth in memory."""
     ours = epoch(session, Setup(LARGE_PHOTOS, "s3", batch_size=24, pace=24 / 0.04755,
                                 memory_share=0.2, epochs=2), OURS_HOOKED)
     return Outcome([ours], [

@@ -302,12 +302,16 @@ static int receive_continue(struct hints *hints, const struct request *request)
 	return hinted ? 0 : -ENOENT;
 }
 
-static int receive_steps(UNUSED struct hints *hints, const struct request *request)
+static int receive_steps(struct hints *hints, const struct request *request)
 {
 	struct hint_context *context = request->context;
 
 	context->has_steps = read_body(request, &context->steps, sizeof(context->steps));
-	return context->has_steps ? 0 : -EINVAL;
+	if (!context->has_steps)
+		return -EINVAL;
+	hints->totals.busy_ns += context->steps.busy_ns;
+	hints->totals.waited_ns += context->steps.waited_ns;
+	return 0;
 }
 
 static int receive_mark(struct hints *hints, const struct request *request)

@@ -42,7 +42,8 @@ struct hint_status {
 	uint64_t watched_samples;
 	uint64_t scattered_samples; /* watched, and took HINT_SCATTERED_CALLS read calls or more */
 	uint64_t scattered_calls;
-	uint64_t row_samples; /* watched, and read a part of a large file */
+	uint64_t row_samples;        /* watched, and read a part of a large file */
+	uint64_t busy_ns, waited_ns; /* of all trainers */
 };
 
 #define HINT_SCATTERED_CALLS 100
@@ -64,12 +65,13 @@ struct hint_begin {
 };
 
 /*
- * What the sender has spent outside its loader, between batches, since it last said.
- * Both are 0 when it begins an epoch.
+ * What the sender has spent between batches, and on waiting for them, since it last said. All
+ * are 0 when it begins an epoch.
  */
 struct hint_steps {
 	uint64_t samples;
 	uint64_t busy_ns;
+	uint64_t waited_ns;
 };
 
 #define HINT_WHOLE_FILE UINT32_MAX

@@ -138,8 +138,8 @@ static void begin_order(struct trainer *trainer, struct rank *rank)
 static void report_steps(struct trainer *trainer)
 {
 	uint64_t steps = trainer->steps - trainer->reported_steps;
-	struct hint_steps report = {steps * trainer->options.batch_size,
-	                            steps * trainer->options.step_ns};
+	struct hint_steps report = {.samples = steps * trainer->options.batch_size,
+	                            .busy_ns = steps * trainer->options.step_ns};
 
 	if (trainer->steps < 2 - (trainer->options.step_ns >= NS_PER_MS) || !steps ||
 	    replay_now_ns(trainer->replay) < trainer->report_due_ns)

@@ -172,7 +172,7 @@ static void note_rest(const struct deadlines *deadlines, struct job_worker *work
 
 /*
  * Without the hook, the pace shows in a stretch of the shuffle with little waiting, and a high one
- * in any stretch. Workers run ahead of the trainer to fill their queues, hence the margins.
+ * in any stretch. Workers run ahead of the trainer to fill their queues, hence the factor.
  */
 static void measure_step(const struct deadlines *deadlines, struct reading_job *job,
                          uint64_t position, uint64_t now_ns)
@@ -188,7 +188,7 @@ static void measure_step(const struct deadlines *deadlines, struct reading_job *
 		uint64_t step_ns = length_ns / stretch->samples;
 
 		if (stretch->wait_ns < length_ns / 4)
-			job->step_ns = step_ns + step_ns / 4;
+			job->step_ns = step_ns;
 		else if (2 * step_ns < seek_round_ns(deadlines, now_ns))
 			job->step_ns = 2 * step_ns;
 	}
@@ -285,7 +285,9 @@ bool deadlines_is_urgent(const struct deadlines *deadlines, const struct job_wor
 
 	if (now_ns >= job->slice_due_ns)
 		return is_foremost(worker, seek_ns(deadlines), now_ns);
-	if (job->step_ns && job->step_ns < seek_round_ns(deadlines, now_ns))
+
+	/* A seek as we time it includes our own delays, which several readers would overlap. */
+	if (job->step_ns && job->step_ns < seek_round_ns(deadlines, now_ns) / 5 * 4)
 		return false;
 	return now_ns - job->active_ns < job->credit_ns + trial - MIN(job->overdrawn_ns, trial);
 }

@@ -226,7 +226,8 @@ struct claim *claim_find(const struct block_entry *entry, const struct access *a
 		if (!claim_is_near(claim))
 			continue;
 		if ((owner == access->process || owner == access->parent) &&
-		    (!own || claim->plan->share.last_read >= own->plan->share.last_read))
+		    (!own || (claim->plan != own->plan &&
+		              claim->plan->share.last_read >= own->plan->share.last_read)))
 			own = claim;
 		found = found ? found : claim;
 	}

@@ -48,7 +48,7 @@ class Epoch:
         workers = loader._num_workers
         self._starts = collections.deque(maxlen=workers * loader._prefetch_factor if workers else 1)
         for feed in self._feeds if workers else ():
-            feed.mount.report_steps(0, 0)
+            feed.mount.report_steps(0, 0, 0)
 
         shuffled = Options.extents and extents.reshuffle(loader, self._feeds)
         if shuffled:

@@ -141,8 +141,8 @@ class Mount:
         """Lets the order grow past the end that it began with."""
         self._call(_Kind.CONTINUE, loader)
 
-    def report_steps(self, samples: int, busy_ns: int) -> None:
-        self._call(_Kind.STEPS, 0, struct.pack("=QQ", samples, busy_ns))
+    def report_steps(self, samples: int, busy_ns: int, waited_ns: int) -> None:
+        self._call(_Kind.STEPS, 0, struct.pack("=QQQ", samples, busy_ns, waited_ns))
 
     def append(self, loader: int, spans: Sequence[Span], width: int) -> bool:
         """False if the mount has dropped the order. With no spans it only asks that."""

@@ -16,6 +16,7 @@ class Steps:
     def __init__(self) -> None:
         self._began_ns: int | None = None
         self._count = self._samples = self._busy_ns = self._due_ns = 0
+        self._reported_ns = time.monotonic_ns()
 
     def begin(self, samples: int) -> None:
         self._began_ns = time.monotonic_ns()
@@ -31,6 +32,8 @@ class Steps:
         if now_ns < self._due_ns or self._count == 1 and self._busy_ns < _LEAST_FIRST_STEP_NS:
             return
         for mount in mounts:
-            mount.report_steps(self._samples, self._busy_ns)
+            mount.report_steps(self._samples, self._busy_ns,
+                               now_ns - self._reported_ns - self._busy_ns)
+        self._reported_ns = now_ns
         self._samples = self._busy_ns = 0
         self._due_ns = now_ns + _REPORT_NS if self._count > 1 else 0

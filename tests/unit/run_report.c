@@ -23,6 +23,10 @@ static void the_advice_follows_the_cause(void)
 	after.cache.counters.wait_ns += 50;
 	CHECK(advises(&after, false, "storage is not what holds this job up"));
 	after.cache.counters.wait_ns += 700;
+	after.hints.busy_ns += 990;
+	after.hints.waited_ns += 10;
+	CHECK(advises(&after, false, "storage is not what holds this job up"));
+	after.hints.waited_ns += 200;
 	CHECK(advises(&after, false, "no DataLoader reported"));
 	after.hints.watched_samples += 30;
 	CHECK(advises(&after, false, "keep the samples' paths in a list"));
