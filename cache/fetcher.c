@@ -7,8 +7,6 @@
 #include "store/disk_cache/scratch_file.h"
 
 #define SCRATCH_THREADS 16
-/* Each block takes whole pages there, which for smaller ones would multiply the writes. */
-#define LEAST_MEAN_SPILLED_BYTES (2 * SCRATCH_PAGE_BYTES)
 
 struct transfer {
 	struct fetcher *fetcher;
@@ -31,8 +29,7 @@ void fetcher_review_scratch(struct fetcher *fetcher)
 	const struct index_summary *summary = index_summary(fetcher->image->index);
 	struct store *store = fetcher->image->store;
 
-	if (fetcher->has_tried_scratch || !store_has_disk_cache(store) ||
-	    summary->data_end < summary->block_count * LEAST_MEAN_SPILLED_BYTES ||
+	if (fetcher->has_tried_scratch || !store_has_disk_cache(store) || !scratch_suits(summary) ||
 	    scheduler_status(fetcher->scheduler).lap_bytes <= store_disk_cache_limit(store))
 		return;
 	fetcher->has_tried_scratch = true;

@@ -9,6 +9,7 @@
 #include "cache/predict/trace.h"
 #include "cache/replay/synthetic.h"
 #include "cache/replay/trainer.h"
+#include "cache/schedule/scratch.h"
 #include "cli/command.h"
 #include "image/image.h"
 
@@ -59,6 +60,11 @@ static int start_replay(const struct request *request, struct index *index, stru
 		return error_say(error, -EINVAL, "--memory %s is %s, and a mount needs at least %s",
 		                 request->memory, size_format(options.memory_bytes).text,
 		                 size_format(MIN_BUDGET_BYTES).text);
+	if (options.scratch_bytes && (options.scratch_bytes >= index_summary(index)->data_end ||
+	                              !scratch_suits(index_summary(index))))
+		return error_say(
+			error, -EINVAL,
+			"--cache-size simulates only a scratch file, which a mount uses if the data are larger and their blocks average 8 KiB or more");
 	*out = replay_new(index, &options);
 	return *out ? 0 : error_no_memory(error);
 }

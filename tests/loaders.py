@@ -3,6 +3,7 @@
 Importing PyTorch is slow, so each command runs many cases and saves what it saw as JSON.
 """
 
+import gc
 import hashlib
 import json
 import multiprocessing
@@ -13,6 +14,7 @@ import signal
 import subprocess
 import sys
 import time
+import weakref
 import zlib
 from pathlib import Path
 from unittest import mock
@@ -431,6 +433,18 @@ def sequels(root, scratch):
                         checksum(paths[index])
             results[name] += [epoch] * any(call.args[3] for call in begin.call_args_list)
             between_epochs()
+
+    # An order that runs through a small ring, and a dataset that leads back to its loader.
+    def small_ring(*arguments):
+        return min(real_begin(*arguments), 80)
+
+    real_begin, cyclic = Mount.begin, Custom(SAMPLES + 1, index_only, paths=paths + paths[:1])
+    cyclic.loader = shuffled(cyclic, 2)
+    with mock.patch.object(Mount, "begin", small_ring):
+        results["small ring"] = [len(list(cyclic.loader)) for _ in range(2)]
+    cyclic = weakref.ref(cyclic)
+    gc.collect()
+    results["is freed"] = cyclic() is None
 
     with mock.patch.object(Mount, "report_steps", autospec=True) as report:
         for _ in zip(range(3), shuffled(dataset)):

@@ -119,7 +119,7 @@ def test_an_order_goes_on_into_the_next_epoch_if_that_can_be_guessed(python, fil
     assert not run.warnings
     assert run.saw == {"plain": [0], "persistent": [0], "generator": [0], "distributed": [0],
                        "no set_epoch": [0, 1], "validation": [0, 1], "dropout": [0, 1, 2, 3],
-                       "other files": [0, 1, 2, 3]}
+                       "other files": [0, 1, 2, 3], "small ring": [76, 76], "is freed": True}
     assert begin == [0, 0, 0] and len(steps) == 2
     assert all(samples == 16 and busy_ns >= 10**7 for samples, busy_ns, _ in steps)
     assert "training was busy" in run.stderr

@@ -28,8 +28,8 @@ def folder(tmp_path):
 
 @pytest.fixture
 def mount_cached(dataset, folder, tmp_path):
-    def mount(name="mount", storage="disk", cache_bytes=CACHE_BYTES):
-        return mounted(dataset[1], tmp_path / name, "memory=64M", f"cache_dir={folder.parent}",
+    def mount(name="mount", storage="disk", cache_bytes=CACHE_BYTES, image=dataset[1]):
+        return mounted(image, tmp_path / name, "memory=64M", f"cache_dir={folder.parent}",
                        f"cache_size={cache_bytes}", f"storage={storage}",
                        f"log_file={tmp_path}/log")
     return mount
@@ -116,6 +116,15 @@ def test_there_is_none_without_laps_or_if_all_fits(dataset, mount_cached, folder
         check(dataset[0], mount, announce(dataset[0], mount))
         assert stats(mount)["disk_cache_held_bytes"] > CACHE_BYTES * 0.9
         assert not scratch_files(folder)
+
+
+@pytest.mark.parametrize("timing, files", [("hard-disk", 1), ("far-network", 0)])
+def test_a_fixed_part_gives_way_only_once_the_storage_is_known(dataset, mount_cached, folder,
+                                                               tmp_path, timing, files):
+    with (slow_file(dataset[1], tmp_path / "disk", timing) as disk,
+          mount_cached(storage="auto", image=disk.path) as mount):
+        check(dataset[0], mount, announce(dataset[0], mount)[:400])
+        assert len(scratch_files(folder)) == files
 
 
 @pytest.mark.parametrize("timing, seeks", [("hard-disk", True), ("far-network", False)])

@@ -206,6 +206,7 @@ static bool move_ranks(struct trainer *trainer)
 	uint64_t now_ns = replay_now_ns(trainer->replay), ready = 0;
 	bool has_moved = false;
 
+	assert(options->workers > 0);
 	if (now_ns < trainer->step_end_ns)
 		return false;
 	if (options->is_hooked)

@@ -35,13 +35,14 @@ static uint64_t idle_ns(const struct reading_job *job, uint64_t now_ns)
 	return job->waiting_reads ? 0 : now_ns - job->active_ns;
 }
 
+/* A script that reads its labels, or a `cat`, takes no share of the disk. */
 static unsigned count_active_jobs(const struct deadlines *deadlines, uint64_t now_ns)
 {
 	unsigned count = 0;
 
 	for (unsigned i = 0; i < deadlines->job_count; i++)
 		count += idle_ns(&deadlines->jobs[i], now_ns) < SLICE_INTERVAL_NS &&
-		         deadlines->jobs[i].worker_count;
+		         deadlines->jobs[i].samples >= USUAL_BATCH / 4;
 	return MAX(count, 1);
 }
 
@@ -49,6 +50,13 @@ static unsigned count_active_jobs(const struct deadlines *deadlines, uint64_t no
 static uint64_t seek_round_ns(const struct deadlines *deadlines, uint64_t now_ns)
 {
 	return seek_ns(deadlines) * count_active_jobs(deadlines, now_ns);
+}
+
+/* A seek as we time it includes our own delays, which several readers would overlap. */
+static bool outruns_seeks(const struct deadlines *deadlines, uint64_t samples, uint64_t busy_ns,
+                          uint64_t now_ns)
+{
+	return busy_ns / samples < seek_round_ns(deadlines, now_ns) / 5 * 4;
 }
 
 /*
@@ -61,7 +69,7 @@ static uint64_t trial_ns(const struct deadlines *deadlines, const struct reading
 	uint64_t lap_ns = stream_ns(deadlines, deadlines->image_bytes);
 	uint64_t ample_ns = TRIAL_NS * MIN(count_active_jobs(deadlines, now_ns), 2) + lap_ns / 128;
 
-	return job->step_ns ? ample_ns : MIN(lap_ns - MIN(lap_ns, SHORT_STALL_NS), ample_ns);
+	return job->has_reported ? ample_ns : MIN(lap_ns - MIN(lap_ns, SHORT_STALL_NS), ample_ns);
 }
 
 static void settle(struct reading_job *job, uint64_t now_ns)
@@ -174,7 +182,7 @@ static void note_rest(const struct deadlines *deadlines, struct job_worker *work
  * Without the hook, the pace shows in a stretch of the shuffle with little waiting, and a high one
  * in any stretch. Workers run ahead of the trainer to fill their queues, hence the factor.
  */
-static void measure_step(const struct deadlines *deadlines, struct reading_job *job,
+static void measure_pace(const struct deadlines *deadlines, struct reading_job *job,
                          uint64_t position, uint64_t now_ns)
 {
 	struct stretch *stretch = &job->stretch;
@@ -185,12 +193,12 @@ static void measure_step(const struct deadlines *deadlines, struct reading_job *
 	if (stretch->samples++ && length_ns < STRETCH_NS)
 		return;
 	if (stretch->samples > 1 && length_ns < 2 * STRETCH_NS) {
-		uint64_t step_ns = length_ns / stretch->samples;
-
 		if (stretch->wait_ns < length_ns / 4)
-			job->step_ns = step_ns;
-		else if (2 * step_ns < seek_round_ns(deadlines, now_ns))
-			job->step_ns = 2 * step_ns;
+			job->outruns_seeks =
+				outruns_seeks(deadlines, stretch->samples, length_ns, now_ns);
+		else
+			job->outruns_seeks |=
+				outruns_seeks(deadlines, stretch->samples, 2 * length_ns, now_ns);
 	}
 	*stretch = (struct stretch){.start_ns = now_ns, .samples = 1};
 }
@@ -246,8 +254,9 @@ struct noted_read deadlines_note_read(struct deadlines *deadlines, const struct 
 	worker->node = read->node;
 	worker->offset = read->offset;
 	worker->samples += begins_sample;
+	job->samples += begins_sample;
 	if (begins_sample)
-		measure_step(deadlines, job, position, now_ns);
+		measure_pace(deadlines, job, position, now_ns);
 	if (deadlines->storage->seek_bound && (begins_sample || read->missed))
 		note_progress(deadlines, worker, position, now_ns);
 	worker->waiting_reads += read->missed;
@@ -270,7 +279,8 @@ void deadlines_note_steps(struct deadlines *deadlines, uint32_t parent, uint64_t
 {
 	struct reading_job *job = get_job(deadlines, parent, now_ns);
 
-	job->step_ns = samples ? MAX(MIN(busy_ns, FORGOTTEN_NS) / samples, 1) : 0;
+	job->has_reported = samples;
+	job->outruns_seeks = samples && outruns_seeks(deadlines, samples, busy_ns, now_ns);
 	if (!samples)
 		schedule_slice(job, 0, now_ns);
 	earn(deadlines, job, MIN(busy_ns, TRIAL_NS) / 9 * 10, job->reported_ns);
@@ -285,11 +295,8 @@ bool deadlines_is_urgent(const struct deadlines *deadlines, const struct job_wor
 
 	if (now_ns >= job->slice_due_ns)
 		return is_foremost(worker, seek_ns(deadlines), now_ns);
-
-	/* A seek as we time it includes our own delays, which several readers would overlap. */
-	if (job->step_ns && job->step_ns < seek_round_ns(deadlines, now_ns) / 5 * 4)
-		return false;
-	return now_ns - job->active_ns < job->credit_ns + trial - MIN(job->overdrawn_ns, trial);
+	return !job->outruns_seeks &&
+	       now_ns - job->active_ns < job->credit_ns + trial - MIN(job->overdrawn_ns, trial);
 }
 
 void deadlines_note_deferral(struct deadlines *deadlines, uint64_t now_ns)

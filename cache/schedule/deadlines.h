@@ -6,8 +6,8 @@
  *
  *   paced     Seeks keep up with it, so any wait would be lost time. Each miss is served at once,
  *             and streams and laps get the time that is left over.
- *   starved   It would wait anyway, so it waits for the arm. In slices, at its start and then once
- *             a minute, it is given about a batch by seeks.
+ *   starved   It would wait anyway, so it waits for the arm. In slices, at its start and then every
+ *             40 s, it is given about a batch by seeks.
  *
  * Waiting uses up a job's credit, and signs of slack earn it back. It is starved while it has none,
  * and it has none once it is known to take samples faster than seeks could bring them.
@@ -36,8 +36,10 @@ struct reading_job {
 	uint32_t parent;
 	unsigned waiting_reads;
 	uint64_t active_ns;
-	uint64_t step_ns;     /* what its trainer spends on a sample; 0 until that is known */
-	uint64_t reported_ns; /* when the hook last said so */
+	uint64_t samples;
+	bool outruns_seeks;
+	bool has_reported;    /* the hook has told its trainer's pace, with this loader */
+	uint64_t reported_ns; /* when the hook last spoke */
 	struct stretch {
 		uint64_t start_ns, wait_ns, samples;
 	} stretch; /* of reads that follow a shuffle */

@@ -210,7 +210,9 @@ struct scheduler_status scheduler_status(struct scheduler *scheduler)
 		.used_bytes = scheduler->blocks.used_bytes,
 		.buffer_bytes = arbiter_buffer_bytes(arbiter),
 		.kernel_bytes = scheduler->handoff.kernel_bytes,
-		.lap_bytes = scheduler->plans.lapping_plans ? high_offset - low_offset : 0,
+		.lap_bytes = storage_profile_surely_seeks(&scheduler->storage)
+	                             ? high_offset - low_offset
+	                             : 0,
 		.is_streaming = arbiter->flights[FETCH_FILL].count > 0,
 		.is_storage_slow = storage_profile_is_slow(&scheduler->storage),
 		.has_pushes = piece_queue_peek(&scheduler->handoff.pushes) != NULL,

@@ -65,7 +65,7 @@ struct scheduler_status {
 	uint64_t used_bytes;   /* by the blocks and their bookkeeping */
 	uint64_t buffer_bytes; /* that the fetches in flight may need */
 	uint64_t kernel_bytes; /* handed off */
-	uint64_t lap_bytes;    /* the part of the image that laps cover */
+	uint64_t lap_bytes;    /* the part of the image that laps cover, if they are here to stay */
 	bool is_streaming;     /* the fill is fetching for memory */
 	bool is_storage_slow;
 	bool has_pushes;

@@ -1,5 +1,5 @@
 /*
- * The room in the scratch file, where laps put blocks that memory has no room for.
+ * The room in the scratch file, which holds the laps' blocks beside memory.
  *
  * A block takes a slot of whole pages, and a slot keeps its size for as long as any is in use.
  * Under a shuffle the mix of sizes is steady, so a slot that comes free is soon taken again.
@@ -10,6 +10,7 @@
 #include <stdint.h>
 
 #include "base/array.h"
+#include "image/footer.h"
 #include "store/request.h"
 
 #define SCRATCH_PAGE_BYTES STORE_ALIGNMENT
@@ -24,6 +25,12 @@ struct scratch {
 	uint64_t written_bytes;                         /* since mounting */
 	ARRAY(uint32_t) free_slots[MAX_SLOT_PAGES + 1]; /* their first pages, by size */
 };
+
+/* Each block takes whole pages, which for small ones would multiply the writes. */
+static inline bool scratch_suits(const struct index_summary *image)
+{
+	return image->data_end >= image->block_count * 2 * SCRATCH_PAGE_BYTES;
+}
 
 void scratch_destroy(struct scratch *scratch);
 void scratch_set_capacity(struct scratch *scratch, uint64_t bytes);

@@ -172,6 +172,12 @@ uint64_t storage_profile_seek_ns(const struct storage_profile *profile)
 	return profile->request_ns ? profile->request_ns : ASSUMED_SEEK_NS;
 }
 
+bool storage_profile_surely_seeks(const struct storage_profile *profile)
+{
+	return profile->seek_bound &&
+	       (profile->setting == STORAGE_IS_DISK || profile->probe.has_verdict);
+}
+
 bool storage_profile_is_slow(const struct storage_profile *profile)
 {
 	return storage_profile_seek_ns(profile) >= SLOWEST_SOLID_STATE_NS;

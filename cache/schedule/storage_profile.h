@@ -76,6 +76,9 @@ uint64_t storage_profile_take_probe(struct storage_profile *profile);
 
 uint64_t storage_profile_seek_ns(const struct storage_profile *profile);
 
+/* Whether it is seek-bound by a probe or by the setting, and not only by assumption. */
+bool storage_profile_surely_seeks(const struct storage_profile *profile);
+
 /* Whether a request takes longer than on any SSD. */
 bool storage_profile_is_slow(const struct storage_profile *profile);
 

@@ -23,6 +23,8 @@ _EPOCH = "_stridefs_epoch"
 _LEAST_BATCHES_FORESEEN = 32
 _MOST_STRAYS = 3  # in an epoch: each costs a fork, and what was fetched ahead
 
+_steps = Steps()
+
 
 class Epoch:
     def __init__(self, loader: Any) -> None:
@@ -35,8 +37,7 @@ class Epoch:
         self._exhausted = False
         self._strays = 0
         self._sequel: Sequel | None = None  # while this epoch's order goes on into the next
-        self._is_parked = False
-        self._steps, self._batch_size = Steps(), 0
+        self._batch_size = 0
         self._starts: collections.deque[int] = collections.deque()  # of the batches in flight
 
     def begin(self, loader: Any) -> None:
@@ -47,8 +48,8 @@ class Epoch:
         self._limit = max(4 * len(loader._dataset), 1 << 16)
         workers = loader._num_workers
         self._starts = collections.deque(maxlen=workers * loader._prefetch_factor if workers else 1)
-        for feed in self._feeds if workers else ():
-            feed.mount.report_steps(0, 0, 0)
+        if workers:
+            _steps.restart([feed.mount for feed in self._feeds])
 
         shuffled = Options.extents and extents.reshuffle(loader, self._feeds)
         if shuffled:
@@ -95,7 +96,6 @@ class Epoch:
                 feed.push(self._order, self._starts[0], self._issued, in_flight * len(indices))
             if self._sequel and self._issued == len(self._expected):
                 self._sequel.park(self._feeds)
-                self._is_parked = True
         elif self._batches_foreseen and self._issued > len(self._expected):
             self._expect(None)
         elif self._batches_foreseen >= _LEAST_BATCHES_FORESEEN and self._strays < _MOST_STRAYS:
@@ -113,15 +113,15 @@ class Epoch:
     def before_step(self, loader: Any) -> None:
         """Without workers there is no queue, and every wait is lost whatever the pace."""
         if loader._num_workers:
-            self._steps.begin(self._batch_size)
+            _steps.begin(self._batch_size)
 
     def after_step(self) -> None:
-        self._steps.end([feed.mount for feed in self._feeds])
+        _steps.end([feed.mount for feed in self._feeds])
 
     def close(self) -> None:
         feeds, self._feeds = self._feeds, []
         self._expect(None)
-        for feed in feeds if os.getpid() == self._process and not self._is_parked else ():
+        for feed in feeds if os.getpid() == self._process else ():
             with contextlib.suppress(OSError):
                 feed.withdraw()
 

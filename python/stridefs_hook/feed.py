@@ -22,6 +22,16 @@ class Order(NamedTuple):
     guessed: int = 0  # how many of the indices, at their end, belong to the next epoch
 
 
+class Parked(NamedTuple):
+    """An order between two epochs. It must not keep the dataset alive."""
+
+    mount: Mount
+    loader: int
+    capacity: int
+    head: list[Span]  # what the next epoch was said to begin with
+    sent: int  # of the next epoch
+
+
 class Feed:
     def __init__(self, folder: str, dataset: Any, loader: int) -> None:
         self.mount = Mount(folder)
@@ -34,7 +44,7 @@ class Feed:
         self._order: Order | None = None
         self._stale = False
         self._width = self._capacity = self._sent = self._end = 0
-        self._next_head: list[Span] = []  # what the next epoch was said to begin with
+        self._next_head: list[Span] = []
         self._quiet_until, self._quiet_s = 0.0, 0.05
 
     def wants_to_watch(self, batch: Sequence[int], in_flight: int) -> bool:
@@ -63,10 +73,11 @@ class Feed:
 
     def push(self, order: Order, unread: int, issued: int, spread: int) -> None:
         """Sends as much of the order as the mount has room for and a short pause allows."""
-        now, end = time.monotonic(), len(order.indices) - order.guessed
+        now, length = time.monotonic(), len(order.indices) - order.guessed
         deadline = now + _PUSH_S
         unread, spread = max(unread - order.slack, 0), spread + order.slack
-        if order is not self._order or self._stale and now >= self._quiet_until and issued < end:
+        is_due = self._stale and now >= self._quiet_until and issued < length
+        if order is not self._order or is_due:
             self._begin(order, unread, spread)
             deadline = now + _FIRST_PUSH_S
         if not self._width:
@@ -75,7 +86,7 @@ class Feed:
         # The mount looks back as far as `spread`.
         room_end = min(max(unread - spread, 0) + self._capacity, end)
         room_end = max(room_end, min(issued + order.slack, end))
-        if room_end < min(self._sent + min(_CHUNK, self._capacity // 4), end):
+        if issued < length and room_end < min(self._sent + min(_CHUNK, self._capacity // 4), end):
             room_end = self._sent
         if self._sent == room_end and self._batches % _CHECK_EVERY:
             return
@@ -115,15 +126,26 @@ class Feed:
         length = len(order.indices) - order.guessed
         self._end, self._next_head = end, self._head(order, length) if end > length else []
 
-    def take_over(self, last: Feed, order: Order) -> None:
-        """Goes on with the order that the last epoch's feed guessed, if it names the same files."""
-        if last._order and last._width and not last._stale and last._next_head:
-            with self.mount.connected():
-                if last._next_head == self._head(order, 0):
-                    self.loader, self._capacity = last.loader, last._capacity
-                    self._order, self._width, last._width = order, last._width, 0
-                    self._sent = last._sent - (len(last._order.indices) - last._order.guessed)
-                    self._note_end(order, len(order.indices))
+    def park(self) -> Parked | None:
+        """Hands on the order, once its epoch has been drawn, if it goes on into the next."""
+        if not (self._order and self._width and self._next_head):
+            return None
+        parked = Parked(self.mount, self.loader, self._capacity, self._next_head,
+                        self._sent - (len(self._order.indices) - self._order.guessed))
+        self._width = 0
+        return parked
+
+    def take_over(self, parked: Parked, order: Order) -> bool:
+        """Goes on with a parked order, if that has come as far as ours and names the same files."""
+        if parked.mount.folder != self.mount.folder or parked.sent < 0:
+            return False
+        with self.mount.connected():
+            if parked.head != self._head(order, 0):
+                return False
+            self.loader, self._capacity, self._sent = parked.loader, parked.capacity, parked.sent
+            self._order, self._width = order, self.source.width()
+            self._note_end(order, len(order.indices))
+        return True
 
     def _ascends(self, indices: Sequence[int], start: int) -> bool:
         """Whether the order runs along the disk, so that a small part of the cache serves it."""
@@ -137,4 +159,4 @@ class Feed:
     def withdraw(self) -> None:
         if self._width:
             self._width = 0
-            self.mount.begin(self.loader, 0, 0, 1, 0)
+            self.mount.withdraw(self.loader)

@@ -137,6 +137,9 @@ class Mount:
         reply = self._call(_Kind.BEGIN, loader, body)
         return int(struct.unpack("=Q", reply)[0])
 
+    def withdraw(self, loader: int) -> None:
+        self.begin(loader, 0, 0, 1, 0)
+
     def go_on(self, loader: int) -> None:
         """Lets the order grow past the end that it began with."""
         self._call(_Kind.CONTINUE, loader)

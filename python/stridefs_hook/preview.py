@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import copy
 import gc
 import itertools
@@ -48,54 +47,53 @@ def iterates_like(sampler: Any, *class_names: str) -> bool:
                for name in class_names)
 
 
+def _copy_of(generator: Any, draws: int = 0) -> Any:
+    """As it would be once that many seeds had been drawn from it."""
+    torch: Any = sys.modules["torch"]
+    twin = torch.Generator()
+    twin.set_state(generator.get_state())
+    for _ in range(draws):
+        torch.empty((), dtype=torch.int64, device="cpu").random_(generator=twin)
+    return twin
+
+
+def draws_between(earlier: Any, later: Any, most: int) -> int | None:
+    return next((draws for draws in range(most)
+                 if _copy_of(earlier, draws).get_state().equal(later.get_state())), None)
+
+
 class Twin:
     """A copy of one of PyTorch's own samplers, whose only state is a generator on the CPU."""
 
-    def __init__(self, sampler: Any, length: int | None) -> None:
+    def __init__(self, sampler: Any, length: int | None, generator: Any = None) -> None:
         self._sampler, self._length = copy.copy(sampler), length
-        self._generator = sys.modules["torch"].Generator()
         own = getattr(sampler, "generator", None)
-        self._generator.set_state((own or sys.modules["torch"].default_generator).get_state())
+        self.generator = generator or _copy_of(own or sys.modules["torch"].default_generator)
         if own is not None:
-            self._sampler.generator = self._generator
-        self.epoch = int(getattr(sampler, "epoch", 0))
+            self._sampler.generator = self.generator
+        epoch = getattr(sampler, "__dict__", {}).get("epoch")
+        self.epoch = epoch if type(epoch) is int else -1
         self.draws = False  # whether running it has moved the generator
 
     def run(self) -> Indices:
         torch: Any = sys.modules["torch"]
-        before, default_state = self._generator.get_state(), torch.get_rng_state()
+        before, default_state = self.generator.get_state(), torch.get_rng_state()
         try:
             torch.set_rng_state(before)
             indices = indices_of(list(self._sampler))[:self._length]
             if getattr(self._sampler, "generator", None) is None:
-                self._generator.set_state(torch.get_rng_state())
+                self.generator.set_state(torch.get_rng_state())
         finally:
             torch.set_rng_state(default_state)
-        self.draws = not before.equal(self._generator.get_state())
+        self.draws = not before.equal(self.generator.get_state())
         return indices
-
-    def _draw(self) -> None:
-        torch: Any = sys.modules["torch"]
-        torch.empty((), dtype=torch.int64, device="cpu").random_(generator=self._generator)
 
     def later(self, draws: int, epochs: int) -> Twin:
         """The same, once others have drawn that many seeds and set_epoch() has been called."""
-        twin = Twin(self._sampler, self._length)
-        twin._generator.set_state(self._generator.get_state())
-        for _ in range(draws):
-            twin._draw()
-        if epochs:
-            with contextlib.suppress(AttributeError):
-                twin._sampler.epoch += epochs
+        twin = Twin(self._sampler, self._length, _copy_of(self.generator, draws))
+        if self.epoch >= 0:
+            vars(twin._sampler)["epoch"] = self.epoch + epochs
         return twin
-
-    def draws_until(self, other: Twin, most: int) -> int | None:
-        twin = self.later(0, 0)
-        for draws in range(most):
-            if twin._generator.get_state().equal(other._generator.get_state()):
-                return draws
-            twin._draw()
-        return None
 
 
 def by_copy(sampler: Any, limit: int, length: int | None = None) -> Twin | None:

@@ -7,8 +7,8 @@ import os
 import weakref
 from typing import TYPE_CHECKING, Any
 
-from .feed import Feed, Order
-from .preview import Twin
+from .feed import Feed, Order, Parked
+from .preview import Twin, draws_between
 from .source import Notes
 
 if TYPE_CHECKING:
@@ -19,45 +19,51 @@ _MOST_DRAWS = 16
 
 
 class Sequel:
-    """What one epoch of a sampler leaves for the next. A wrong guess costs only the overlap."""
+    """What one epoch of a sampler leaves for the next. A wrong guess costs only the overlap.
+
+    It lives as long as the sampler, and so must hold nothing that could lead back to that.
+    """
 
     def __init__(self, sampler: Any, draws: int) -> None:
         self._draws: int | None = draws  # from the sampler's generator, between two epochs
         self._epoch_step = 1  # of a DistributedSampler
-        self._last: Twin | None = None  # as the last epoch left it
+        self._last: tuple[Any, int] | None = None  # the generator and the epoch, as they were left
         self._guess: Indices | None = None
-        self._parked: list[Feed] = []  # whose mounts are fetching for the guess
+        self._parked: list[Parked] = []
         self._process = os.getpid()
+        self._is_kept = False
         with contextlib.suppress(TypeError):
-            weakref.finalize(sampler, self.withdraw).atexit = False
+            weakref.finalize(sampler, self._withdraw).atexit = False
+            self._is_kept = True
 
     def foresee(self, twin: Twin, feeds: list[Feed]) -> tuple[Indices, Order]:
         """This epoch's indices, and its order, which may go on into the next."""
         if self._last:
-            self._draws = self._last.draws_until(twin, _MOST_DRAWS)
-            self._epoch_step = twin.epoch - self._last.epoch
-        indices = twin.run()
-        self._last, guess = twin, None
-        if not all(feed.data_fit for feed in feeds) and (self._draws is not None or not twin.draws):
+            self._draws = draws_between(self._last[0], twin.generator, _MOST_DRAWS)
+            self._epoch_step = twin.epoch - self._last[1]
+        indices, guess = twin.run(), None
+        self._last = twin.generator, twin.epoch
+        if (self._is_kept and not all(feed.data_fit for feed in feeds)
+                and (self._draws is not None or not twin.draws)):
             guess = twin.later(self._draws or 0, self._epoch_step).run()
         order = Order(indices + guess, guessed=len(guess)) if guess else Order(indices)
         if indices == self._guess:
-            for feed, parked in zip(feeds, self._parked):
-                feed.take_over(parked, order)
-        self.withdraw()
+            self._parked = [parked for parked in self._parked
+                            if not any(feed.take_over(parked, order) for feed in feeds)]
+        self._withdraw()
         self._guess = guess
         return indices, order
 
     def park(self, feeds: list[Feed]) -> None:
-        """Takes over the feeds of an epoch that has been drawn to its end."""
-        self.withdraw()
-        self._parked, self._process = feeds, os.getpid()
+        self._withdraw()
+        self._parked = [parked for feed in feeds if (parked := feed.park())]
+        self._process = os.getpid()
 
-    def withdraw(self) -> None:
-        feeds, self._parked = self._parked, []
-        for feed in feeds if os.getpid() == self._process else ():
+    def _withdraw(self) -> None:
+        orders, self._parked = self._parked, []
+        for parked in orders if os.getpid() == self._process else ():
             with contextlib.suppress(OSError):
-                feed.withdraw()
+                parked.mount.withdraw(parked.loader)
 
 
 _sequels: Notes[Sequel] = Notes()

@@ -13,10 +13,18 @@ _LEAST_FIRST_STEP_NS = 10**6
 
 
 class Steps:
+    """One for the process, since a step ends when any of its loaders is asked for a batch."""
+
     def __init__(self) -> None:
         self._began_ns: int | None = None
         self._count = self._samples = self._busy_ns = self._due_ns = 0
         self._reported_ns = time.monotonic_ns()
+
+    def restart(self, mounts: Sequence[Mount]) -> None:
+        """Another loader or epoch may have another pace."""
+        Steps.__init__(self)
+        for mount in mounts:
+            mount.report_steps(0, 0, 0)
 
     def begin(self, samples: int) -> None:
         self._began_ns = time.monotonic_ns()

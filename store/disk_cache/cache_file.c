@@ -227,12 +227,16 @@ static int empty_unless_shared(struct cache_file *file)
 
 int64_t cache_file_give_way(struct cache_file *file, struct scratch_file **out)
 {
-	pthread_rwlock_wrlock(&file->room_lock);
-	int64_t bytes = empty_unless_shared(file);
+	int64_t bytes = scratch_file_open(file->folder, out);
 
+	pthread_rwlock_wrlock(&file->room_lock);
 	if (bytes == 0)
-		bytes = scratch_file_open(file->folder, out);
+		bytes = empty_unless_shared(file);
+	if (bytes == 0)
+		bytes = scratch_file_take_room(*out);
 	pthread_rwlock_unlock(&file->room_lock);
+	if (bytes < 0)
+		scratch_file_close(TAKE(*out));
 	return bytes;
 }
 

@@ -52,7 +52,7 @@ int cache_file_write(struct cache_file *file, struct page_span span, uint8_t *pa
 
 uint64_t cache_file_held_bytes(struct cache_file *file);
 
-/* As scratch_file_open(). Unless another mount is using this file, its pages make way. */
+/* Gives a scratch file and its size. Unless another mount is using this file, it makes way. */
 int64_t cache_file_give_way(struct cache_file *file, struct scratch_file **out);
 
 /*

@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/random.h>
+#include <sys/statvfs.h>
 #include <xxhash.h>
 
 #include "base/cleanup.h"
@@ -18,22 +19,7 @@ struct scratch_file {
 	char name[32];
 };
 
-static int64_t take_all_room(struct scratch_file *file)
-{
-	int64_t bytes = cache_folder_lock_room(file->folder, cache_folder_limit(file->folder));
-
-	if (bytes < 0)
-		return bytes;
-	bytes = ROUND_DOWN(bytes, CACHE_PAGE_BYTES);
-	if (bytes < (int64_t)LEAST_BYTES)
-		bytes = -ENOSPC;
-	else if (fallocate(file->pages.fd, 0, 0, bytes) < 0)
-		bytes = -errno;
-	cache_folder_unlock(file->folder);
-	return bytes;
-}
-
-int64_t scratch_file_open(struct cache_folder *folder, struct scratch_file **out)
+int scratch_file_open(struct cache_folder *folder, struct scratch_file **out)
 {
 	AUTO_FREE struct scratch_file *file = malloc(sizeof(*file));
 	uint64_t number;
@@ -48,13 +34,28 @@ int64_t scratch_file_open(struct cache_folder *folder, struct scratch_file **out
 		return fd;
 	file->folder = folder;
 	file->pages = direct_file_of(fd);
+	*out = TAKE(file);
 
-	int64_t bytes = take_all_room(file);
+	/* Without that, the folder's accounts would not see its room. */
+	return fallocate(fd, 0, 0, CACHE_PAGE_BYTES) < 0 && errno != ENOSPC ? -errno : 0;
+}
+
+/* The bound may be above what the disk has. A little is left for the file's extent tree. */
+int64_t scratch_file_take_room(struct scratch_file *file)
+{
+	int64_t bytes = cache_folder_lock_room(file->folder, cache_folder_limit(file->folder));
+	struct statvfs disk;
 
 	if (bytes < 0)
-		scratch_file_close(TAKE(file));
-	else
-		*out = TAKE(file);
+		return bytes;
+	if (fstatvfs(file->pages.fd, &disk) == 0)
+		bytes = MIN((uint64_t)bytes, (uint64_t)disk.f_bavail * disk.f_frsize / 16 * 15);
+	bytes = ROUND_DOWN(bytes - bytes / 4096, CACHE_PAGE_BYTES);
+	if (bytes < (int64_t)LEAST_BYTES)
+		bytes = -ENOSPC;
+	else if (fallocate(file->pages.fd, 0, 0, bytes) < 0)
+		bytes = -errno;
+	cache_folder_unlock(file->folder);
 	return bytes;
 }
 

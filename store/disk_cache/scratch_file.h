@@ -11,8 +11,11 @@
 
 struct scratch_file;
 
-/* Borrows @folder. Returns its size, or a negative errno: -ENOSPC if there is next to no room. */
-int64_t scratch_file_open(struct cache_folder *folder, struct scratch_file **out);
+/* Borrows @folder. Sets @out as soon as there is a file to close, also if it then fails. */
+int scratch_file_open(struct cache_folder *folder, struct scratch_file **out);
+
+/* Returns its size, or a negative errno: -ENOSPC if there is next to no room. */
+int64_t scratch_file_take_room(struct scratch_file *file);
 
 /* Removes it. */
 void scratch_file_close(struct scratch_file *file);

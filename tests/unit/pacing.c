@@ -173,6 +173,14 @@ static void laps_go_on_into_the_next_epoch_and_outlast_validation(void)
 	}
 }
 
+static void a_trainer_that_takes_no_time_gets_few_seeks(void)
+{
+	for (uint32_t ranks = 1; ranks <= 4; ranks++)
+		for (uint32_t files = 8000; files <= 10000; files += 500)
+			CHECK(SIMULATE(.files = files, .ranks = ranks).all.seeks <
+			      150 + 150 * ranks);
+}
+
 static void a_wrong_guess_costs_only_the_overlap(void)
 {
 	struct outcome outcome = SIMULATE(.files = 12000, .pace = 400, .epochs = 2,
@@ -285,6 +293,7 @@ static void no_job_is_much_slower_than_with_each_read_served_on_demand(void)
 TEST_MAIN(CASE(a_trainer_that_seeks_can_feed_never_stalls),
           CASE(the_hook_spares_it_even_a_short_stall),
           CASE(laps_go_on_into_the_next_epoch_and_outlast_validation),
+          CASE(a_trainer_that_takes_no_time_gets_few_seeks),
           CASE(a_wrong_guess_costs_only_the_overlap), CASE(a_scratch_file_is_as_good_as_memory),
           CASE(a_scratch_file_too_large_to_keep_track_of_is_used_in_part),
           CASE(no_rank_waits_a_minute_for_a_long_lap),
