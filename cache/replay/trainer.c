@@ -41,6 +41,7 @@ struct trainer {
 	const uint32_t *nodes, *guess;
 	uint64_t steps, step_end_ns;
 	uint64_t reported_steps, report_due_ns;
+	bool is_mostly_busy;
 	struct trainer_result result;
 	struct worker workers[REPLAY_READERS];
 	struct rank ranks[];
@@ -105,8 +106,9 @@ static uint32_t spread_of(const struct trainer_options *options)
 static void send_order(struct trainer *trainer, struct rank *rank)
 {
 	uint64_t unread = rank->epoch_start + rank->taken_batches * trainer->options.batch_size;
+	bool goes_on = trainer->guess && (rank->epoch_start || trainer->is_mostly_busy);
 	uint64_t end = MIN(unread - MIN(unread, spread_of(&trainer->options)) + rank->ring_capacity,
-	                   rank->epoch_start + rank->length * (trainer->guess ? 2 : 1));
+	                   rank->epoch_start + rank->length * (goes_on ? 2 : 1));
 
 	while (rank->sent < end) {
 		struct hint_span spans[SPANS_PER_HINT];
@@ -146,6 +148,8 @@ static void report_steps(struct trainer *trainer)
 		return;
 	for (uint32_t i = 0; i < trainer->options.ranks; i++)
 		hint(trainer, &trainer->ranks[i], HINT_STEPS, &report, sizeof(report));
+	trainer->is_mostly_busy = 2 * report.busy_ns + trainer->report_due_ns >
+	                          replay_now_ns(trainer->replay) + STEPS_REPORT_NS;
 	trainer->reported_steps = trainer->steps;
 	trainer->report_due_ns = replay_now_ns(trainer->replay) + STEPS_REPORT_NS;
 }

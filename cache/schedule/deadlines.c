@@ -211,7 +211,7 @@ static void schedule_slice(struct reading_job *job, uint64_t due_ns, uint64_t no
 
 /* With no plan, the workers take turns by batches. A DataLoader's first has the lowest pid. */
 static void note_progress(const struct deadlines *deadlines, struct job_worker *worker,
-                          uint64_t position, uint64_t now_ns)
+                          uint64_t position, bool begins_sample, uint64_t now_ns)
 {
 	struct reading_job *job = worker->job;
 	struct progress *progress = &job->progress;
@@ -222,8 +222,10 @@ static void note_progress(const struct deadlines *deadlines, struct job_worker *
 
 	if (now_ns >= job->slice_due_ns && progress->start_ns < job->slice_due_ns)
 		schedule_slice(job, job->slice_due_ns, now_ns);
-	progress->has_batch |= shows_batches && position > worker->turn + 1;
-	worker->turn = position == NO_PLACE ? (worker->samples - 1) / batch : position;
+	if (begins_sample) {
+		progress->has_batch |= shows_batches && position > worker->turn + 1;
+		worker->turn = position == NO_PLACE ? (worker->samples - 1) / batch : position;
+	}
 	if (!is_foremost(worker, 4 * seek_ns(deadlines), now_ns))
 		return;
 	if (shows_batches && !progress->has_batch)
@@ -258,7 +260,7 @@ struct noted_read deadlines_note_read(struct deadlines *deadlines, const struct 
 	if (begins_sample)
 		measure_pace(deadlines, job, position, now_ns);
 	if (deadlines->storage->seek_bound && (begins_sample || read->missed))
-		note_progress(deadlines, worker, position, now_ns);
+		note_progress(deadlines, worker, position, begins_sample, now_ns);
 	worker->waiting_reads += read->missed;
 	job->waiting_reads += read->missed;
 	return (struct noted_read){worker, begins_sample};

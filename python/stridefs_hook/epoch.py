@@ -92,8 +92,11 @@ class Epoch:
         self._issued += len(indices)
         if self._expected[self._starts[-1]:self._issued] == indices:
             self._batches_foreseen += 1
+            # Fetching for an epoch that may never come would slow a job that is short of data.
+            goes_on = bool(self._sequel and (self._sequel.epochs > 1 or _steps.is_mostly_busy))
             for feed in self._feeds:
-                feed.push(self._order, self._starts[0], self._issued, in_flight * len(indices))
+                feed.push(self._order, self._starts[0], self._issued, in_flight * len(indices),
+                          goes_on)
             if self._sequel and self._issued == len(self._expected):
                 self._sequel.park(self._feeds)
         elif self._batches_foreseen and self._issued > len(self._expected):

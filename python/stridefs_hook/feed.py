@@ -71,7 +71,7 @@ class Feed:
             for part in self.source.parts:
                 self._stale |= part.review(self.mount, last)
 
-    def push(self, order: Order, unread: int, issued: int, spread: int) -> None:
+    def push(self, order: Order, unread: int, issued: int, spread: int, goes_on: bool) -> None:
         """Sends as much of the order as the mount has room for and a short pause allows."""
         now, length = time.monotonic(), len(order.indices) - order.guessed
         deadline = now + _PUSH_S
@@ -82,7 +82,7 @@ class Feed:
             deadline = now + _FIRST_PUSH_S
         if not self._width:
             return
-        end = self._end
+        end = self._end if goes_on else max(length, self._sent)
         # The mount looks back as far as `spread`.
         room_end = min(max(unread - spread, 0) + self._capacity, end)
         room_end = max(room_end, min(issued + order.slack, end))

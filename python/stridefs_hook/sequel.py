@@ -31,6 +31,7 @@ class Sequel:
         self._guess: Indices | None = None
         self._parked: list[Parked] = []
         self._process = os.getpid()
+        self.epochs = 0
         self._is_kept = False
         with contextlib.suppress(TypeError):
             weakref.finalize(sampler, self._withdraw).atexit = False
@@ -38,6 +39,7 @@ class Sequel:
 
     def foresee(self, twin: Twin, feeds: list[Feed]) -> tuple[Indices, Order]:
         """This epoch's indices, and its order, which may go on into the next."""
+        self.epochs += 1
         if self._last:
             self._draws = draws_between(self._last[0], twin.generator, _MOST_DRAWS)
             self._epoch_step = twin.epoch - self._last[1]

@@ -19,6 +19,7 @@ class Steps:
         self._began_ns: int | None = None
         self._count = self._samples = self._busy_ns = self._due_ns = 0
         self._reported_ns = time.monotonic_ns()
+        self.is_mostly_busy = False
 
     def restart(self, mounts: Sequence[Mount]) -> None:
         """Another loader or epoch may have another pace."""
@@ -39,9 +40,10 @@ class Steps:
         self._count += 1
         if now_ns < self._due_ns or self._count == 1 and self._busy_ns < _LEAST_FIRST_STEP_NS:
             return
+        waited_ns = now_ns - self._reported_ns - self._busy_ns
         for mount in mounts:
-            mount.report_steps(self._samples, self._busy_ns,
-                               now_ns - self._reported_ns - self._busy_ns)
+            mount.report_steps(self._samples, self._busy_ns, waited_ns)
+        self.is_mostly_busy = self._busy_ns > waited_ns
         self._reported_ns = now_ns
         self._samples = self._busy_ns = 0
         self._due_ns = now_ns + _REPORT_NS if self._count > 1 else 0
