@@ -20,6 +20,8 @@ PICTURES = {"cold": "headline.svg", "memory-share": "memory-share.svg"}
 PICTURED_DETAILS = "data_bytes", "memory_share"
 # The README's table: a description, the case and its figure, and the peer.
 HEADLINES = [
+    ("A trainer of 400 JPEGs a second on a hard disk that seeks 115, a quarter in memory",
+     "fast-trainer", "`run`, busy", "busy"),
     ("10,000 JPEGs on a hard disk, which fit in memory",
      "cold", "against loose files", "loose files"),
     ("40,000 JPEGs on a hard disk, a quarter in memory",
@@ -49,7 +51,7 @@ def _headlines(outcomes: dict[str, Outcome]) -> str:
         [figure] = [each for each in outcomes[name].figures if each.what == what]
         _, value, spread, *_ = figure_cells(figure, outcomes[name])
         rows.append([description, f"{value} {peer}" + ": **slower**" * (figure.value < 1), spread])
-    return table(["A shuffled epoch under an unchanged `DataLoader`", "Median speed", "Spread"],
+    return table(["A shuffled epoch under an unchanged `DataLoader`", "Median", "Spread"],
                  rows)
 
 
