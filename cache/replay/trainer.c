@@ -77,6 +77,7 @@ static uint32_t node_at(const struct trainer *trainer, const struct rank *rank, 
 {
 	const uint32_t *nodes = position < rank->length ? trainer->nodes : trainer->guess;
 
+	assert(nodes && rank->length > 0);
 	return nodes[position % rank->length * trainer->options.ranks + (rank - trainer->ranks)];
 }
 
