@@ -76,6 +76,10 @@ def daemon_pid(mount):
     return struct.unpack_from("=I", control(mount, 1))[0]
 
 
+def used_bytes(folder):
+    return sum(file.stat().st_blocks * 512 for file in folder.iterdir())
+
+
 def wait_until(condition):
     deadline = time.monotonic() + 60
     while not condition():

@@ -14,7 +14,7 @@ import pytest
 
 from bench.proxy import Fault
 from stores import CONTENT, FRESH, Store, StoreError, first, pieces
-from support import KIB, MIB, need_root, wait_until
+from support import KIB, MIB, need_root, used_bytes, wait_until
 
 SIZE = len(CONTENT)
 
@@ -31,10 +31,6 @@ def cached(web, folder):
         web.requests.clear()
         return store
     return open_store
-
-
-def used_bytes(folder):
-    return sum(file.stat().st_blocks * 512 for file in folder.iterdir())
 
 
 def fetched_by_an_epoch(store):

@@ -8,7 +8,7 @@ import pytest
 
 from bench.storage import slow_file
 from stridefs_hook.mount import WHOLE_FILE, Mount
-from support import KIB, MIB, daemon_pid, mounted, pack, stats, stridefs, wait_until
+from support import KIB, MIB, daemon_pid, mounted, pack, stats, stridefs, used_bytes, wait_until
 from trees import make_image_folder, read
 
 FILES, FILE_BYTES = 1500, 100 * KIB
@@ -53,10 +53,6 @@ def check(source, mount, names):
 
 def scratch_files(folder):
     return list(folder.glob("*.v0"))
-
-
-def used_bytes(folder):
-    return sum(file.stat().st_blocks * 512 for file in folder.iterdir())
 
 
 def wait_for_spill(mount):

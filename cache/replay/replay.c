@@ -9,7 +9,6 @@ struct reader {
 	struct replay *replay;
 	struct list link; /* among those that have been served */
 	bool is_reading;
-	uint64_t free_at_ns;
 };
 
 struct modelled_fetch {
@@ -194,7 +193,6 @@ static void end_reads(struct replay *replay)
 			scheduler_end_read(replay->scheduler, &reader->demand,
 			                   reader->demand.status, false);
 		reader->is_reading = false;
-		reader->free_at_ns = replay->now_ns;
 		replay->reading_count--;
 	}
 }
@@ -299,14 +297,10 @@ static void note_open(struct replay *replay, const struct node *file, const stru
 int replay_access(struct replay *replay, const struct access *access)
 {
 	struct reader *reader = &replay->readers[access->process % REPLAY_READERS];
-	uint64_t pause_ns = access->kind == ACCESS_OPEN ? replay->options.sample_ns : 0;
 	struct node file;
 	int status = index_node(replay->index, access->node, &file);
 
 	wait_for_reader(replay, reader);
-	while (replay->now_ns < reader->free_at_ns + pause_ns)
-		replay_advance(replay, reader->free_at_ns + pause_ns);
-	reader->free_at_ns = replay->now_ns;
 
 	if (status == 0 && access->kind == ACCESS_READ)
 		status = begin_read(replay, reader, &file, access);

@@ -18,7 +18,6 @@ struct replay_options {
 	uint64_t scratch_bytes; /* on an SSD */
 	enum storage_setting setting;
 	bool is_unaided;         /* each read is one request to the storage, as on loose files */
-	uint64_t sample_ns;      /* what a process spends on a file before it opens the next */
 	bool search;             /* without it, only the orders that need no search are found */
 	unsigned check_interval; /* as for the scheduler */
 };

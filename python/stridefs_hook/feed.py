@@ -21,6 +21,10 @@ class Order(NamedTuple):
     follows_disk: bool = False
     guessed: int = 0  # how many of the indices, at their end, belong to the next epoch
 
+    @property
+    def epoch_length(self) -> int:
+        return len(self.indices) - self.guessed
+
 
 class Parked(NamedTuple):
     """An order between two epochs. It must not keep the dataset alive."""
@@ -73,7 +77,7 @@ class Feed:
 
     def push(self, order: Order, unread: int, issued: int, spread: int, goes_on: bool) -> None:
         """Sends as much of the order as the mount has room for and a short pause allows."""
-        now, length = time.monotonic(), len(order.indices) - order.guessed
+        now, length = time.monotonic(), order.epoch_length
         deadline = now + _PUSH_S
         unread, spread = max(unread - order.slack, 0), spread + order.slack
         is_due = self._stale and now >= self._quiet_until and issued < length
@@ -108,7 +112,7 @@ class Feed:
         self._order, self._stale, self._sent = order, False, unread
         self._width = self.source.width()
         if self._width:
-            length = len(order.indices) - order.guessed
+            length = order.epoch_length
             # Such an order needs no head start, which would only be in the way of other loaders.
             follows_disk = order.follows_disk or self._ascends(order.indices, length // 2)
             self._note_end(order, length if follows_disk else len(order.indices))
@@ -123,7 +127,7 @@ class Feed:
         return self.source.spans(order.indices[start:start + _PLACES_SAMPLED], self.source.width())
 
     def _note_end(self, order: Order, end: int) -> None:
-        length = len(order.indices) - order.guessed
+        length = order.epoch_length
         self._end, self._next_head = end, self._head(order, length) if end > length else []
 
     def park(self) -> Parked | None:
@@ -131,7 +135,7 @@ class Feed:
         if not (self._order and self._width and self._next_head):
             return None
         parked = Parked(self.mount, self.loader, self._capacity, self._next_head,
-                        self._sent - (len(self._order.indices) - self._order.guessed))
+                        self._sent - self._order.epoch_length)
         self._width = 0
         return parked
 

@@ -21,7 +21,6 @@ struct cache_file {
 	struct cache_folder *folder;
 	uint64_t seed, image_bytes, pages_offset;
 	struct direct_file pages; /* which memory is not to hold a second time */
-	int fd;                   /* the same file, for all else */
 	pthread_rwlock_t
 		room_lock; /* shared while pages are written into the room they were given */
 	/* After a write has failed or found no room, none is tried for a while. */
@@ -39,10 +38,12 @@ int cache_file_open(struct cache_folder *folder, const uint64_t identity[2], uin
 	if (!file)
 		return -ENOMEM;
 	snprintf(name, sizeof(name), CACHE_NAME_FORMAT, identity[1], identity[0], image_bytes);
-	file->fd = cache_folder_use(folder, name);
-	if (file->fd < 0)
-		return file->fd;
-	file->pages = direct_file_of(file->fd);
+
+	int fd = cache_folder_use(folder, name);
+
+	if (fd < 0)
+		return fd;
+	file->pages = direct_file_of(fd);
 	file->room_lock = (pthread_rwlock_t)PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP;
 	file->folder = folder;
 	file->seed = identity[0];
@@ -56,7 +57,7 @@ void cache_file_close(struct cache_file *file)
 {
 	if (!file)
 		return;
-	futimens(file->fd, NULL);
+	futimens(file->pages.fd, NULL);
 	direct_file_close(&file->pages);
 	free(file);
 }
@@ -68,7 +69,7 @@ static le64 *read_checksums(const struct cache_file *file, struct page_span span
 	le64 *checksums = calloc(count, sizeof(*checksums));
 
 	if (checksums)
-		io_read_at(file->fd, checksums, count * sizeof(*checksums),
+		io_read_at(file->pages.fd, checksums, count * sizeof(*checksums),
 		           span.first * sizeof(*checksums));
 	return checksums;
 }
@@ -89,7 +90,7 @@ static int write_checksums(const struct cache_file *file, struct page_span span,
 	for (size_t i = 0; i < count; i++)
 		checksums[i] =
 			le64_of(checksum_page(file, span.first + i, pages + i * CACHE_PAGE_BYTES));
-	return io_write_at(file->fd, checksums, count * sizeof(*checksums),
+	return io_write_at(file->pages.fd, checksums, count * sizeof(*checksums),
 	                   span.first * sizeof(*checksums));
 }
 
@@ -128,7 +129,7 @@ static bool was_deleted(const struct cache_file *file)
 {
 	struct stat status;
 
-	return fstat(file->fd, &status) == 0 && status.st_nlink == 0;
+	return fstat(file->pages.fd, &status) == 0 && status.st_nlink == 0;
 }
 
 /* Allocates as much of the span as the bound allows, and cuts it to that. */
@@ -148,8 +149,9 @@ static int reserve(struct cache_file *file, struct page_span *span)
 		return room;
 	span->end = span->first + MAX(room - extra_bytes, 0) / CACHE_PAGE_BYTES;
 	if (span->end > span->first &&
-	    (fallocate(file->fd, 0, offset_of(file, span->first), page_span_bytes(*span)) < 0 ||
-	     fallocate(file->fd, 0, span->first * CACHE_CHECKSUM_BYTES, checksum_bytes) < 0))
+	    (fallocate(file->pages.fd, 0, offset_of(file, span->first), page_span_bytes(*span)) <
+	             0 ||
+	     fallocate(file->pages.fd, 0, span->first * CACHE_CHECKSUM_BYTES, checksum_bytes) < 0))
 		status = errno == EOPNOTSUPP ? 0 : -errno;
 	cache_folder_unlock(file->folder);
 	return status;
@@ -206,7 +208,7 @@ uint64_t cache_file_held_bytes(struct cache_file *file)
 {
 	struct stat status;
 
-	return fstat(file->fd, &status) < 0
+	return fstat(file->pages.fd, &status) < 0
 	               ? 0
 	               : MIN((uint64_t)status.st_blocks * 512, file->image_bytes);
 }
@@ -218,9 +220,9 @@ static int empty_unless_shared(struct cache_file *file)
 
 	if (status < 0)
 		return status;
-	if (flock(file->fd, LOCK_EX | LOCK_NB) == 0 && ftruncate(file->fd, 0) < 0)
+	if (flock(file->pages.fd, LOCK_EX | LOCK_NB) == 0 && ftruncate(file->pages.fd, 0) < 0)
 		status = -errno;
-	flock(file->fd, LOCK_SH);
+	flock(file->pages.fd, LOCK_SH);
 	cache_folder_unlock(file->folder);
 	return status;
 }
@@ -244,7 +246,7 @@ int64_t cache_file_give_way(struct cache_file *file, struct scratch_file **out)
 int cache_file_lease(struct cache_file *file, uint64_t offset, uint64_t length)
 {
 	struct flock range = {.l_type = F_WRLCK, .l_start = offset, .l_len = length};
-	AUTO_CLOSE int fd = io_reopen(file->fd, O_RDWR);
+	AUTO_CLOSE int fd = io_reopen(file->pages.fd, O_RDWR);
 
 	return fd >= 0 && fcntl(fd, F_OFD_SETLK, &range) < 0 ? -errno : take_descriptor(&fd);
 }

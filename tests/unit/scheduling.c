@@ -15,7 +15,7 @@ struct bench {
 	struct index *index;
 	struct replay *replay;
 	struct replay_result before;
-	uint64_t sample_ns;
+	uint64_t decode_ns;
 	uint32_t next_process;
 };
 
@@ -32,11 +32,7 @@ static struct bench bench_on(struct index *index, struct replay_options options)
 	/* The invariants take long to check, so only the property test does that at every step. */
 	options.check_interval = options.check_interval ? options.check_interval : 499;
 
-	uint64_t sample_ns = options.sample_ns;
-
-	options.sample_ns = 0;
-	return (struct bench){index, replay_new(index, &options), .sample_ns = sample_ns,
-	                      .next_process = 100};
+	return (struct bench){index, replay_new(index, &options), .next_process = 100};
 }
 
 static struct bench bench_open(struct replay_options options)
@@ -81,7 +77,7 @@ static struct replay_result run_epoch(struct bench *bench, const uint32_t *nodes
 	                                  .ranks = 1,
 	                                  .workers = workers,
 	                                  .batch_size = batch_size,
-	                                  .decode_ns = bench->sample_ns};
+	                                  .decode_ns = bench->decode_ns};
 	AUTO(trainer) trainer = trainer_new(bench->replay, bench->index, &options);
 
 	bench->next_process += workers;
@@ -172,16 +168,18 @@ static void a_job_that_joins_a_stream_gets_its_first_batch_too(void)
 
 static void a_few_files_do_not_start_a_stream(void)
 {
-	BENCH bench = BENCH_OPEN(.storage = STORAGE_HARD_DISK, .memory_bytes = 2 * DATA_BYTES,
-	                         .sample_ns = NS_PER_S);
+	BENCH bench = BENCH_OPEN(.storage = STORAGE_HARD_DISK, .memory_bytes = 2 * DATA_BYTES);
+
+	bench.decode_ns = NS_PER_S;
 
 	CHECK(run_shuffle(&bench, 1, 10).bytes == 10 * FILE_BYTES);
 }
 
 static void browsing_starts_no_stream_however_long_it_goes_on(void)
 {
-	BENCH bench = BENCH_OPEN(.storage = STORAGE_OBJECT_STORE, .memory_bytes = 2 * DATA_BYTES,
-	                         .sample_ns = NS_PER_S);
+	BENCH bench = BENCH_OPEN(.storage = STORAGE_OBJECT_STORE, .memory_bytes = 2 * DATA_BYTES);
+
+	bench.decode_ns = NS_PER_S;
 	AUTO_FREE uint32_t *nodes = synthetic_shuffle(bench.index, FILES, 1);
 
 	CHECK(run_epoch(&bench, nodes, 500, 1, 1).bytes == 500 * FILE_BYTES);
@@ -199,8 +197,10 @@ static void a_known_shuffle_takes_about_three_laps_with_a_quarter_in_memory(void
 
 static void a_slow_loader_does_not_turn_laps_into_seeks(void)
 {
-	BENCH bench = BENCH_OPEN(.storage = STORAGE_HARD_DISK, .memory_bytes = QUARTER,
-	                         .sample_ns = 10 * NS_PER_MS, .search = true);
+	BENCH bench =
+		BENCH_OPEN(.storage = STORAGE_HARD_DISK, .memory_bytes = QUARTER, .search = true);
+
+	bench.decode_ns = 10 * NS_PER_MS;
 	struct replay_result result = run_shuffle(&bench, EASY_SEED, FILES);
 
 	CHECK(result.counters.hits > FILES * 95 / 100 && result.seeks < FILES / 25);
@@ -210,8 +210,10 @@ static void storage_that_works_in_parallel_fetches_little_but_what_is_read(void)
 {
 	for (enum storage_kind storage = STORAGE_NETWORK; storage <= STORAGE_OBJECT_STORE;
 	     storage++) {
-		BENCH bench = BENCH_OPEN(.storage = storage, .memory_bytes = QUARTER,
-		                         .sample_ns = 2 * NS_PER_MS, .search = true);
+		BENCH bench =
+			BENCH_OPEN(.storage = storage, .memory_bytes = QUARTER, .search = true);
+
+		bench.decode_ns = 2 * NS_PER_MS;
 		struct replay_result result = run_shuffle(&bench, EASY_SEED, FILES);
 
 		CHECK(!result.seek_bound && result.bytes < DATA_BYTES * 12 / 10);
@@ -273,8 +275,9 @@ static void workers_in_path_order_share_one_stream(void)
 
 static void a_rank_on_its_own_mount_fetches_only_its_share_of_a_stream(void)
 {
-	BENCH bench = BENCH_OPEN(.storage = STORAGE_OBJECT_STORE, .memory_bytes = QUARTER / 2,
-	                         .sample_ns = NS_PER_MS);
+	BENCH bench = BENCH_OPEN(.storage = STORAGE_OBJECT_STORE, .memory_bytes = QUARTER / 2);
+
+	bench.decode_ns = NS_PER_MS;
 	AUTO_FREE uint32_t *nodes = in_order(&bench);
 
 	for (size_t i = 0; i < FILES / 8; i++)
