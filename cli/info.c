@@ -30,6 +30,7 @@ static void print_json(const struct image *image)
 	printf(", \"index\": \"%s\"", index_place(image));
 	printf(", \"compressor\": \"%s\"", superblock_codec_name(image->superblock.codec));
 	printf(", \"block_bytes\": %u", image->superblock.block_bytes);
+	printf(", \"source_order\": %s", summary->has_source_order ? "true" : "false");
 	printf(", \"checksums\": %s}\n", summary->has_checksums ? "true" : "false");
 }
 
@@ -57,6 +58,7 @@ static void print_text(const struct image *image)
 	printf("Compressor:  %s, in blocks of %s\n", superblock_codec_name(image->superblock.codec),
 	       size_format(image->superblock.block_bytes).text);
 	printf("Checksums:   %s\n", summary->has_checksums ? "XXH3" : "none");
+	printf("Listings:    sorted%s\n", summary->has_source_order ? ", or as in the source" : "");
 }
 
 static int info(const struct arguments *arguments, struct error *error)

@@ -14,6 +14,7 @@ enum {
 	OPTION_COMPRESS = 256,
 	OPTION_EXCLUDE,
 	OPTION_FORCE,
+	OPTION_LISTING,
 	OPTION_NAME_ENCODING,
 	OPTION_NESTED,
 	OPTION_ORDER,
@@ -27,6 +28,7 @@ static const struct option long_options[] = {
 	{"compress", required_argument, NULL, OPTION_COMPRESS},
 	{"exclude", required_argument, NULL, OPTION_EXCLUDE},
 	{"force", no_argument, NULL, OPTION_FORCE},
+	{"listing", required_argument, NULL, OPTION_LISTING},
 	{"name-encoding", required_argument, NULL, OPTION_NAME_ENCODING},
 	{"nested", no_argument, NULL, OPTION_NESTED},
 	{"order", required_argument, NULL, OPTION_ORDER},
@@ -113,6 +115,12 @@ static int set_option(struct pack_options *options, int option, const char *text
 		return set_order(options, text);
 	case OPTION_SWEEP:
 		return set_disk_order(options, text);
+	case OPTION_LISTING:
+		options->omits_source_order = strcasecmp(text, "sorted") == 0;
+		if (!options->omits_source_order && strcasecmp(text, "source") != 0)
+			return command_misused(&pack_command,
+			                       "--listing takes source or sorted, not '%s'", text);
+		break;
 	case OPTION_SEED:
 		if (!parse_number(text, 0, UINT64_MAX, &options->seed))
 			return command_misused(&pack_command,
@@ -215,6 +223,9 @@ static void print_summary(const char *image, const struct pack_summary *summary,
 		print_count(", ", summary->copy_count, "duplicate");
 	printf("; %s packed into %s in %.1f s\n", size_format(summary->file_bytes).text,
 	       size_format(summary->image_bytes).text, seconds);
+	if (summary->source_is_unsorted)
+		puts("A mount sorts its listings, and the source does not: if a script splits or "
+		     "labels an unsorted listing, mount with -o listing=source.");
 }
 
 static int run(const struct arguments *arguments, struct error *error)
@@ -268,6 +279,7 @@ const struct command pack_command = {
 		"  --seed NUMBER         seed of --order shuffled (default: 0)\n"
 		"  --compress METHOD     auto (zstd where it pays; the default), none, or zstd[:LEVEL]\n"
 		"  --exclude GLOB        leave out names that match, or paths if GLOB has a slash\n"
+		"  --listing sorted      do not record the order in which the source lists its folders\n"
 		"  --nested              turn an archive inside a source, n01.tar, into a folder, n01\n"
 		"  --name-encoding NAME  convert archives' names from a legacy encoding, such as CP936\n"
 		"  --force               replace IMAGE if it exists\n"

@@ -135,6 +135,8 @@ static const char *find_difference(int control, const struct mount_description *
 	    (options->gid != getgid() && options->gid != root.st_gid) ||
 	    (options->allow_other && !description->allow_other))
 		return "with another uid, gid or allow_other";
+	if (options->lists_as_source && !description->lists_as_source)
+		return "with sorted listings";
 	if (control_call(control, &(struct control_message){.command = CONTROL_PROBE}, NULL) < 0)
 		return "an image that it can no longer read,";
 	return NULL;

@@ -87,6 +87,12 @@ static int set_storage(const struct assignment *to)
 	return is_one_of(to, "@(auto|disk|parallel)") ? 0 : expected(to, "auto, disk or parallel");
 }
 
+static int set_listing(const struct assignment *to)
+{
+	*(bool *)to->field = is_one_of(to, "source");
+	return is_one_of(to, "@(sorted|source)") ? 0 : expected(to, "sorted or source");
+}
+
 static int set_role(const struct assignment *to)
 {
 	return is_one_of(to, "@(none|container|instance)")
@@ -222,6 +228,7 @@ static const struct setting {
 	{"cache_dir", set_path, FIELD(mount.store.cache_dir), "none"},
 	{"cache_size", set_cache_size, FIELD(cache_size), "auto"},
 	{"storage", set_storage, FIELD(mount.storage), "auto"},
+	{"listing", set_listing, FIELD(mount.lists_as_source), "sorted"},
 	{"patience", set_seconds, FIELD(mount.store.patience_s), "2m"},
 	{"ca_bundle", set_path, FIELD(mount.store.ca_bundle), "auto"},
 	{"bearer_token_file", set_path, FIELD(mount.store.bearer_token_file), "none"},

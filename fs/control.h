@@ -26,9 +26,10 @@ enum control_command {
 struct mount_description {
 	uint64_t identity[2]; /* of the index */
 	uint64_t stamp;       /* of the image */
-	bool allow_other;     /* these three as in mount_options */
+	bool allow_other;     /* these four as in mount_options */
 	bool is_temporary;
 	bool removes_folder;
+	bool lists_as_source;
 };
 
 #define CONTROL_PAYLOAD_BYTES 16360

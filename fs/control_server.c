@@ -67,6 +67,7 @@ static int describe_mount(const struct server *server, struct control_message *m
 	description.allow_other = server->options->allow_other;
 	description.is_temporary = server->options->is_temporary;
 	description.removes_folder = server->options->removes_folder;
+	description.lists_as_source = server->options->lists_as_source;
 	return reply(message, &description, sizeof(description));
 }
 

@@ -11,6 +11,7 @@ struct mount_options {
 	struct store_options store;
 	uint64_t memory_bytes; /* 0: follow the memory that is free */
 	enum storage_setting storage;
+	bool lists_as_source;
 	bool predict;
 	bool zero_message_open;
 	bool allow_other;

@@ -204,6 +204,9 @@ static int fill_listing(struct listing *listing, struct index *index, const stru
 	if (status < 0 || (listing->position == 0 && !add_entry(listing, folder, ".")) ||
 	    (listing->position == 1 && !add_entry(listing, &parent, "..")))
 		return status;
+	if (server_of(listing->request)->options->lists_as_source)
+		return index_list_as_source(index, folder, listing->position - 2, add_entry,
+		                            listing);
 	return index_list(index, folder, listing->position - 2, add_entry, listing);
 }
 

@@ -135,6 +135,11 @@ int session_open(const char *location, const char *path, const struct mount_opti
 		status = cache_open(server->image, &cache_options, &server->cache, error);
 	if (status < 0)
 		return status;
+	if (options->lists_as_source && !index_summary(server->image->index)->has_source_order)
+		log_warning(
+			"%s does not record its source's order, so listings are sorted; pack it "
+			"again to have listing=source",
+			store_name(server->image->store));
 
 	/* From here on, a signal must not leave a dead mount behind. */
 	pthread_sigmask(SIG_BLOCK, &signals, NULL);

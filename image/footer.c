@@ -43,6 +43,10 @@ static bool decode_sections(const struct disk_footer *disk, struct footer *foote
 	uint64_t node_count = footer->nodes.bytes / sizeof(struct disk_node);
 	uint64_t disk_order_count = footer->disk_order.bytes / sizeof(le32);
 
+	footer->summary.has_source_order =
+		find_section(disk, SECTION_SOURCE_ORDER, sizeof(le32), &footer->source_order);
+	if (!footer->summary.has_source_order)
+		footer->source_order = (struct section){0};
 	footer->summary.node_count = node_count;
 	footer->summary.disk_order_count = disk_order_count;
 	footer->summary.block_count = footer->blocks.bytes / sizeof(struct disk_block);

@@ -23,6 +23,7 @@ struct index_summary {
 	uint8_t block_halvings;
 	bool foreign;
 	bool has_checksums;
+	bool has_source_order;
 };
 
 struct section {
@@ -34,7 +35,7 @@ struct footer {
 	struct index_summary summary;
 	uint64_t pages_offset;
 	uint32_t page_count;
-	struct section nodes, names, blocks, disk_order;
+	struct section nodes, names, blocks, disk_order, source_order;
 };
 
 /* @disk is the end of a file of @file_bytes. It gives -ENOMSG if that is no footer at all. */

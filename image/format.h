@@ -38,10 +38,11 @@ struct disk_page {
 };
 
 enum section_type {
-	SECTION_NODES = 1,      /* disk_node; the root is node 0 */
-	SECTION_NAMES = 2,      /* names and link targets, without terminators */
-	SECTION_BLOCKS = 3,     /* disk_block */
-	SECTION_DISK_ORDER = 4, /* le32 node of each non-empty inode, by offset of its data */
+	SECTION_NODES = 1,        /* disk_node; the root is node 0 */
+	SECTION_NAMES = 2,        /* names and link targets, without terminators */
+	SECTION_BLOCKS = 3,       /* disk_block */
+	SECTION_DISK_ORDER = 4,   /* le32 node of each non-empty inode, by offset of its data */
+	SECTION_SOURCE_ORDER = 5, /* optional: an le32 for each node, or none if all is sorted */
 };
 
 /*

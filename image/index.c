@@ -363,6 +363,32 @@ int index_list(struct index *index, const struct node *folder, uint64_t position
 	return status;
 }
 
+int index_list_as_source(struct index *index, const struct node *folder, uint64_t position,
+                         index_visitor *visit, void *context)
+{
+	const struct section *order = &index->footer.source_order;
+	char name[MAX_NAME_BYTES + 1];
+	struct node node;
+	le32 listed;
+
+	if (order->bytes == 0 || !S_ISDIR(folder->mode))
+		return index_list(index, folder, position, visit, context);
+	for (; position < folder->size; position++) {
+		int status = read_section(index, order, (folder->first + position) * sizeof(listed),
+		                          sizeof(listed), &listed);
+
+		if (status == 0)
+			status = index_entry(index, folder, le32_get(listed), &node);
+		if (status == -ENOENT)
+			status = index_damaged(index, "source order of node", folder->number);
+		if (status == 0)
+			status = index_name(index, &node, name);
+		if (status < 0 || !visit(context, &node, name))
+			return status;
+	}
+	return 0;
+}
+
 int index_target(struct index *index, const struct node *link, char target[MAX_TARGET_BYTES + 1])
 {
 	if (!S_ISLNK(link->mode))

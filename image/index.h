@@ -94,6 +94,10 @@ typedef bool index_visitor(void *context, const struct node *entry, const char *
 int index_list(struct index *index, const struct node *folder, uint64_t position,
                index_visitor *visit, void *context);
 
+/* The same in the order in which the source listed them, if the index has that. */
+int index_list_as_source(struct index *index, const struct node *folder, uint64_t position,
+                         index_visitor *visit, void *context);
+
 /* The first of @node's hard links, which may be itself. */
 int index_inode(struct index *index, const struct node *node, struct node *inode);
 

@@ -151,13 +151,23 @@ static void emit_blocks(struct writer *writer)
 			emit_blocks_of(writer, &node);
 }
 
-static void emit_disk_order(struct writer *writer)
+static void emit_numbers(struct writer *writer, const uint32_t *numbers, uint32_t count)
 {
-	for (uint32_t rank = 0; rank < writer->source->disk_order_count; rank++) {
-		le32 disk = le32_of(writer->source->disk_order[rank]);
+	for (uint32_t i = 0; numbers && i < count; i++) {
+		le32 disk = le32_of(numbers[i]);
 
 		emit(writer, &disk, sizeof(disk));
 	}
+}
+
+static void emit_disk_order(struct writer *writer)
+{
+	emit_numbers(writer, writer->source->disk_order, writer->source->disk_order_count);
+}
+
+static void emit_source_order(struct writer *writer)
+{
+	emit_numbers(writer, writer->source->source_order, writer->source->node_count);
 }
 
 static void emit_stream(struct writer *writer)
@@ -170,11 +180,13 @@ static void emit_stream(struct writer *writer)
 		{SECTION_NAMES, emit_names},
 		{SECTION_BLOCKS, emit_blocks},
 		{SECTION_DISK_ORDER, emit_disk_order},
+		{SECTION_SOURCE_ORDER, emit_source_order},
 	};
+	size_t count = ARRAY_SIZE(sections) - !writer->source->has_source_order;
 
 	writer->stream_bytes = 0;
 	writer->totals = (struct index_summary){0};
-	for (size_t i = 0; i < ARRAY_SIZE(sections); i++) {
+	for (size_t i = 0; i < count; i++) {
 		uint64_t start = writer->stream_bytes;
 
 		sections[i].emit(writer);

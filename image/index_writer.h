@@ -12,8 +12,10 @@ struct index_source {
 	uint32_t node_count;
 	const uint32_t *disk_order;
 	uint32_t disk_order_count;
-	uint64_t tables_checksum; /* XXH3-64 from the inode table's start to bytes_used, or 0 */
-	uint64_t identity_seed;   /* stands for the content where the blocks have no checksums */
+	bool has_source_order;
+	const uint32_t *source_order; /* by node; NULL if the source was sorted */
+	uint64_t tables_checksum;     /* XXH3-64 from the inode table's start to bytes_used, or 0 */
+	uint64_t identity_seed; /* stands for the content where the blocks have no checksums */
 	uint8_t block_halvings;
 
 	/*

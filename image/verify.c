@@ -51,6 +51,25 @@ static void report_folder(void *context, const char *path)
 	report(context, DAMAGED_FOLDER, path);
 }
 
+static bool cross_off(void *numbers, const struct node *entry, UNUSED const char *name)
+{
+	*(uint64_t *)numbers -= (uint64_t)entry->number * entry->number;
+	return true;
+}
+
+/* Each entry once: a sum of squares finds that without memory, but for a crafted image. */
+static void check_source_order(struct verifier *verifier, const struct node *folder)
+{
+	uint64_t numbers = 0;
+
+	if (!S_ISDIR(folder->mode) || !index_summary(verifier->index)->has_source_order)
+		return;
+	for (uint64_t number = folder->first; number < folder->first + folder->size; number++)
+		numbers += number * number;
+	if (index_list_as_source(verifier->index, folder, 0, cross_off, &numbers) < 0 || numbers)
+		verifier->result->index_damaged = true;
+}
+
 static int check_entry(void *context, const struct node *node, const char *path,
                        struct error *error)
 {
@@ -59,6 +78,7 @@ static int check_entry(void *context, const struct node *node, const char *path,
 	struct node inode;
 
 	verifier->nodes_reached++;
+	check_source_order(verifier, node);
 	if (index_inode(verifier->index, node, &inode) < 0 ||
 	    (S_ISLNK(node->mode) && index_target(verifier->index, node, target) < 0)) {
 		report(verifier, DAMAGED_FILE, path);
@@ -83,10 +103,12 @@ static int check_tree(struct verifier *verifier, struct error *error)
 	struct node root;
 	int status = 0;
 
-	if (index_node(verifier->index, ROOT_NODE, &root) == 0)
+	if (index_node(verifier->index, ROOT_NODE, &root) == 0) {
+		check_source_order(verifier, &root);
 		status = walk_tree(verifier->index, &root, &visitor, error);
-	else if ((status = index_outage(verifier->index, error)) == 0)
+	} else if ((status = index_outage(verifier->index, error)) == 0) {
 		report_folder(verifier, ".");
+	}
 	if (verifier->nodes_reached + 1 != index_summary(verifier->index)->node_count ||
 	    index_has_failed(verifier->index))
 		verifier->result->index_damaged = true;

@@ -56,7 +56,7 @@ static int give_block(void *packer, const struct node *file, uint64_t number, st
 	return catalog_block(&((struct packer *)packer)->catalog, file, number, block, NULL);
 }
 
-int contents_write(struct packer *packer, struct error *error)
+int contents_write(struct packer *packer, const uint32_t *source_order, struct error *error)
 {
 	progress_phase(packer->progress, "indexing", 0, 0);
 
@@ -69,6 +69,8 @@ int contents_write(struct packer *packer, struct error *error)
 		.node_count = packer->layout.node_count,
 		.disk_order = disk_order,
 		.disk_order_count = count,
+		.has_source_order = !packer->options->omits_source_order,
+		.source_order = source_order,
 		.node = give_node,
 		.block = give_block,
 	};

@@ -3,5 +3,5 @@
 
 #include "pack/packer.h"
 
-/* On success the image has its name. */
-int contents_write(struct packer *packer, struct error *error);
+/* @source_order is as in an index_source. On success the image has its name. */
+int contents_write(struct packer *packer, const uint32_t *source_order, struct error *error);

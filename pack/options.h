@@ -37,6 +37,7 @@ struct pack_options {
 	enum pack_order order;
 	const char *order_file;
 	uint64_t seed;
+	bool omits_source_order;
 	struct compression compression;
 	int64_t source_date; /* no time in the image is later; negative if there is none */
 

@@ -171,11 +171,13 @@ static int store_files(struct packer *packer, struct error *error)
 	return result;
 }
 
-static void summarize(const struct packer *packer, struct pack_summary *summary)
+static void summarize(const struct packer *packer, bool source_is_unsorted,
+                      struct pack_summary *summary)
 {
 	*summary = (struct pack_summary){
 		.copy_count = packer->catalog.copy_count,
 		.image_bytes = packer->output.bytes,
+		.source_is_unsorted = source_is_unsorted,
 	};
 	for (uint32_t number = 1; number < packer->layout.node_count; number++) {
 		struct node node = layout_node(&packer->layout, number);
@@ -195,6 +197,7 @@ static void release(struct packer *packer)
 	progress_stop(packer->progress);
 	excludes_release(&packer->excludes);
 	sources_release(&packer->sources);
+	source_order_release(&packer->source_order);
 	tree_release(&packer->tree);
 	catalog_release(&packer->catalog);
 	layout_release(&packer->layout);
@@ -209,6 +212,7 @@ int pack_image(const struct pack_options *options, struct pack_summary *summary,
 		return error_no_memory(error);
 
 	struct packer packer = {options, .temp_dir = choose_temp_dir(options, image_copy)};
+	AUTO_FREE uint32_t *source_order = NULL;
 	int result = prepare(&packer, error);
 
 	if (result == 0)
@@ -221,10 +225,13 @@ int pack_image(const struct pack_options *options, struct pack_summary *summary,
 		result = lay_out(&packer, error);
 	if (result == 0)
 		result = store_files(&packer, error);
+	if (result == 0 && !options->omits_source_order &&
+	    source_order_records(&packer.source_order, &packer.layout, &source_order) < 0)
+		result = error_no_memory(error);
 	if (result == 0)
-		result = contents_write(&packer, error);
+		result = contents_write(&packer, source_order, error);
 	if (result == 0)
-		summarize(&packer, summary);
+		summarize(&packer, source_order, summary);
 	release(&packer);
 	return result;
 }

@@ -10,6 +10,7 @@ struct pack_summary {
 	uint64_t copy_count;
 	uint64_t file_bytes;
 	uint64_t image_bytes;
+	bool source_is_unsorted; /* and the image has its order */
 };
 
 /* Logs warnings as it goes. After a failure the image's name is as it was. */

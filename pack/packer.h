@@ -5,6 +5,7 @@
 #include "pack/catalog.h"
 #include "pack/excludes.h"
 #include "pack/layout.h"
+#include "pack/source_order.h"
 #include "pack/sources.h"
 
 struct packer {
@@ -15,6 +16,7 @@ struct packer {
 	struct excludes excludes;
 	struct tree tree;
 	struct sources sources;
+	struct source_order source_order;
 	struct layout layout;
 	struct output output;
 	struct catalog catalog;

@@ -116,8 +116,10 @@ static int is_child(const struct dirent *found)
 	return strcmp(found->d_name, ".") != 0 && strcmp(found->d_name, "..") != 0;
 }
 
-static int compare_inode_numbers(const struct dirent **a, const struct dirent **b)
+static int compare_inode_numbers(const void *left, const void *right)
 {
+	const struct dirent *const *a = left, *const *b = right;
+
 	return ((*a)->d_ino > (*b)->d_ino) - ((*a)->d_ino < (*b)->d_ino);
 }
 
@@ -128,14 +130,19 @@ static int list_folder(struct scan *scan, uint32_t entry)
 	AUTO_CLOSE int fd = open(sources_path(&scan->packer->sources, entry, path),
 	                         O_PATH | O_DIRECTORY | O_CLOEXEC);
 	AUTO_FREE struct dirent **children = NULL;
-	int count = fd < 0 ? -1 : scandir(path, &children, is_child, compare_inode_numbers);
+	int count = fd < 0 ? -1 : scandir(path, &children, is_child, NULL);
 	int result = count < 0 ? error_set(scan->error, -errno, "cannot read %s", path) : 0;
 	char *name = strchr(path, '\0');
 
 	if (name[-1] != '/')
 		*name++ = '/';
+	for (int i = 0; i < count; i++)
+		children[i]->d_off = i;
+	if (count > 0)
+		qsort(children, count, sizeof(struct dirent *), compare_inode_numbers);
 	for (int i = 0; i < count; i++) {
 		AUTO_FREE struct dirent *child = children[i];
+		uint32_t next_entry = scan->packer->tree.entries.count;
 
 		snprintf(name, NAME_MAX + 2, "%s", child->d_name);
 		if (result == 0)
@@ -143,6 +150,9 @@ static int list_folder(struct scan *scan, uint32_t entry)
 			                         scan->error);
 		if (result == 0)
 			result = visit(scan, entry, fd, name, path);
+		if (result == 0 && next_entry < scan->packer->tree.entries.count &&
+		    source_order_note(&scan->packer->source_order, next_entry, child->d_off) < 0)
+			result = error_no_memory(scan->error);
 	}
 	return result;
 }

@@ -6,7 +6,7 @@ import zlib
 from pathlib import Path
 
 PAGE, PAYLOAD, FOOTER = 16384, 16376, 4096
-NODES, NAMES, BLOCKS, DISK_ORDER = 1, 2, 3, 4
+NODES, NAMES, BLOCKS, DISK_ORDER, SOURCE_ORDER = 1, 2, 3, 4, 5
 RAW, ZLIB, ZSTD, HOLE = 0, 1, 6, 255
 
 FOOTER_FIELDS = dict(identity=16, superblock=96, tables_checksum=8, pages_offset=8, page_count=8,

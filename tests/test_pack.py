@@ -326,7 +326,8 @@ def test_a_log_gets_one_summary_and_quiet_gets_nothing(source, image):
     write_files(source, {"d/a": b"x" * 1000, "d/b": b"x" * 1000, "l": "d"})
     result = stridefs("pack", source, image)
     assert result.stdout.startswith(f"{image}: 2 files, 1 folder, 1 link, 1 duplicate; 1.95 KiB")
-    assert (result.stdout.count("\n"), result.stderr) == (1, "")
+    assert result.stdout.count("\n") - result.stdout.count("listing=source") == 1
+    assert result.stderr == ""
     assert stridefs("pack", "--force", "--quiet", source, image).stdout == ""
 
 
