@@ -7,8 +7,7 @@
 
 #include "base/text.h"
 
-#define BYTE_ORDER_MARK "\xef\xbb\xbf" /* on any line, where files were joined */
-#define NO_BREAK_SPACE "\xc2\xa0"      /* comes with text copied from a web page */
+#define NO_BREAK_SPACE "\xc2\xa0" /* comes with text copied from a web page */
 
 static size_t space_bytes(const char *text)
 {

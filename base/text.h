@@ -5,6 +5,8 @@
 
 #include "base/error.h"
 
+#define BYTE_ORDER_MARK "\xef\xbb\xbf" /* on any line, where files were joined */
+
 /* Writes printable UTF-8 as it is, and every other byte as \xNN. */
 void text_print(FILE *stream, const char *text);
 

@@ -56,7 +56,8 @@ def check_data(expected: set[int], order: Order, reports: list[EpochReport], who
         raise Failure(f"{len(set(read) - expected)} of {len(read)} samples had the wrong bytes")
     if order != "weighted" and len(set(read)) < len(read):
         raise Failure("a sample came twice in an epoch")
-    if whole and len(read) != (len(expected) * 9 // 10 if order == "subset" else len(expected)):
+    length = {"subset": len(expected) * 9 // 10, "timm": reports[0].length}.get(order, len(expected))
+    if whole and len(read) != length:
         raise Failure(f"an epoch gave {len(read)} of {len(expected)} samples")
 
 
@@ -124,6 +125,7 @@ class _Measurement:
         loader = stack.enter_context(start_loader(
             "env", *map("=".join, site.s3_environment.items()), site.stridefs, "run",
             *self.contender.run_options, Stridefs.location(site), site.folder, "--"))
+        loader.import_for(self.setup.order)
         return loader, time.monotonic() - source.busy_seconds() - before
 
     def perform(self) -> Row:
@@ -177,7 +179,7 @@ def epoch(session: Session, setup: Setup, contender: Contender, label: str = "")
     def prepare() -> None:
         sources.prepare(session, setup.dataset, contender.packer, setup.storage)
         if not session.prepare_only:
-            session.loader  # imports PyTorch before any clock starts
+            session.loader.import_for(setup.order)  # before any clock starts
 
     return session.measure(f"{contender.label}, {label}" if label else contender.label,
                            (setup, contender), prepare,

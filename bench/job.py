@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
-Order = Literal["shuffle", "in-order", "distributed", "subset", "weighted", "csv", "unpredictable"]
+Order = Literal["shuffle", "in-order", "distributed", "subset", "weighted", "csv", "unpredictable",
+                "lightning", "trainer", "timm"]  # the last three are those frameworks' shuffles
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from .job import EpochReport, Job
+from .job import EpochReport, Job, Order
 from .system import PYTHON, SOURCE_DIR, Failure, python_command
 
 PATIENCE_SECONDS = 900
@@ -28,11 +28,15 @@ class Loader:
             if select.select([self._process.stdout], [], [], TICK_SECONDS)[0]:
                 if line := self._process.stdout.readline():
                     return json.loads(line)
-                raise Failure(f"the loader has ended. Does {PYTHON} have torch, torchvision and "
-                              "h5py? PYTHON selects another interpreter")
+                raise Failure(f"the loader has ended. Does {PYTHON} have torch, torchvision, h5py "
+                              "and the case's framework? PYTHON selects another interpreter")
             tick()
         os.killpg(self._process.pid, signal.SIGKILL)
         raise Failure(f"the loader did not finish in {PATIENCE_SECONDS} s")
+
+    def import_for(self, order: Order) -> None:
+        print(json.dumps(order), file=self._process.stdin, flush=True)
+        self._answer(lambda: None)
 
     def run(self, jobs: Sequence[Job],
             tick: Callable[[], None] = lambda: None) -> list[list[EpochReport]]:

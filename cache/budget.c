@@ -82,3 +82,12 @@ struct budget budget_divide(const struct index_summary *summary, uint64_t total_
 	       budget.scheduler_bytes <= 2 * SCHEDULER_SPARE_BYTES);
 	return budget;
 }
+
+uint64_t budget_usual_cache_bytes(const struct index_summary *summary, uint64_t setting_bytes,
+                                  struct memory_state memory)
+{
+	uint64_t total_bytes = setting_bytes ? MIN(setting_bytes, memory.limit_bytes)
+	                                     : MAX(memory.limit_bytes / 2, MIN_BUDGET_BYTES);
+
+	return budget_divide(summary, total_bytes, true, 0).scheduler_bytes;
+}

@@ -34,3 +34,7 @@ bool budget_holds_footprint(const struct index_summary *summary, uint64_t total_
 /* @other_bytes is what the predictors and a crowd of readers hold. */
 struct budget budget_divide(const struct index_summary *summary, uint64_t total_bytes,
                             bool kernel_holds_data, uint64_t other_bytes);
+
+/* The cache to reckon with where a result must not depend on what happens to be free. */
+uint64_t budget_usual_cache_bytes(const struct index_summary *summary, uint64_t setting_bytes,
+                                  struct memory_state memory);

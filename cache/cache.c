@@ -97,11 +97,14 @@ static int start(struct cache *cache, const struct cache_options *options)
 	if (!cache->scheduler)
 		return -ENOMEM;
 	cache->planner = planner_new(
-		&(struct planner_options){.index = index,
-	                                  .store = store_has_disk_cache(store) ? store : NULL,
-	                                  .scheduler = cache->scheduler,
-	                                  .predict = options->predict,
-	                                  .trace = cache->trace},
+		&(struct planner_options){
+			.index = index,
+			.store = store_has_disk_cache(store) ? store : NULL,
+			.scheduler = cache->scheduler,
+			.predict = options->predict,
+			.usual_cache_bytes = budget_usual_cache_bytes(
+				index_summary(index), options->memory_bytes, memory_measure()),
+			.trace = cache->trace},
 		&(struct planner_host){cache, host_run_search, host_preload_index, host_has_ended});
 	if (!cache->planner)
 		return -ENOMEM;

@@ -57,6 +57,7 @@ extern const struct command unmount_command;
 extern const struct command run_command;
 extern const struct command stats_command;
 extern const struct command warm_command;
+extern const struct command announce_command;
 extern const struct command info_command;
 extern const struct command ls_command;
 extern const struct command verify_command;

@@ -6,19 +6,9 @@
 #include "cli/command.h"
 
 static const struct command *const commands[] = {
-	&pack_command,
-	&mount_command,
-	&unmount_command,
-	&run_command,
-	&stats_command,
-	&warm_command,
-	&info_command,
-	&ls_command,
-	&verify_command,
-	&extract_command,
-	&index_command,
-	&replay_command,
-	NULL,
+	&pack_command,    &mount_command,    &unmount_command, &run_command, &stats_command,
+	&warm_command,    &announce_command, &info_command,    &ls_command,  &verify_command,
+	&extract_command, &index_command,    &replay_command,  NULL,
 };
 
 static void print_overview(FILE *stream)
@@ -27,7 +17,7 @@ static void print_overview(FILE *stream)
 	      "Pack a dataset into one image, and mount it as a folder that reads fast in any order.\n\n",
 	      stream);
 	for (size_t i = 0; commands[i]; i++)
-		fprintf(stream, "  %-9s%s\n", commands[i]->name, commands[i]->summary);
+		fprintf(stream, "  %-10s%s\n", commands[i]->name, commands[i]->summary);
 	fputs("\nExample:\n"
 	      "  stridefs pack ~/imagenet imagenet.sqfs\n"
 	      "  stridefs mount imagenet.sqfs /mnt/imagenet\n\n"

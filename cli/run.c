@@ -59,7 +59,7 @@ static int export_window(uint64_t bytes)
 
 	snprintf(text, sizeof(text), bytes % MIB ? "%" PRIu64 : "%" PRIu64 "M",
 	         bytes % MIB ? bytes : bytes / MIB);
-	log_notice("shuffling extents within a window of %s (--window %s repeats the order)",
+	log_notice("PyTorch's shuffles get a window of %s (--window %s repeats the order)",
 	           size_format(bytes).text, text);
 	snprintf(text, sizeof(text), "%" PRIu64, bytes);
 	return setenv("STRIDEFS_WINDOW", text, 1);
@@ -103,7 +103,7 @@ static int run_on_mount(char **program, const struct shuffle *shuffle,
 	if (run_snapshot_take(mount->control, &after, &error) < 0)
 		log_warning("the mount ended before the command did: %s", error.message);
 	else if (status != 126 && status != 127)
-		run_report_print(&before, &after, shuffle->by_extents);
+		run_report_print(mount->control, &before, &after, shuffle->by_extents);
 	return status;
 }
 

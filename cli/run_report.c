@@ -11,15 +11,13 @@
 
 int run_snapshot_take(int control, struct run_snapshot *snapshot, struct error *error)
 {
-	const struct hint_header header = {.version = HINT_VERSION, .kind = HINT_STATUS};
 	struct control_message message = {.command = CONTROL_COUNTERS};
 	int status =
 		control_ask(control, &message, &snapshot->cache, sizeof(snapshot->cache), error);
 
 	if (status < 0)
 		return status;
-	message = (struct control_message){.command = CONTROL_HINT, .length = sizeof(header)};
-	memcpy(message.payload, &header, sizeof(header));
+	message = control_hint(HINT_STATUS, 0, "", 0);
 	return control_ask(control, &message, &snapshot->hints, sizeof(snapshot->hints), error);
 }
 
@@ -30,18 +28,25 @@ static bool reads_are_scattered(const struct run_snapshot *before, const struct 
 	       GROWTH(hints.scattered_samples) * 3 > GROWTH(hints.watched_samples) * 2;
 }
 
+static bool hook_was_heard(const struct run_snapshot *before, const struct run_snapshot *after)
+{
+	return GROWTH(hints.watched_samples) + GROWTH(hints.announced_samples) +
+	       GROWTH(hints.explanations);
+}
+
 static const char *advice_on_foresight(const struct run_snapshot *before,
                                        const struct run_snapshot *after)
 {
-	if (GROWTH(hints.watched_samples) + GROWTH(hints.announced_samples) == 0)
-		return "most reads were not foreseen, and no DataLoader reported its order; set "
-		       "cache_dir on a local SSD, or give the mount more memory";
+	if (!hook_was_heard(before, after))
+		return "most reads were not foreseen, and no DataLoader reported its order (python -I, "
+		       "-E and -S skip the hook); pass each epoch's paths to 'stridefs announce', or set "
+		       "cache_dir on a local SSD";
 	/* A sample that was cached shows no reads, so a quarter is enough. */
 	if (GROWTH(hints.row_samples) > GROWTH(hints.watched_samples) / 4)
 		return "most reads were not foreseen; the samples are parts of a large file, so keep "
 		       "them as rows of one size (.npy, or HDF5 without chunks) in an image of their own";
 	return "most reads were not foreseen; keep the samples' paths in a list on the dataset "
-	       "object, or the first epoch is spent learning them";
+	       "object, or pass each epoch's paths to stridefs_hook.announce()";
 }
 
 const char *run_report_advice(const struct run_snapshot *before, const struct run_snapshot *after,
@@ -89,8 +94,27 @@ static void print_pace(const struct run_snapshot *before, const struct run_snaps
 	           (double)after->cache.counters.longest_wait_ns / NS_PER_S);
 }
 
-void run_report_print(const struct run_snapshot *before, const struct run_snapshot *after,
-                      bool shuffled_extents)
+/* Ranks say the same, and so may epochs. */
+static void print_explanations(int control, uint64_t first, uint64_t end)
+{
+	char lines[HINT_KEPT_EXPLANATIONS][HINT_EXPLANATION_BYTES];
+	size_t count = 0;
+
+	for (uint64_t number = end - MIN(end - first, ARRAY_SIZE(lines)); number < end; number++) {
+		struct control_message message =
+			control_hint(HINT_EXPLANATION, 0, &number, sizeof(number));
+		bool is_new = control_ask(control, &message, lines[count], sizeof(lines[count]),
+		                          &(struct error){0}) == 0;
+
+		for (size_t i = 0; is_new && i < count; i++)
+			is_new = strcmp(lines[i], lines[count]) != 0;
+		if (is_new)
+			log_notice("%s", lines[count++]);
+	}
+}
+
+void run_report_print(int control, const struct run_snapshot *before,
+                      const struct run_snapshot *after, bool shuffled_extents)
 {
 	uint64_t reads = GROWTH(cache.counters.reads);
 	double waited_s = (double)GROWTH(cache.counters.wait_ns) / NS_PER_S;
@@ -110,5 +134,10 @@ void run_report_print(const struct run_snapshot *before, const struct run_snapsh
 	if (reads_are_scattered(before, after))
 		log_notice("a sample takes about %" PRIu64 " read calls",
 		           GROWTH(hints.scattered_calls) / GROWTH(hints.scattered_samples));
+	if (shuffled_extents && !hook_was_heard(before, after))
+		log_warning("--shuffle extents changed no order, since no DataLoader reported one "
+		            "(python -I, -E and -S skip the hook)");
+	if (!after->cache.data_fit && GROWTH(cache.counters.predicted_reads) < reads - reads / 20)
+		print_explanations(control, before->hints.explanations, after->hints.explanations);
 	log_notice("%s", run_report_advice(before, after, shuffled_extents));
 }

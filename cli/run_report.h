@@ -18,5 +18,5 @@ int run_snapshot_take(int control, struct run_snapshot *snapshot, struct error *
 const char *run_report_advice(const struct run_snapshot *before, const struct run_snapshot *after,
                               bool shuffled_extents);
 
-void run_report_print(const struct run_snapshot *before, const struct run_snapshot *after,
-                      bool shuffled_extents);
+void run_report_print(int control, const struct run_snapshot *before,
+                      const struct run_snapshot *after, bool shuffled_extents);

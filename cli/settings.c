@@ -229,6 +229,7 @@ static const struct setting {
 	{"cache_size", set_cache_size, FIELD(cache_size), "auto"},
 	{"storage", set_storage, FIELD(mount.storage), "auto"},
 	{"listing", set_listing, FIELD(mount.lists_as_source), "sorted"},
+	{"dry_run", set_switch, FIELD(mount.allows_dry_runs), "yes"},
 	{"patience", set_seconds, FIELD(mount.store.patience_s), "2m"},
 	{"ca_bundle", set_path, FIELD(mount.store.ca_bundle), "auto"},
 	{"bearer_token_file", set_path, FIELD(mount.store.bearer_token_file), "none"},

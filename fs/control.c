@@ -7,6 +7,17 @@
 
 #include "base/cleanup.h"
 
+struct control_message control_hint(enum hint_kind kind, uint64_t loader, const void *body,
+                                    size_t length)
+{
+	const struct hint_header header = {HINT_VERSION, kind, loader};
+	struct control_message message = {CONTROL_HINT, .length = sizeof(header) + length};
+
+	assert(length <= HINT_BODY_BYTES);
+	memcpy(mempcpy(message.payload, &header, sizeof(header)), body, length);
+	return message;
+}
+
 int control_open(const char *path, struct error *error)
 {
 	struct control_message message = {.command = CONTROL_IDENTIFY};

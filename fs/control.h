@@ -10,6 +10,7 @@
 #include <sys/ioctl.h>
 
 #include "base/error.h"
+#include "cache/predict/hint_protocol.h"
 
 enum control_command {
 	CONTROL_IDENTIFY = 1,   /* reply: the daemon's pid as a uint32_t */
@@ -21,6 +22,13 @@ enum control_command {
 	CONTROL_COUNTERS = 7,    /* reply: a cache_stats, for the same build of the program */
 	CONTROL_DESCRIBE = 8,    /* reply: a mount_description */
 	CONTROL_PROBE = 9,       /* fails if the daemon can no longer read its image */
+	/*
+	 * On a folder: until that is closed, the sender may open only the DRY_RUN_EXEMPT_NODES that
+	 * the request names. Reply: the node first refused since it last asked, as a uint32_t. An
+	 * empty request changes nothing. -EPERM if the settings forbid dry runs.
+	 */
+	CONTROL_DRY_RUN = 10,
+	CONTROL_SKIP_PARENT = 11, /* the sender's parent only starts processes for its own parent */
 };
 
 struct mount_description {
@@ -43,6 +51,11 @@ struct control_message {
 
 #define CONTROL_IOCTL _IOWR(0xb9, 1, struct control_message)
 static_assert(sizeof(struct control_message) <= _IOC_SIZEMASK, "an ioctl's number holds its size");
+
+#define HINT_BODY_BYTES (CONTROL_PAYLOAD_BYTES - sizeof(struct hint_header))
+
+struct control_message control_hint(enum hint_kind kind, uint64_t loader, const void *body,
+                                    size_t length);
 
 /* Opens @path for control_call(). Gives -ENOTTY if it is not on a stridefs mount. */
 int control_open(const char *path, struct error *error);

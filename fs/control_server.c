@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "fs/control.h"
+#include "fs/process.h"
 #include "fs/server.h"
 #include "image/read_buffer.h"
 
@@ -79,8 +80,27 @@ static int probe_image(const struct server *server)
 	                        STORE_FRESH);
 }
 
+static int renew_dry_run(struct server *server, struct control_message *message, uint64_t handle,
+                         uint32_t process)
+{
+	struct dry_run run = {.handle = handle, .process = process};
+
+	if (!server->options->allows_dry_runs)
+		return -EPERM;
+	if (message->length != 0 && message->length != sizeof(run.exempt))
+		return -EINVAL;
+	memcpy(run.exempt, message->payload, message->length);
+
+	/* A mount that sees no opens, or not this sender's, has nothing to refuse. */
+	int64_t refused = message->length && handle && process
+	                          ? dry_runs_renew(&server->dry_runs, &run)
+	                          : ROOT_NODE;
+
+	return refused < 0 ? (int)refused : reply(message, &(uint32_t){refused}, sizeof(uint32_t));
+}
+
 int server_control(struct server *server, struct control_message *message, uint32_t node,
-                   struct hint_sender sender)
+                   uint64_t handle, struct hint_sender sender)
 {
 	if (message->length > sizeof(message->payload))
 		return -EINVAL;
@@ -105,6 +125,11 @@ int server_control(struct server *server, struct control_message *message, uint3
 		return describe_mount(server, message);
 	case CONTROL_PROBE:
 		return probe_image(server);
+	case CONTROL_DRY_RUN:
+		return renew_dry_run(server, message, handle, sender.process);
+	case CONTROL_SKIP_PARENT:
+		process_skip_parent(sender.process);
+		return 0;
 	default:
 		return -EOPNOTSUPP;
 	}

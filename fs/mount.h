@@ -13,6 +13,7 @@ struct mount_options {
 	enum storage_setting storage;
 	bool lists_as_source;
 	bool predict;
+	bool allows_dry_runs;
 	bool zero_message_open;
 	bool allow_other;
 	uint32_t uid;

@@ -15,6 +15,9 @@ static struct slot {
 	uint64_t expiry_ns;
 } slots[1024];
 
+/* Servers that fork workers for a trainer, by their pid. */
+static struct requester fork_servers[256];
+
 /*
  * Of the files in /proc, `status` takes no lock that a reader in a page fault could be holding.
  * It can be long, since it lists all of a user's groups. NULL if the thread is gone.
@@ -34,28 +37,49 @@ static uint64_t number_after(const char *status, const char *label, int base)
 	return line ? strtoull(line + strlen(label), NULL, base) : 0;
 }
 
+static struct requester look_up(pid_t thread)
+{
+	AUTO_FREE char *status = read_status(thread);
+
+	if (!status)
+		return (struct requester){.process = thread};
+	return (struct requester){number_after(status, "\nTgid:", 10),
+	                          number_after(status, "\nPPid:", 10)};
+}
+
+static struct requester past_fork_server(struct requester reader)
+{
+	const struct requester *server = &fork_servers[reader.parent % ARRAY_SIZE(fork_servers)];
+
+	return server->process == reader.parent ? (struct requester){reader.process, server->parent}
+	                                        : reader;
+}
+
 struct requester process_identify(pid_t thread)
 {
 	struct slot *slot = &slots[(unsigned)thread % ARRAY_SIZE(slots)];
 	uint64_t now_ns = clock_now_ns();
 
 	pthread_mutex_lock(&slots_lock);
-	struct slot known = *slot;
+	bool is_known = slot->thread == thread && now_ns < slot->expiry_ns;
+	struct requester reader = past_fork_server(slot->reader);
 
 	pthread_mutex_unlock(&slots_lock);
-	if (known.thread == thread && now_ns < known.expiry_ns)
-		return known.reader;
+	if (is_known)
+		return reader;
+	reader = look_up(thread);
 
-	AUTO_FREE char *status = read_status(thread);
-
-	known = (struct slot){thread, {.process = thread}, now_ns + NS_PER_S};
-	if (status) {
-		known.reader.process = number_after(status, "\nTgid:", 10);
-		known.reader.parent = number_after(status, "\nPPid:", 10);
-	}
 	AUTO_LOCK(&slots_lock);
-	*slot = known;
-	return known.reader;
+	*slot = (struct slot){thread, reader, now_ns + NS_PER_S};
+	return past_fork_server(reader);
+}
+
+void process_skip_parent(pid_t process)
+{
+	struct requester server = look_up((pid_t)look_up(process).parent);
+
+	AUTO_LOCK(&slots_lock);
+	fork_servers[server.process % ARRAY_SIZE(fork_servers)] = server;
 }
 
 /* The kernel turns any fatal signal into a SIGKILL for each thread. */

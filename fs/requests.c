@@ -154,12 +154,19 @@ static void on_opendir(fuse_req_t request, UNUSED fuse_ino_t inode, struct fuse_
 {
 	struct server *server = server_of(request);
 
+	file->fh = ++server->opened_folders;
 	file->keep_cache = file->cache_readdir =
 		server->caches_listings && !kernel_copy_is_limited(server->kernel_copy);
 	if (server->skips_opendirs)
 		fuse_reply_err(request, ENOSYS);
 	else
 		fuse_reply_open(request, file);
+}
+
+static void on_releasedir(fuse_req_t request, UNUSED fuse_ino_t inode, struct fuse_file_info *file)
+{
+	dry_runs_end(&server_of(request)->dry_runs, file->fh);
+	fuse_reply_err(request, 0);
 }
 
 struct listing {
@@ -252,8 +259,15 @@ static void on_open(fuse_req_t request, fuse_ino_t inode, struct fuse_file_info 
 
 	if (server->skips_opens) {
 		fuse_reply_err(request, ENOSYS);
+		return;
+	}
+
+	struct requester reader = reader_of(request);
+
+	if (dry_runs_intercept(&server->dry_runs, reader.process, inode - FUSE_ROOT_ID)) {
+		fuse_reply_err(request, ECANCELED);
 	} else if (find_node(request, inode, &node)) {
-		cache_note_open(server->cache, &node, reader_of(request));
+		cache_note_open(server->cache, &node, reader);
 
 		/*
 		 * A prediction is checked by reads, so the kernel must not hide a second one. But
@@ -344,24 +358,24 @@ static struct hint_sender sender_of(fuse_req_t request)
 {
 	const struct mount_options *options = server_of(request)->options;
 	const struct fuse_ctx *sender = fuse_req_ctx(request);
-	uint32_t process = reader_of(request).process;
+	struct requester reader = reader_of(request);
 	gid_t groups[1024];
 
 	if (!options->allow_other || sender->uid == 0 || sender->uid == options->uid)
-		return (struct hint_sender){process, 0};
+		return (struct hint_sender){reader.process, reader.parent, 0};
 
 	int count = fuse_req_getgroups(request, ARRAY_SIZE(groups), groups);
 	bool is_member = sender->gid == options->gid;
 
 	for (int i = 0; i < MIN(count, (int)ARRAY_SIZE(groups)); i++)
 		is_member |= groups[i] == options->gid;
-	return (struct hint_sender){process,
+	return (struct hint_sender){reader.process, reader.parent,
 	                            S_IRGRP | S_IXGRP | (is_member ? 0 : S_IROTH | S_IXOTH)};
 }
 
 /* Python asks of every file that it opens whether it is a terminal, and nothing turns that off. */
 static void on_ioctl(fuse_req_t request, fuse_ino_t inode, unsigned command, UNUSED void *address,
-                     UNUSED struct fuse_file_info *file, UNUSED unsigned flags, const void *in,
+                     struct fuse_file_info *file, UNUSED unsigned flags, const void *in,
                      size_t in_bytes, UNUSED size_t out_bytes)
 {
 	if (command != CONTROL_IOCTL || in_bytes != sizeof(struct control_message)) {
@@ -373,7 +387,7 @@ static void on_ioctl(fuse_req_t request, fuse_ino_t inode, unsigned command, UNU
 
 	memcpy(&message, in, sizeof(message));
 
-	int status = server_control(server_of(request), &message, inode - FUSE_ROOT_ID,
+	int status = server_control(server_of(request), &message, inode - FUSE_ROOT_ID, file->fh,
 	                            sender_of(request));
 
 	if (status < 0)
@@ -391,6 +405,7 @@ const struct fuse_lowlevel_ops server_operations = {
 	.opendir = on_opendir,
 	.readdir = on_readdir,
 	.readdirplus = on_readdirplus,
+	.releasedir = on_releasedir,
 	.open = on_open,
 	.read = on_read,
 	.statfs = on_statfs,

@@ -4,6 +4,7 @@
 #include <stdatomic.h>
 
 #include "cache/cache.h"
+#include "fs/dry_run.h"
 #include "fs/kernel_copy.h"
 #include "fs/libfuse.h"
 #include "fs/mount.h"
@@ -14,6 +15,8 @@ struct server {
 	struct cache *cache;
 	struct fuse_session *session;
 	struct kernel_copy *kernel_copy;
+	struct dry_runs dry_runs;
+	_Atomic uint64_t opened_folders; /* numbers their handles, from 1 */
 	atomic_bool stopping;
 
 	/* Settled by the first request. */
@@ -37,4 +40,4 @@ extern const struct fuse_lowlevel_ops server_operations;
 /* Answers a message of the control channel in place. Returns 0 or a negative errno. */
 struct control_message;
 int server_control(struct server *server, struct control_message *message, uint32_t node,
-                   struct hint_sender sender);
+                   uint64_t handle, struct hint_sender sender);

@@ -4,6 +4,8 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/text.h"
+
 int excludes_add(struct excludes *excludes, const char *typed, struct error *error)
 {
 	const char *text = typed + (strncmp(typed, BYTE_ORDER_MARK, 3) == 0 ? 3 : 0);

@@ -3,8 +3,6 @@
 
 #include "pack/warnings.h"
 
-#define BYTE_ORDER_MARK "\xef\xbb\xbf"
-
 struct exclude {
 	const char *typed;
 	char *glob;

@@ -25,9 +25,10 @@ def image(tmp_path):
     return tmp_path / "source.sqfs"
 
 
-@pytest.fixture(params=["old", "current"])
+@pytest.fixture(params=["old", "current", *(name for name in ("oldest", "newest")
+                                            if f"{name.upper()}_PYTHON" in os.environ)])
 def python(request):
-    """Runs a test once with each PyTorch."""
+    """Runs a test once with each PyTorch. scripts/test-frameworks adds two."""
     return python_with(request.param)
 
 

@@ -3,6 +3,7 @@
 Importing PyTorch is slow, so each command runs many cases and saves what it saw as JSON.
 """
 
+import collections
 import gc
 import hashlib
 import json
@@ -150,8 +151,8 @@ class Announcing(Batches):
         self.dataset = dataset
 
     def __iter__(self):
-        self.dataset.state["epoch"].value += 1
         yield from super().__iter__()
+        self.dataset.state["epoch"].value += 1
 
 
 def counters(root):
@@ -272,7 +273,6 @@ def foresee_files(root, scratch):
     results = {name: epochs(root, loader) for name, loader in file_cases(root, scratch)}
     hidden = [root / "images" / name for name in some_names(root, 8)]
     opaque = Custom(SAMPLES, lambda _, index: checksum(hidden[index]))
-    results["learned"] = epochs(root, shuffled(opaque), 2)
     listed = Custom(SAMPLES, load_listed, paths=hidden)
     results["persistent"] = epochs(root, shuffled(listed, persistent_workers=True), 2)
     misleading = Custom(SAMPLES, opaque.load, paths=hidden[::-1])
@@ -300,11 +300,16 @@ def load_scrambled(dataset, index):
 
 
 def started_afresh(root, scratch):
-    """Only the workers can tell what these samples read."""
+    """Without a dry run, only the workers can tell what these samples read."""
     paths = [str(root / "images" / name)[::-1].encode() for name in some_names(root, 9)]
     loader = shuffled(Custom(SAMPLES, load_scrambled, paths=paths), 1, persistent_workers=True,
                       multiprocessing_context=os.environ["START_METHOD"])
-    return epochs(root, loader, 2)
+    with mock.patch("torch.cuda.is_initialized", return_value=True):
+        custom = epochs(root, data.DataLoader(
+            Custom(SAMPLES, load_listed, paths=[path.decode()[::-1] for path in paths]),
+            batch_sampler=Batches(SAMPLES), num_workers=1,
+            multiprocessing_context=os.environ["START_METHOD"]))
+    return epochs(root, loader, 2) + custom
 
 
 def sampler_cases(dataset):
@@ -333,7 +338,9 @@ def fingerprints(paths):
     """Everything that the hook must leave alone, for each sampler and setting of the workers."""
     results = {}
     for workers, persistent in (0, False), (2, False), (1, True):
-        dataset = Custom(len(paths), load_noisily, paths=paths)
+        # A list of another type is found only by a dry run.
+        listed = paths if persistent else collections.UserList(paths)
+        dataset = Custom(len(paths), load_noisily, paths=listed)
         for name, options in sampler_cases(dataset):
             for seed in torch.manual_seed, np.random.seed, random.seed, SHARED_GENERATOR.seed:
                 seed(11)
@@ -370,13 +377,9 @@ def undisturbed(root, scratch):
 
     forks = []
     os.register_at_fork(before=lambda: forks.append(1))
-    for holds_a_gpu in False, True:
-        with mock.patch("torch.cuda.is_initialized", return_value=holds_a_gpu):
-            list(data.DataLoader(control, 600, shuffle=True))
-            next(iter(data.DataLoader(control, batch_sampler=Batches(SAMPLES))))
-        results[f"forks, holds_a_gpu={holds_a_gpu}"] = len(forks)
-        forks.clear()
-    return results
+    list(data.DataLoader(control, 600, shuffle=True))
+    next(iter(data.DataLoader(control, batch_sampler=Batches(SAMPLES))))
+    return {**results, "forks": len(forks)}
 
 
 def manners(root, scratch):
@@ -400,7 +403,7 @@ def manners(root, scratch):
         except TimeoutError:
             results["handler_was_heard"] = True
 
-    next(iter(data.DataLoader(dataset, batch_sampler=Announcing(dataset))))
+    list(data.DataLoader(dataset, batch_sampler=Announcing(dataset)))
     return {**results, "epoch": dataset.state["epoch"].value}
 
 
@@ -509,9 +512,13 @@ def new_chunks(root, scratch):
     return old_chunks(root, scratch, "new.h5")
 
 
-if __name__ == "__main__":
+def main(commands):
     torch.set_num_threads(1)
     output = Path(sys.argv[3])
-    result = globals()[sys.argv[1]](Path(sys.argv[2]), output.parent)
+    result = commands[sys.argv[1]](Path(sys.argv[2]), output.parent)
     if os.environ.get("RANK", "0") == "0":
         output.write_text(json.dumps(result))
+
+
+if __name__ == "__main__":
+    main(globals())

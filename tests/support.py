@@ -106,11 +106,12 @@ def mounted(image, folder, *settings, **options):
 
 
 def python_with(torch):
-    """The interpreter that has the "old" PyTorch (the one running the tests) or a "current" one."""
+    """The interpreter that has the "old" PyTorch (the one running the tests) or another."""
     if torch == "old":
         return sys.executable
-    need(os.environ.get("CURRENT_PYTHON"), "CURRENT_PYTHON, a Python with a current PyTorch")
-    return os.environ["CURRENT_PYTHON"]
+    variable = f"{torch.upper()}_PYTHON"
+    need(os.environ.get(variable), f"{variable}, a Python with the {torch} PyTorch")
+    return os.environ[variable]
 
 
 def infer(image, *traces, hold=0, steps=120):

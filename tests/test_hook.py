@@ -15,7 +15,7 @@ import pytest
 from support import SOURCE_DIR, STRIDEFS, mounted, need, pack, python_with, stridefs
 from trees import make_image_folder
 
-LOADERS = SOURCE_DIR / "tests/loaders.py"
+LOADERS, HIDDEN = SOURCE_DIR / "tests/loaders.py", SOURCE_DIR / "tests/hidden_orders.py"
 FILES, FILE_BYTES, SAMPLES = 6000, 16_000, 1200
 ROWS, ROW_BYTES = 1200, 77_440
 ENVIRONMENT = {"STRIDEFS": str(STRIDEFS), "PYTHON_WITH_PANDAS": sys.executable}
@@ -43,10 +43,10 @@ def rows_image(tmp_path_factory):
     return pack(source)
 
 
-def run_loaders(launcher, command, image, tmp_path, *options):
+def run_loaders(launcher, command, image, tmp_path, *options, script=LOADERS):
     need(os.path.exists("/dev/fuse"), "/dev/fuse")
     folder, output = tmp_path / "mount", tmp_path / "output.json"
-    result = stridefs("run", "-o", "memory=64M", *options, image, folder, "--", *launcher, LOADERS,
+    result = stridefs("run", "-o", "memory=64M", *options, image, folder, "--", *launcher, script,
                       command, folder, output, env={**os.environ, **ENVIRONMENT})
     warnings = [line for line in result.stderr.splitlines() if "stridefs: warning" in line]
     return SimpleNamespace(saw=json.loads(output.read_text()), warnings=warnings,
@@ -60,10 +60,54 @@ def poorly_foreseen(cases, least):
 def test_orders_are_foreseen_for_any_sampler_and_dataset(python, files_image, tmp_path):
     run = run_loaders([python], "foresee_files", files_image, tmp_path)
     assert not run.warnings
-    worked_out_from_reads = {name: run.saw.pop(name) for name in ["numbered", "derived_mask"]}
-    assert not poorly_foreseen(worked_out_from_reads, 0.8)
+    assert run.saw.pop("derived_mask")[0]["foreseen"] > 0.8
+    assert run.saw["misleading_list"][0]["foreseen"] > 0.8
     assert not poorly_foreseen(run.saw, 0.9)
-    assert run.saw["learned"][0]["foreseen"] < 0.5
+
+
+def test_a_dry_run_finds_hidden_paths_for_the_first_epoch(python, files_image, tmp_path):
+    run = run_loaders([python], "dry_runs", files_image, tmp_path, script=HIDDEN)
+    assert not run.warnings
+    assert run.saw.pop("with a mask")[0]["foreseen"] > 0.8
+    # The labels are read for each sample, and are no order's.
+    for name in "after labels", "after labels in C":
+        epoch = run.saw.pop(name)[0]
+        assert epoch["foreseen"] * epoch["reads"] > 0.95 * SAMPLES
+    assert not poorly_foreseen(run.saw, 0.95)
+
+
+def test_a_dry_run_changes_nothing(python, files_image, tmp_path):
+    run = run_loaders([python], "side_effects", files_image, tmp_path, script=HIDDEN)
+    assert run.saw["epoch"]["foreseen"] > 0.95
+    assert run.saw["traces"] == [SAMPLES] * 7 and not run.saw["was connected"]
+    assert run.saw["left"] == ["by name", "folder", "input", "log", "mapped", "mount", "socket"]
+    assert "writes to shared memory" in run.stderr
+
+
+def test_iterables_are_followed_by_their_lists(python, files_image, tmp_path):
+    run = run_loaders([python], "iterables", files_image, tmp_path, script=HIDDEN)
+    assert not run.warnings
+    assert not poorly_foreseen(run.saw, 0.95)
+
+
+def test_the_report_names_each_loader_that_was_not_foreseen(files_image, tmp_path):
+    run = run_loaders([sys.executable], "unforeseeable", files_image, tmp_path, script=HIDDEN)
+    iterable, lottery, lazy = (line for line in run.stderr.splitlines() if "is not known" in line)
+    assert "__main__.Dice" in iterable and "make that list before the loop" in iterable
+    assert "loaders.Custom" in lottery and "at random" in lottery and "announce()" in lottery
+    assert "give the sampler a generator of its own" in lazy
+
+
+def test_a_python_that_skips_the_hook_is_not_said_to_shuffle_extents(files_image, tmp_path):
+    result = stridefs("run", "--shuffle=extents", files_image, tmp_path / "mount", "--",
+                      sys.executable, "-I", "-c", "")
+    assert "--shuffle extents changed no order" in result.stderr and "python -I" in result.stderr
+
+
+def test_a_script_can_announce_its_paths(files_image, tmp_path):
+    run = run_loaders([sys.executable], "announcing", files_image, tmp_path, script=HIDDEN)
+    assert run.saw == [0, 0, SAMPLES, SAMPLES]
+    assert len(run.warnings) == 1 and "absent" in run.warnings[0]
 
 
 def test_rows_are_foreseen_in_the_first_epoch(python, rows_image, tmp_path):
@@ -75,9 +119,11 @@ def test_rows_are_foreseen_in_the_first_epoch(python, rows_image, tmp_path):
 @pytest.mark.parametrize("torch, method", [("old", "spawn"), ("current", "forkserver")])
 def test_unforked_workers_report_what_they_read(torch, method, files_image, tmp_path, monkeypatch):
     monkeypatch.setenv("START_METHOD", method)
-    run = run_loaders([python_with(torch)], "started_afresh", files_image, tmp_path)
-    assert not run.warnings
-    assert run.saw[0]["foreseen"] < 0.5 and run.saw[1]["foreseen"] > 0.9
+    run = run_loaders([python_with(torch)], "started_afresh", files_image, tmp_path,
+                      "-odry_run=no")
+    learning, learned, custom_sampler = (epoch["foreseen"] for epoch in run.saw)
+    assert not run.warnings and "the setting dry_run is off" in run.stderr
+    assert learning < 0.5 and learned > 0.9 and custom_sampler > 0.9
 
 
 def test_ranks_under_torchrun_are_foreseen(python, files_image, tmp_path, monkeypatch):
@@ -102,7 +148,7 @@ def test_batches_and_random_states_are_the_same_with_the_hook(python, files_imag
     saw = json.loads((tmp_path / "out.json").read_text())
     assert len(saw["with"]) == 36 and saw["with"] == saw["without"]
     assert saw["control_without"][0]["foreseen"] < 0.5 < 0.9 < saw["control_with"][0]["foreseen"]
-    assert (saw["forks, holds_a_gpu=False"], saw["forks, holds_a_gpu=True"]) == (1, 0)
+    assert saw["forks"] == 1
     assert result.stderr.count("stridefs: warning") == 1 and "steps aside" in result.stderr
 
 
@@ -110,7 +156,7 @@ def test_the_hook_spots_disk_order_and_leaves_signals_and_shared_state_alone(fil
     run = run_loaders([sys.executable], "manners", files_image, tmp_path)
     assert run.saw == {"follows_disk, shuffle=False": True, "follows_disk, shuffle=True": False,
                        "handler_was_heard": True, "epoch": 1}
-    assert len(run.warnings) == 1 and "shared memory" in run.warnings[0]
+    assert not run.warnings
 
 
 def test_an_order_goes_on_into_the_next_epoch_if_that_can_be_guessed(python, files_image, tmp_path):

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from ..contenders import LOOSE, OURS_HOOKED, Stridefs
-from ..datasets import MANY_PHOTOS, THUMBNAILS, Kind, rows
+from ..datasets import MANY_PHOTOS, PHOTOS, THUMBNAILS, Kind, rows
 from ..epoch import Setup, epoch, streaming_rate
 from ..job import Order
 from ..results import Figure, Outcome, at_least
@@ -36,6 +36,33 @@ def samplers(session: Session) -> Outcome:
         outcome.figures.append(at_least(25, f"{label}, against loose files",
                                         ours.rate / loose.rate))
     return outcome
+
+
+def against_plain_loop(session: Session, order: Order, label: str) -> Outcome:
+    plain = Setup(PHOTOS, memory_share=QUARTER)
+    outcome, gains = Outcome([], []), []
+    for setup, name in (plain, "a plain loop"), (replace(plain, order=order), label):
+        ours, loose = (epoch(session, setup, each, name) for each in (OURS_HOOKED, LOOSE))
+        outcome.rows += ours, loose
+        gains.append(ours.rate / loose.rate)
+    outcome.figures += [Figure("against loose files", gains[1]),
+                        at_least(0.9, "that gain, against a plain loop's", gains[1] / gains[0])]
+    return outcome
+
+
+def lightning(session: Session) -> Outcome:
+    """Lightning's `Trainer.fit`; 10,000 files of 117 KB, hard disk, a quarter in memory."""
+    return against_plain_loop(session, "lightning", "Lightning")
+
+
+def hugging_face(session: Session) -> Outcome:
+    """Hugging Face's `Trainer` over the same files, whose paths are in a shuffled `Dataset`."""
+    return against_plain_loop(session, "trainer", "Hugging Face")
+
+
+def timm(session: Session) -> Outcome:
+    """timm's `create_loader` over the same files."""
+    return against_plain_loop(session, "timm", "timm")
 
 
 def extents(session: Session) -> Outcome:
@@ -80,4 +107,4 @@ def sparse_rows(session: Session) -> Outcome:
     return outcome
 
 
-CASES = [samplers, extents, dense_rows, sparse_rows]
+CASES = [samplers, lightning, hugging_face, timm, extents, dense_rows, sparse_rows]

@@ -1,16 +1,14 @@
 """Imports PyTorch once, and then forks a training process for each job that it is sent.
 
 A line of input is a JSON list of jobs to run at once; the answer is a list of their exit statuses.
+Or it is the name of an order, and then what that needs is imported.
 """
 
-import io
 import json
-import math
 import multiprocessing
 import os
 import random
 import sys
-import time
 import warnings
 from pathlib import Path
 from typing import Any
@@ -18,40 +16,13 @@ from typing import Any
 import h5py
 import numpy
 import torch
-from PIL import Image
 from torch.utils import data
 from torchvision.datasets import ImageFolder
 
 from ..job import EpochReport, Job
 from ..manifest import fingerprint, read_manifest
-
-NOT_READ = 0
-
-
-class Deadline:
-    """The end of a sampled run. Workers share it, and stop in the middle of their batches."""
-
-    def __init__(self) -> None:
-        self.shared = multiprocessing.RawValue("d", math.inf)
-
-    def has_passed(self) -> bool:
-        return bool(time.monotonic() > self.shared.value)
-
-
-class FileReader:
-    def __init__(self, job: Job, deadline: Deadline) -> None:
-        self.name_start = len(job.root) + 1
-        self.decode = job.decode
-        self.deadline = deadline
-
-    def __call__(self, path: str) -> int:
-        if self.deadline.has_passed():
-            return NOT_READ
-        with open(path, "rb") as file:
-            content = file.read()
-        if self.decode:
-            Image.open(io.BytesIO(content)).convert("RGB")
-        return fingerprint(path[self.name_start:], content)
+from .frameworks import FRAMEWORKS
+from .reading import NOT_READ, Deadline, FileReader, Recorder
 
 
 class ListedFiles:
@@ -132,54 +103,41 @@ def order_options(job: Job, dataset: Any) -> dict[str, Any]:
     return {"shuffle": job.order != "in-order"}
 
 
-def read_epoch(job: Job, loader: Any, deadline: Deadline) -> EpochReport:
-    started = first_batch = ended = time.monotonic()
-    batches = iter(loader)
-    if job.sample_seconds:  # starting the workers happens once, and is no part of the rate
-        started = time.monotonic()
-        deadline.shared.value = started + job.sample_seconds
-    fingerprints: list[int] = []
-    steps: list[tuple[float, float]] = []
-    empty_batches = 0
-    for batch, _ in batches:
-        read = [value for value in batch.tolist() if value != NOT_READ]
-        if read:
-            ended = time.monotonic()
-            first_batch = first_batch if fingerprints else ended
-            fingerprints += read
-        if read and job.step_seconds:
-            time.sleep(job.step_seconds * len(read) / job.batch_size)
-            steps.append((ended, ended := time.monotonic()))
-        empty_batches = 0 if read else empty_batches + 1
-        if empty_batches > job.workers:
-            break
-    return EpochReport(started, first_batch, ended, len(loader.sampler), fingerprints, steps)
-
-
-def train(job: Job) -> None:
-    Path(job.cgroup_members_file).write_text(str(os.getpid()))
-    torch.seed()  # as unseeded as a new process
-    deadline = Deadline()
+def read_epochs(job: Job, deadline: Deadline) -> list[EpochReport]:
+    if job.order in FRAMEWORKS:
+        return [FRAMEWORKS[job.order]()(job, deadline)]
     dataset = open_dataset(job, deadline)
-    if job.stat_first:
-        for folder, _, names in os.walk(job.root):
-            for name in sorted(names):
-                os.stat(f"{folder}/{name}")
     loader = data.DataLoader(dataset, job.batch_size, num_workers=job.workers,
                              **order_options(job, dataset))
     reports = []
     for epoch in range(job.epochs):
         if job.order == "distributed":
             loader.sampler.set_epoch(epoch)
-        reports.append(read_epoch(job, loader, deadline))
+        reports.append(Recorder(job, deadline).take_all(loader))
+    return reports
+
+
+def train(job: Job) -> None:
+    Path(job.cgroup_members_file).write_text(str(os.getpid()))
+    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # frameworks print
+    torch.seed()  # as unseeded as a new process
+    if job.stat_first:
+        for folder, _, names in os.walk(job.root):
+            for name in sorted(names):
+                os.stat(f"{folder}/{name}")
+    reports = read_epochs(job, Deadline())
     Path(job.report_file).write_text(json.dumps([vars(report) for report in reports]))
 
 
 def main() -> None:
     print(json.dumps(torch.__version__), flush=True)
-    for line in sys.stdin:
+    for request in map(json.loads, sys.stdin):
+        if isinstance(request, str):
+            if request in FRAMEWORKS:
+                FRAMEWORKS[request]()
+            request = []
         processes = [multiprocessing.Process(target=train, args=[Job(**fields)])
-                     for fields in json.loads(line)]
+                     for fields in request]
         for process in processes:
             process.start()
         for process in processes:

@@ -1,5 +1,6 @@
 #include "cache/predict/hint.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -26,6 +27,7 @@ struct hinted_order {
 	uint64_t arrived;
 	uint64_t end;
 	uint32_t width;
+	uint16_t passes; /* above 1 only if the ring holds all of the order */
 	bool taken;
 };
 
@@ -38,6 +40,7 @@ struct hints {
 	uint64_t ring_bytes;
 	struct hint_watch watch;
 	struct hint_status totals;
+	char explanations[HINT_KEPT_EXPLANATIONS][HINT_EXPLANATION_BYTES];
 };
 
 /* The reply overwrites the body. */
@@ -55,6 +58,8 @@ static int order_sample(struct order *order, uint64_t position, struct span span
 	const struct hinted_order *hinted = CONTAINER_OF(order, struct hinted_order, order);
 	int count = 0;
 
+	if (hinted->passes > 1 && position / hinted->capacity < hinted->passes)
+		position %= hinted->capacity;
 	if (!hinted->ring || position >= hinted->end)
 		return -ENOENT;
 	if (position >= hinted->arrived)
@@ -127,10 +132,7 @@ static bool read_body(const struct request *request, void *body, size_t length)
 	return request->length == length;
 }
 
-/*
- * Up to three quarters of the cache, of which half has been read on average. It grows in coarse
- * steps, so that the order does not follow free memory closely.
- */
+/* Up to three quarters of the cache, of which half has been read on average, in round steps. */
 static uint64_t default_window_bytes(uint64_t cache_bytes)
 {
 	uint64_t most_bytes = cache_bytes / 4 * 3, bytes = MIB;
@@ -144,8 +146,9 @@ static int receive_status(struct hints *hints, const struct request *request)
 {
 	struct hint_status status = hints->totals;
 
-	status.window_bytes = default_window_bytes(request->context->cache_bytes);
+	status.window_bytes = default_window_bytes(request->context->usual_cache_bytes);
 	status.data_fit = request->context->data_fit;
+	status.is_inferred = request->context->is_inferred;
 	return reply_with(request, &status, sizeof(status));
 }
 
@@ -216,7 +219,8 @@ static int receive_begin(struct hints *hints, const struct request *request)
 	struct hint_begin begin;
 
 	if (!read_body(request, &begin, sizeof(begin)) || begin.start > begin.end ||
-	    begin.end > UINT32_MAX || begin.width == 0 || begin.width > MAX_SPANS)
+	    begin.end > UINT32_MAX || begin.width == 0 || begin.width > MAX_SPANS ||
+	    begin.owner > HINT_OWNER_NOBODY)
 		return -EINVAL;
 	order_retire(order_find(hints, &request->loader));
 	if (hints->ring_count == MAX_LOADERS && begin.start < begin.end)
@@ -224,6 +228,10 @@ static int receive_begin(struct hints *hints, const struct request *request)
 	if (hints->order_count == MAX_ORDERS)
 		return -EBUSY;
 
+	const struct hint_sender *sender = &request->context->sender;
+	const uint32_t owners[] = {[HINT_OWNER_SENDER] = sender->process,
+	                           [HINT_OWNER_PARENT] = sender->parent,
+	                           [HINT_OWNER_NOBODY] = 0};
 	uint64_t capacity = ring_capacity(hints, &begin, request->context->cache_bytes);
 	size_t ring_bytes = capacity * begin.width * sizeof(struct hint_span);
 	AUTO_FREE struct hint_span *ring = capacity ? malloc(ring_bytes) : NULL;
@@ -234,7 +242,7 @@ static int receive_begin(struct hints *hints, const struct request *request)
 	*hinted = (struct hinted_order){
 		.order.predictor = "hint",
 		.order.identity = request->loader,
-		.order.owner = request->context->sender.process,
+		.order.owner = owners[begin.owner],
 		.order.start = begin.start,
 		.order.spread = MIN(begin.spread, MAX_SPREAD),
 		.order.sequential = begin.follows_disk,
@@ -302,6 +310,38 @@ static int receive_continue(struct hints *hints, const struct request *request)
 	return hinted ? 0 : -ENOENT;
 }
 
+static int receive_repeat(struct hints *hints, const struct request *request)
+{
+	struct hinted_order *hinted = order_find(hints, &request->loader);
+
+	if (!hinted)
+		return -ENOENT;
+	if (hinted->arrived > 0 || hinted->end != hinted->capacity)
+		return -EINVAL;
+	return read_body(request, &hinted->passes, sizeof(hinted->passes)) ? 0 : -EINVAL;
+}
+
+static int receive_explain(struct hints *hints, const struct request *request)
+{
+	snprintf(hints->explanations[hints->totals.explanations++ % HINT_KEPT_EXPLANATIONS],
+	         HINT_EXPLANATION_BYTES, "%.*s", (int)request->length, (const char *)request->body);
+	return 0;
+}
+
+/* It can name paths, so only the mount's owner gets it. */
+static int receive_explanation(struct hints *hints, const struct request *request)
+{
+	uint64_t number;
+
+	if (!read_body(request, &number, sizeof(number)))
+		return -EINVAL;
+	if (number >= hints->totals.explanations || request->context->sender.folder_mode ||
+	    hints->totals.explanations - number > HINT_KEPT_EXPLANATIONS)
+		return -ENOENT;
+	return reply_with(request, hints->explanations[number % HINT_KEPT_EXPLANATIONS],
+	                  HINT_EXPLANATION_BYTES);
+}
+
 static int receive_steps(struct hints *hints, const struct request *request)
 {
 	struct hint_context *context = request->context;
@@ -350,7 +390,8 @@ int hint_receive(struct predictor *predictor, void *payload, size_t length, size
 		[HINT_NAME] = receive_name,       [HINT_BEGIN] = receive_begin,
 		[HINT_APPEND] = receive_append,   [HINT_MARK] = receive_mark,
 		[HINT_COLLECT] = receive_collect, [HINT_CONTINUE] = receive_continue,
-		[HINT_STEPS] = receive_steps,
+		[HINT_STEPS] = receive_steps,     [HINT_REPEAT] = receive_repeat,
+		[HINT_EXPLAIN] = receive_explain, [HINT_EXPLANATION] = receive_explanation,
 	};
 	struct hint_header header;
 

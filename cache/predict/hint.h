@@ -9,14 +9,16 @@
 #include "cache/predict/hint_protocol.h"
 
 struct hint_sender {
-	uint32_t process;     /* as an access would name it */
-	uint16_t folder_mode; /* the permissions that a folder needs to show it its names */
+	uint32_t process, parent; /* as an access would name them */
+	uint16_t folder_mode;     /* the permissions that a folder needs to show it its names */
 };
 
 struct hint_context {
 	struct hint_sender sender;
 	uint64_t cache_bytes; /* the room for data that are due */
+	uint64_t usual_cache_bytes;
 	bool data_fit;
+	bool is_inferred;
 
 	/* Set by a request that brings them. */
 	bool has_steps;

@@ -25,6 +25,10 @@ enum hint_kind {
 	HINT_CONTINUE =
 		8,      /* nothing -> nothing; the order goes on past its end, epoch after epoch */
 	HINT_STEPS = 9, /* hint_steps -> nothing */
+	HINT_REPEAT =
+		10, /* a uint16_t -> nothing; before any spans: the order is read that many times */
+	HINT_EXPLAIN = 11, /* a line for the user on a loader whose order is not known -> nothing */
+	HINT_EXPLANATION = 12, /* a uint64_t number of such a line -> that line, if it is recent */
 };
 
 struct hint_header {
@@ -36,6 +40,8 @@ struct hint_header {
 struct hint_status {
 	uint64_t data_fit;
 	uint64_t window_bytes; /* the default for a shuffle of extents */
+	uint64_t
+		is_inferred; /* 1 if the mount has worked out a shuffle of the sender's by itself */
 
 	/* Totals since mounting. */
 	uint64_t announced_samples;
@@ -44,9 +50,12 @@ struct hint_status {
 	uint64_t scattered_calls;
 	uint64_t row_samples;        /* watched, and read a part of a large file */
 	uint64_t busy_ns, waited_ns; /* of all trainers */
+	uint64_t explanations;
 };
 
 #define HINT_SCATTERED_CALLS 100
+#define HINT_KEPT_EXPLANATIONS 8
+#define HINT_EXPLANATION_BYTES 512
 
 /* All zeros if the path is not a file's. */
 struct hint_place {
@@ -55,12 +64,24 @@ struct hint_place {
 	uint64_t size;
 };
 
+/* An order ends with its owner, and serves that process and its children first. */
+enum hint_owner {
+	HINT_OWNER_SENDER = 0,
+	HINT_OWNER_PARENT = 1,
+	HINT_OWNER_NOBODY = 2,
+};
+
+/* A list comes with no word on its readers, and gets a quarter of its length within these. */
+#define HINT_LIST_LEAST_SPREAD 256
+#define HINT_LIST_MOST_SPREAD 4096
+
 /* Replaces the loader's order. With @start equal to @end it only withdraws it. */
 struct hint_begin {
 	uint64_t start;
 	uint64_t end;
-	uint16_t width;        /* spans a position */
-	uint16_t follows_disk; /* 1 if the order is made of long runs along the image */
+	uint16_t width;       /* spans a position */
+	uint8_t follows_disk; /* 1 if the order is made of long runs along the image */
+	uint8_t owner;        /* a hint_owner */
 	uint32_t spread;
 };
 

@@ -225,6 +225,18 @@ uint64_t planner_step(struct planner *planner, uint64_t now_ns)
 	                                               : planner->review_due_ns;
 }
 
+static bool has_inferred_order(const struct planner *planner, uint32_t owner)
+{
+	for (size_t i = 0; i < planner->builder_count; i++) {
+		const struct order *order = planner->builders[i]->order;
+
+		if (order->owner == owner && !order->is_certain && !order->sequential &&
+		    planner->builders[i]->feedback.is_active)
+			return true;
+	}
+	return false;
+}
+
 int planner_hint(struct planner *planner, void *payload, size_t length, size_t capacity,
                  struct hint_sender sender)
 {
@@ -235,7 +247,9 @@ int planner_hint(struct planner *planner, void *payload, size_t length, size_t c
 	struct hint_context context = {
 		.sender = sender,
 		.cache_bytes = planner->status.budget.scheduler_bytes,
+		.usual_cache_bytes = planner->options.usual_cache_bytes,
 		.data_fit = planner->status.budget.data_fit,
+		.is_inferred = has_inferred_order(planner, sender.process),
 	};
 	int status = hint_receive(predictors_hint(&planner->predictors), payload, length, capacity,
 	                          &context);

@@ -34,7 +34,8 @@ struct planner_options {
 	struct store *store; /* NULL without a disk cache */
 	struct scheduler *scheduler;
 	bool predict;
-	FILE *trace; /* gets every access; may be NULL */
+	uint64_t usual_cache_bytes; /* from budget_usual_cache_bytes() */
+	FILE *trace;                /* gets every access; may be NULL */
 };
 
 /* NULL if out of memory. */

@@ -210,28 +210,47 @@ static bool claim_is_near(const struct claim *claim)
 
 /*
  * The reader's own plans come first, since two jobs may be reading the same files in the same
- * order. Of those, the one read last: validation must not use up the next epoch by chance.
+ * order. Then the one read last: validation must not use up the next epoch by chance.
  */
+static uint64_t precedence(const struct plan *plan, const struct access *access)
+{
+	bool is_own = plan->source.owner == access->process || plan->source.owner == access->parent;
+
+	return (uint64_t)is_own << 63 | plan->share.last_read;
+}
+
 struct claim *claim_find(const struct block_entry *entry, const struct access *access)
 {
-	struct claim *found = NULL, *own = NULL;
+	struct claim *found = NULL;
 	int searched = 0;
 
 	LIST_FOR_EACH(link, &entry->claims.list) {
 		struct claim *claim = CONTAINER_OF(link, struct claim, in_entry);
-		uint32_t owner = claim->plan->source.owner;
 
 		if (++searched > CLAIMS_SEARCHED)
 			break;
-		if (!claim_is_near(claim))
-			continue;
-		if ((owner == access->process || owner == access->parent) &&
-		    (!own || (claim->plan != own->plan &&
-		              claim->plan->share.last_read >= own->plan->share.last_read)))
-			own = claim;
-		found = found ? found : claim;
+		if (claim_is_near(claim) && (!found || (claim->plan != found->plan &&
+		                                        precedence(claim->plan, access) >=
+		                                                precedence(found->plan, access))))
+			found = claim;
 	}
-	return own ? own : found;
+	return found;
+}
+
+struct plan *claim_rival(const struct claim *claim)
+{
+	int searched = 0;
+
+	LIST_FOR_EACH(link, &claim->entry->claims.list) {
+		const struct claim *other = CONTAINER_OF(link, struct claim, in_entry);
+
+		if (++searched > CLAIMS_SEARCHED)
+			break;
+		if (other->plan != claim->plan && plan_is_active(other->plan) &&
+		    other->plan->source.owner == claim->plan->source.owner && claim_is_near(other))
+			return other->plan;
+	}
+	return NULL;
 }
 
 static void expire_claims(struct plan *plan)

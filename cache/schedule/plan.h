@@ -62,7 +62,8 @@ struct planned_read {
 /* Written by plan_set.c. */
 struct plan_share {
 	struct list link;
-	bool is_reading;                 /* its loader has not paused */
+	bool is_reading;  /* its loader has not paused */
+	bool has_yielded; /* its owner has turned to another order since it was last read */
 	uint64_t last_read, last_sample; /* by the set's counts */
 	uint64_t expected_end;           /* where its loader last broke off; 0 if it did not */
 	uint64_t window_bytes;
@@ -101,7 +102,7 @@ static inline bool plan_spans_epoch(const struct plan_source *source)
 
 static inline bool plan_is_active(const struct plan *plan)
 {
-	return plan->outcome == PLAN_RUNNING && plan->share.is_reading;
+	return plan->outcome == PLAN_RUNNING && plan->share.is_reading && !plan->share.has_yielded;
 }
 
 /* NULL if out of memory. Release it with plan_end() and free(). */
@@ -135,6 +136,9 @@ uint64_t plan_check(const struct plan *plan, uint64_t *counted);
 
 /* The claim on @entry that this reader could be coming for now, or NULL. */
 struct claim *claim_find(const struct block_entry *entry, const struct access *access);
+
+/* Another active plan of the same owner that expects this read too, or NULL. */
+struct plan *claim_rival(const struct claim *claim);
 
 /* Its block is being read. This expires the claims left far behind, and may end the plan. */
 void claim_consume(struct claim *claim);

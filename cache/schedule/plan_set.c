@@ -28,10 +28,29 @@ static struct elevator *elevator_of(struct plan_set *plans, const struct plan *p
 	return plan_set_is_lapping(plans, plan) ? &plans->laps : &plans->windows;
 }
 
-void plan_set_note_activity(const struct plan_set *plans, struct plan *plan)
+/*
+ * A trainer that starts a loader, or returns to one after a pause, has most likely left its others.
+ * If not, their next read says so.
+ */
+static void make_others_yield(const struct plan_set *plans, const struct plan *plan)
 {
+	FOR_EACH_PLAN(other, plans)
+		if (other->source.owner == plan->source.owner && !list_is_empty(&other->claims))
+			other->share.has_yielded = true;
+}
+
+void plan_set_note_activity(struct plan_set *plans, struct plan *plan)
+{
+	bool was_active = plan_is_active(plan);
+
+	if (!plan->share.is_reading && plan_spans_epoch(&plan->source))
+		make_others_yield(plans, plan);
+	plan->share.is_reading = true;
+	plan->share.has_yielded = false;
 	plan->share.last_read = plans->reads;
 	plan->share.last_sample = plans->samples;
+	if (!was_active)
+		plan_set_balance(plans);
 }
 
 void plan_set_add(struct plan_set *plans, struct plan *plan)
@@ -39,9 +58,8 @@ void plan_set_add(struct plan_set *plans, struct plan *plan)
 	const struct short_epoch *last = &plans->short_epochs[plan->source.owner % MAX_PLANS];
 
 	plan->share.expected_end = last->owner == plan->source.owner ? last->end : 0;
-	plan_set_note_activity(plans, plan);
 	list_append(&plans->plans, &plan->share.link);
-	plan_set_balance(plans);
+	plan_set_note_activity(plans, plan);
 }
 
 static bool is_at_end(const struct plan *plan)
@@ -124,7 +142,7 @@ static void judge_activity(struct plan_set *plans, struct plan *plan)
 	plan->share.is_reading = idle_reads < pause_reads;
 
 	if ((!plan_spans_epoch(&plan->source) && idle_reads > 16 * pause_reads) ||
-	    (is_at_end(plan) && !plan_is_active(plan)) ||
+	    (is_at_end(plan) && !plan->share.is_reading) ||
 	    (plan->source.is_complete && list_is_empty(&plan->claims)))
 		plan_end(plan, PLAN_OVER);
 }
@@ -273,18 +291,25 @@ static void slide_window(struct plan_set *plans, struct plan *plan)
 void plan_set_note_read(struct plan_set *plans, struct claim *claim, bool resumes)
 {
 	struct plan *plan = claim ? claim->plan : NULL;
-	bool window_is_opening = false;
+	bool shares_change = false;
 
 	plans->reads++;
 	plans->samples += claim ? claim->opens_sample : !resumes;
 	if (plan) {
 		if (claim->entry->state == BLOCK_ABSENT && claim->state != CLAIM_DUE)
 			elevator_add(elevator_of(plans, plan), claim->entry->place.key);
-		plan_set_note_activity(plans, plan);
-		window_is_opening = !plan_is_active(plan) || plan->read_bytes < 4 * MIB;
+
+		/* Of two orders for one loader, such as a poor hint and an inference, one will do.
+		 */
+		struct plan *rival = claim_rival(claim);
+
+		if (rival)
+			rival->share.has_yielded = true;
+		shares_change = rival || plan->read_bytes < 4 * MIB;
 		claim_consume(claim);
+		plan_set_note_activity(plans, plan);
 	}
-	if (window_is_opening || plans->reads - plans->balanced_at >= READS_PER_BALANCE)
+	if (shares_change || plans->reads - plans->balanced_at >= READS_PER_BALANCE)
 		plan_set_balance(plans);
 	if (plan && plan_is_active(plan) && !plan_set_is_lapping(plans, plan))
 		slide_window(plans, plan);

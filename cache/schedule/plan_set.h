@@ -51,7 +51,7 @@ void plan_set_remove(struct plan_set *plans, struct plan *plan);
 bool plan_set_is_lapping(const struct plan_set *plans, const struct plan *plan);
 
 /* Its loader is reading or waiting, and so has not paused. */
-void plan_set_note_activity(const struct plan_set *plans, struct plan *plan);
+void plan_set_note_activity(struct plan_set *plans, struct plan *plan);
 
 /* Shares out the cache anew, and takes back what no longer fits. */
 void plan_set_balance(struct plan_set *plans);

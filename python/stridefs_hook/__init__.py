@@ -1,7 +1,7 @@
-"""Tells a stridefs mount what each PyTorch DataLoader is about to read.
+"""Tells a stridefs mount what each loader of PyTorch or tf.data is about to read.
 
 `stridefs run` installs it. In a notebook, call install() before iterating over a loader.
-Every Python process of a job imports this file, so the rest waits until PyTorch is imported.
+Every Python process of a job imports this file, so the rest waits until one of those is imported.
 """
 
 from __future__ import annotations
@@ -11,9 +11,17 @@ import sys
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any
+    from typing import Any, Iterable
 
-_LOADER_MODULE = "torch.utils.data.dataloader"
+# Each with the module of ours that patches it.
+_LOADER_MODULES = {
+    "torch.utils.data.dataloader": "torch_data",
+    "tensorflow.python.data.ops.dataset_ops": "tf_data",
+}
+
+
+class Unforeseeable(Exception):
+    """The message says why, for the user."""
 
 
 class Options:
@@ -42,6 +50,19 @@ def install(*folders: str | os.PathLike[str], shuffle: str = "exact", window: in
     _install([Mount.holding(folder).folder for folder in folders], shuffle == "extents", window)
 
 
+def announce(paths: Iterable[str | bytes | os.PathLike[str]], name: str = "") -> int:
+    """Tells the mount that holds these files that they will now be read, in about this order.
+
+    It replaces this process's last announcement of that name, and needs no install(). Gives the
+    number of files found, which is 0 if they are not on a mount.
+    """
+    from .announcement import announce_paths
+
+    if isinstance(paths, (str, bytes, os.PathLike)):
+        raise TypeError("announce() takes a list of paths, not one path")
+    return announce_paths(list(map(os.fsdecode, paths)), name)
+
+
 def install_from_environment() -> None:
     folders = os.environ.get("STRIDEFS_MOUNTS")
     window = os.environ.get("STRIDEFS_WINDOW")
@@ -52,37 +73,40 @@ def install_from_environment() -> None:
 def _install(folders: list[str], extents: bool, window_bytes: int) -> None:
     Options.folders = list(dict.fromkeys(Options.folders + folders))
     Options.extents, Options.window_bytes = extents, window_bytes
-    if _LOADER_MODULE in sys.modules:
-        _patch(sys.modules[_LOADER_MODULE])
-    elif _ImportWatch not in map(type, sys.meta_path):
+    for name in _LOADER_MODULES.keys() & sys.modules.keys():
+        _patch(sys.modules[name])
+    if _ImportWatch not in map(type, sys.meta_path):
         sys.meta_path.insert(0, _ImportWatch())
 
 
 def _patch(module: Any) -> None:
-    try:
-        from .epoch import patch
+    import importlib
 
-        patch(module._BaseDataLoaderIter)
+    try:
+        importlib.import_module(f".{_LOADER_MODULES[module.__name__]}", __name__).patch(module)
     except Exception as error:
-        warn(f"the Python hook steps aside: this PyTorch is not as it expects ({error!r})")
+        warn(f"the Python hook steps aside: {module.__name__} is not as it expects ({error!r})")
 
 
 class _ImportWatch:
-    """Has the usual finders load PyTorch's loader module, and patches it afterwards."""
+    """Has the usual finders load a loader's module, and patches it afterwards."""
+
+    def __init__(self) -> None:
+        self._awaited = set(_LOADER_MODULES)
 
     def find_spec(self, name: str, path: Any, target: Any = None) -> Any:
-        if name != _LOADER_MODULE:
+        if name not in self._awaited:
             return None
         import importlib.util
 
-        sys.meta_path.remove(self)
+        self._awaited.remove(name)
         spec: Any = importlib.util.find_spec(name)
         if spec and hasattr(spec.loader, "exec_module"):
             execute = spec.loader.exec_module
 
             def execute_and_patch(module: Any) -> None:
                 execute(module)
-                if module.__name__ == _LOADER_MODULE:
+                if module.__name__ == name:
                     _patch(module)
 
             spec.loader.exec_module = execute_and_patch

@@ -37,8 +37,7 @@ class Paths:
 
     def spans(self, mount: Mount, tables: Mapping[str, Table],
               indices: Sequence[int]) -> list[Span]:
-        return [(place.node, WHOLE_FILE, 0) if place.node else NO_SPAN
-                for place in mount.places(self.paths(tables, indices))]
+        return mount.files(self.paths(tables, indices))
 
 
 @dataclass(frozen=True)
@@ -72,4 +71,24 @@ class Learned:
         return [(self._nodes[at], self._lengths[at], self._offsets[at]) for at in indices]
 
 
-Column = Union[Paths, Rows, Learned]
+class FirstFiles:
+    """What each index opened first in a dry run. Its paths are a table, for further files."""
+
+    TABLE = "first file"
+
+    def __init__(self, length: int) -> None:
+        self._nodes = array("I", [0]) * length
+        self.known = bytearray(length)
+
+    def note(self, index: int, node: int) -> None:
+        self._nodes[index], self.known[index] = node, 1
+
+    def table(self, mount: Mount) -> Table:
+        return lambda index: mount.path(self._nodes[index]) if self._nodes[index] else ""
+
+    def spans(self, mount: Mount, tables: Mapping[str, Table],
+              indices: Sequence[int]) -> list[Span]:
+        return [(self._nodes[at], WHOLE_FILE, 0) if self._nodes[at] else NO_SPAN for at in indices]
+
+
+Column = Union[Paths, Rows, Learned, FirstFiles]

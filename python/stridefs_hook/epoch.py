@@ -1,24 +1,24 @@
-"""Following a DataLoader through an epoch, from the methods that draw and deliver its batches."""
+"""Following a DataLoader through an epoch, as it draws its batches."""
 
 from __future__ import annotations
 
 import collections
 import contextlib
-import functools
 import os
-import signal
-import traceback
-import weakref
-from typing import Any, Iterator
+from array import array
+from typing import TYPE_CHECKING, Any
 
-from . import Options, extents, preview, warn
+from . import Options, Unforeseeable, preview
+from .extents import Reshuffler
 from .feed import Feed, Order
-from .preview import Unforeseeable
+from .harmless import LAST_RESORT
 from .sequel import Sequel, sequel_of
 from .steps import Steps
 from .watch import WatchedBatch
 
-_EPOCH = "_stridefs_epoch"
+if TYPE_CHECKING:
+    from .preview import Indices
+
 # A sampler that strays sooner than this after a look ahead will always stray.
 _LEAST_BATCHES_FORESEEN = 32
 _MOST_STRAYS = 3  # in an epoch: each costs a fork, and what was fetched ahead
@@ -27,11 +27,12 @@ _steps = Steps()
 
 
 class Epoch:
-    def __init__(self, loader: Any) -> None:
+    def __init__(self, loader: Any, reshuffler: Reshuffler | None) -> None:
         self.batches = loader._sampler_iter
+        self._reshuffler = reshuffler
         self._process = os.getpid()
         self._feeds: list[Feed] = []
-        self._expected: Any = None  # the indices that the sampler will yield
+        self._expected: Indices | None = None  # what the sampler will yield
         self._order = Order([])
         self._issued = self._batches_foreseen = 0
         self._exhausted = False
@@ -41,71 +42,81 @@ class Epoch:
         self._starts: collections.deque[int] = collections.deque()  # of the batches in flight
 
     def begin(self, loader: Any) -> None:
-        if loader._dataset_kind != 0 or not hasattr(loader._dataset, "__len__"):
-            raise Unforeseeable("an iterable dataset has no sampler to tell its order")
-        number = int.from_bytes(os.urandom(8), "little")
-        self._feeds = [Feed(folder, loader._dataset, number) for folder in Options.folders]
+        if not hasattr(loader._dataset, "__len__"):
+            raise Unforeseeable(f"its dataset has no length; give it one, or {LAST_RESORT}")
+        number, workers = int.from_bytes(os.urandom(8), "little"), loader._num_workers
+        self._feeds = [Feed(folder, loader._dataset, number, workers) for folder in Options.folders]
         self._limit = max(4 * len(loader._dataset), 1 << 16)
-        workers = loader._num_workers
         self._starts = collections.deque(maxlen=workers * loader._prefetch_factor if workers else 1)
         if workers:
             _steps.restart([feed.mount for feed in self._feeds])
 
-        shuffled = Options.extents and extents.reshuffle(loader, self._feeds)
-        if shuffled:
-            loader._sampler_iter = self.batches = shuffled.batches
-            self._expect(shuffled.indices, shuffled.order)
-        elif twin := preview.by_copy(loader._index_sampler, self._limit):
+        if not self._reshuffler and (twin := preview.by_copy(loader._index_sampler, self._limit)):
             sequel = sequel_of(loader)
-            self._expect(*sequel.foresee(twin, self._feeds))
+            self._expected, self._order = sequel.foresee(twin, self._feeds)
             self._sequel = sequel if self._order.guessed else None
 
-    def _expect(self, indices: Any, order: Order | None = None) -> None:
-        self._expected, self._order = indices, order or Order(indices or [])
-        self._issued = self._batches_foreseen = 0
-        self._sequel = None
-        self._starts.clear()
-
-    def before_batch(self, loader: Any) -> None:
+    def before_batch(self) -> None:
         for feed in self._feeds:
             feed.review()
-        if self._expected is None and not self._exhausted:
-            if any(feed.source.width() and not feed.data_fit for feed in self._feeds):
-                self._expect(preview.by_fork(loader, self._feeds[0].source.datasets, self._limit))
 
     def after_batch(self, loader: Any, batch: Any) -> Any:
         if not self._feeds:
             return batch
         if self._exhausted:  # a sampler that is its own iterator has begun another epoch
-            self._exhausted, self._strays = False, 0
+            self._exhausted, self._strays, self._expected = False, 0, None
         indices = preview.indices_of(batch)
         in_flight, self._batch_size = self._starts.maxlen or 1, len(indices)
+        if self._reshuffler:
+            self._reshuffler.note_drawn(indices)
+        if not self._expects(indices):
+            self._look_ahead(indices)
         if self._expected is not None:
-            self._follow(indices, in_flight)
+            self._follow(self._expected, indices, in_flight)
         watchers = [(feed.mount.folder, feed.loader) for feed in self._feeds
                     if feed.wants_to_watch(indices, in_flight)]
         can_watch = loader._auto_collation and type(batch) is list
         return WatchedBatch(batch, watchers) if watchers and can_watch else batch
 
-    def _follow(self, indices: Any, in_flight: int) -> None:
+    def _expects(self, indices: Indices) -> bool:
+        if self._expected is None:
+            return False
+        if self._expected[self._issued:self._issued + len(indices)] == indices:
+            return True
+        if self._issued < len(self._expected) or self._batches_foreseen < 2:
+            self._strays += 1
+            if self._batches_foreseen < _LEAST_BATCHES_FORESEEN or self._strays > _MOST_STRAYS:
+                raise Unforeseeable("its sampler's order depends on what happens during the epoch; "
+                                    "give the sampler a generator of its own")
+        return False
+
+    def _look_ahead(self, drawn: Indices) -> None:
+        """Only after a first batch, since many a sampler talks to other ranks before that."""
+        if self._expected is None:
+            self._starts.clear()
+        first = self._starts[0] if self._starts else self._issued
+        in_flight = (self._expected or array("q"))[first:self._issued]
+        self._starts.extend([self._starts.popleft() - first for _ in range(len(self._starts))])
+        self._issued, self._batches_foreseen = len(in_flight), 0
+        self._expected = self._sequel = None
+        reshuffler = self._reshuffler
+        if any(feed.source.width() and (reshuffler or not feed.data_fit) for feed in self._feeds):
+            batches = reshuffler.rest_of_permutation(self.batches) if reshuffler else self.batches
+            coming = preview.by_fork(batches, self._feeds[0].source.datasets, self._limit)
+            self._expected = in_flight + drawn + coming
+            self._order = (reshuffler.by_extent(self._expected, len(in_flight), len(drawn))
+                           if reshuffler else Order(self._expected))
+
+    def _follow(self, expected: Indices, indices: Indices, in_flight: int) -> None:
         self._starts.append(self._issued)
         self._issued += len(indices)
-        if self._expected[self._starts[-1]:self._issued] == indices:
-            self._batches_foreseen += 1
-            # Fetching for an epoch that may never come would slow a job that is short of data.
-            goes_on = bool(self._sequel and (self._sequel.epochs > 1 or _steps.is_mostly_busy))
-            for feed in self._feeds:
-                feed.push(self._order, self._starts[0], self._issued, in_flight * len(indices),
-                          goes_on)
-            if self._sequel and self._issued == len(self._expected):
-                self._sequel.park(self._feeds)
-        elif self._batches_foreseen and self._issued > len(self._expected):
-            self._expect(None)
-        elif self._batches_foreseen >= _LEAST_BATCHES_FORESEEN and self._strays < _MOST_STRAYS:
-            self._strays += 1
-            self._expect(None)
-        else:
-            raise Unforeseeable("the sampler's order depends on what happens during the epoch")
+        self._batches_foreseen += 1
+        # Fetching for an epoch that may never come would slow a job that is short of data.
+        goes_on = bool(self._sequel and (self._sequel.epochs > 1 or _steps.is_mostly_busy))
+        for feed in self._feeds:
+            feed.push(self._order, self._starts[0], self._issued, in_flight * len(indices), goes_on)
+        if self._sequel and self._issued == len(expected):
+            self._sequel.park(self._feeds)
 
     def after_last_batch(self) -> None:
         """Called again as each batch in flight comes in."""
@@ -122,80 +133,7 @@ class Epoch:
         _steps.end([feed.mount for feed in self._feeds])
 
     def close(self) -> None:
-        feeds, self._feeds = self._feeds, []
-        self._expect(None)
+        feeds, self._feeds, self._expected, self._sequel = self._feeds, [], None, None
         for feed in feeds if os.getpid() == self._process else ():
             with contextlib.suppress(OSError):
                 feed.withdraw()
-
-    @contextlib.contextmanager
-    def harmless(self) -> Iterator[None]:
-        try:
-            yield
-        except Exception as error:
-            self.close()
-            if _comes_from_signal_handler(error):
-                raise
-            cause = error if isinstance(error, Unforeseeable) else repr(error)
-            warn(f"the Python hook steps aside, so reads may be slower: {cause}")
-
-
-def _comes_from_signal_handler(error: Exception) -> bool:
-    """Then it is the script's own, and may be what makes it write a checkpoint."""
-    handlers = [signal.getsignal(number) for number in signal.valid_signals()]
-    codes = {getattr(getattr(handler, "func", handler), "__code__", None) for handler in handlers}
-    return any(frame.f_code in codes for frame, _ in traceback.walk_tb(error.__traceback__))
-
-
-def _current_epoch(loader: Any) -> Epoch:
-    epoch: Epoch | None = getattr(loader, _EPOCH, None)
-    if epoch is None or epoch.batches is not loader._sampler_iter:
-        if epoch:
-            epoch.close()
-        epoch = Epoch(loader)
-        setattr(loader, _EPOCH, epoch)
-        weakref.finalize(loader, _close, weakref.ref(epoch))
-        with epoch.harmless():
-            epoch.begin(loader)
-    return epoch
-
-
-def _close(reference: weakref.ReferenceType[Epoch]) -> None:
-    epoch = reference()
-    if epoch:
-        epoch.close()
-
-
-def patch(iterator_class: Any) -> None:
-    draw, take = iterator_class._next_index, iterator_class.__next__
-    if "_sampler_iter" not in draw.__code__.co_names:
-        if draw.__code__.co_filename == __file__:
-            return
-        raise TypeError("_next_index does not draw from _sampler_iter")
-
-    @functools.wraps(draw)
-    def next_index(loader: Any) -> Any:
-        epoch = _current_epoch(loader)
-        with epoch.harmless():
-            epoch.before_batch(loader)
-        try:
-            batch = draw(loader)
-        except StopIteration:
-            with epoch.harmless():
-                epoch.after_last_batch()
-            raise
-        with epoch.harmless():
-            batch = epoch.after_batch(loader, batch)
-        return batch
-
-    @functools.wraps(take)
-    def next_batch(loader: Any) -> Any:
-        if epoch := getattr(loader, _EPOCH, None):
-            with epoch.harmless():
-                epoch.after_step()
-        batch = take(loader)
-        if epoch := getattr(loader, _EPOCH, None):
-            epoch.before_step(loader)
-        return batch
-
-    iterator_class._next_index, iterator_class.__next__ = next_index, next_batch

@@ -4,24 +4,28 @@ The samples, sorted by their place on disk, are dealt into lanes that each cover
 the image. A lane takes its extents in random order, and the samples of each in random order.
 Every next sample comes from a random lane. So the window is one extent from each lane: it slides,
 and it always spans the whole image.
+
+That order takes the place of the result of torch.randperm() inside a sampler, and is seeded by it.
+Whatever batches, shards, skips or restores the sampler therefore works as it does without us.
 """
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
 import os
 import sys
+import threading
 from array import array
-from collections import Counter
-from typing import TYPE_CHECKING, Any, Iterator, NamedTuple, Sequence
+from typing import TYPE_CHECKING, Any, Callable, ContextManager, Iterator
 
 from . import Options, warn
-from .columns import Paths
-from .feed import Feed, Order
-from .guess import guess_columns
+from .feed import Order
+from .harmless import harmless, loader_of
+from .layout import Layout, layout_of
+from .mount import Mount
 from .preview import iterates_like
-from .source import Notes, Part, Source
-from .tables import attributes, named_paths, text_of
+from .tables import attributes
 
 if TYPE_CHECKING:
     from .preview import Indices
@@ -29,88 +33,8 @@ if TYPE_CHECKING:
 _EXTENT_BYTES = 16 << 20  # a hard disk spends under a tenth of its time seeking between these
 _LEAST_LANES = 16
 _RANK_PIECE_BYTES = 64 << 20
-_CHUNK = 65536
-
-
-class Layout(NamedTuple):
-    on_disk: Any  # a tensor of the dataset's indices, by their place in the image
-    sample_bytes: int
-    sorted_by_class: bool
-
-
-class Shuffled(NamedTuple):
-    batches: Iterator[Any]
-    indices: Indices
-    order: Order
-
-
-_layouts: Notes[Layout | None] = Notes()
-
-
-def _to_array(tensor: Any) -> Indices:
-    indices = array("q")
-    for chunk in tensor.split(_CHUNK):
-        indices.extend(chunk.tolist())
-    return indices
-
-
-def _paths_of(source: Source, part: Part) -> Paths | None:
-    """Guessed afresh, since what a rank has seen so far must not decide the layout."""
-    columns = guess_columns(source.mount, source.parts[part], part.tables, part.length)
-    return next((column for column in columns if isinstance(column, Paths)), None)
-
-
-def _array_file(source: Source, part: Part) -> tuple[int, int] | None:
-    """The offset in the image and the size of the largest file that could hold the part's rows."""
-    dataset = source.parts[part]
-    rows = guess_columns(source.mount, dataset, part.tables, part.length)
-    paths = named_paths(dataset) + [source.mount.path(column.node) for column in rows
-                                    if not isinstance(column, Paths)]
-    place = max(source.mount.places(paths), key=lambda place: place.size, default=None)
-    return (place.image_offset, place.size) if place and place.size >= part.length else None
-
-
-def _class_of(source: Source, paths: dict[Part, Paths | None], index: int) -> str:
-    part, inner = source.locate(index)
-    known, column = attributes(source.parts[part]), paths[part]
-    name = next((name for name in ("targets", "labels") if name in known and name in part.tables),
-                None)
-    if name:
-        return text_of(part.tables[name](inner))
-    return os.path.dirname(column.paths(part.tables, [inner])[0]) if column else ""
-
-
-def _is_sorted_by_class(source: Source, paths: dict[Part, Paths | None], on_disk: Any) -> bool:
-    """Whether neighbours on disk share a class far more often than chance has it."""
-    pairs = [[_class_of(source, paths, index) for index in on_disk[at:at + 2].tolist()]
-             for at in range(0, len(on_disk) - 1, len(on_disk) // 256 + 1)]
-    counts = Counter(first for first, _ in pairs)
-    chance = sum((count / len(pairs)) ** 2 for count in counts.values())
-    return sum(first == second for first, second in pairs) > len(pairs) * (1 + chance) / 2
-
-
-def _survey(source: Source) -> Layout | None:
-    torch: Any = sys.modules["torch"]
-    paths = {part: _paths_of(source, part) for part in source.parts}
-    files = {part: _array_file(source, part) for part in source.parts if not paths[part]}
-    if not any(paths.values()) and not any(files.values()):
-        return None
-    offsets, total_bytes = torch.zeros(source.length, dtype=torch.int64, device="cpu"), 0
-    for start in range(0, source.length, _CHUNK):
-        chunk = range(start, min(start + _CHUNK, source.length))
-        for part, (places, inner) in source.by_part(chunk).items():
-            column, (base, size) = paths[part], files.get(part) or (0, 0)
-            if column:
-                found = source.mount.places(column.paths(part.tables, inner))
-                values = [place.image_offset for place in found]
-                total_bytes += sum(place.size for place in found)
-            else:
-                values = [base + index * size // part.length for index in inner]
-                total_bytes += len(inner) * size // part.length
-            offsets[start:][places] = offsets.new_tensor(values)
-    on_disk = torch.sort(offsets, stable=True).indices
-    return Layout(on_disk, max(total_bytes // source.length, 1),
-                  _is_sorted_by_class(source, paths, on_disk))
+_MOST_WRAPPERS = 8
+_SAMPLES_JUDGED = 16
 
 
 class _Dice:
@@ -128,19 +52,19 @@ class _Dice:
         return int(self._torch.randint(bound, (), generator=self._generator, device="cpu"))
 
 
-def _share_of_rank(layout: Layout, sampler: Any, dice: _Dice) -> Any:
-    """One piece of each stripe of the disk. Ranks agree on it even if their windows differ."""
-    torch: Any = sys.modules["torch"]
-    ranks, count = sampler.num_replicas, sampler.num_samples
-    turned = layout.on_disk.roll(dice.below(len(layout.on_disk)))
-    padded = turned.repeat(-(-ranks * count // len(turned)))[:ranks * count]
-    stripes = max(count * layout.sample_bytes // _RANK_PIECE_BYTES, _LEAST_LANES)
-    pieces = []
+def _shares(layout: Layout, counts: list[int], dice: _Dice) -> list[Any]:
+    """A piece of each stripe of the disk for each rank. They agree even if windows differ."""
+    if len(counts) == 1:
+        return [layout.on_disk]
+    turned, taken = layout.on_disk.roll(dice.below(len(layout.on_disk))), 0
+    stripes = max(counts[0] * layout.sample_bytes // _RANK_PIECE_BYTES, _LEAST_LANES)
+    pieces: list[list[Any]] = [[] for _ in counts]
     for stripe in range(stripes):
-        start, end = count * stripe // stripes, count * (stripe + 1) // stripes
-        first = ranks * start + int(dice.permutation(ranks)[sampler.rank]) * (end - start)
-        pieces.append(padded[first:first + end - start])
-    return torch.cat(pieces)
+        for rank in dice.permutation(len(counts)).tolist():
+            length = counts[rank] * (stripe + 1) // stripes - counts[rank] * stripe // stripes
+            pieces[rank].append(turned[taken:taken + length])
+            taken += length
+    return list(map(sys.modules["torch"].cat, pieces))
 
 
 def _shuffle(samples: Any, window: int, lane_count: int, dice: _Dice) -> tuple[Any, Any]:
@@ -162,58 +86,147 @@ def _shuffle(samples: Any, window: int, lane_count: int, dice: _Dice) -> tuple[A
     return shuffled, torch.cat([extent for _, extent in extents])
 
 
-def _batches(indices: Sequence[int], batching: Any) -> Iterator[Any]:
-    return iter(indices if batching is None else sys.modules["torch.utils.data"].BatchSampler(
-        indices, batching.batch_size, batching.drop_last))
+def _nested(sampler: Any) -> Iterator[Any]:
+    for _ in range(_MOST_WRAPPERS):
+        yield sampler
+        known = attributes(sampler)
+        sampler = known.get("batch_sampler", known.get("sampler"))
 
 
-def _is_plain_shuffle(sampler: Any, length: int) -> bool:
-    if iterates_like(sampler, "RandomSampler"):
-        return not sampler.replacement and len(sampler) == len(sampler.data_source) == length
-    return bool(iterates_like(sampler, "DistributedSampler") and sampler.shuffle
-                and len(sampler.dataset) == length)
+def _sharding(sampler: Any) -> tuple[int, int]:
+    """How many ranks divide the permutation, and how many samples each takes at a turn.
+
+    A wrong answer costs only speed.
+    """
+    for known in map(attributes, _nested(sampler)):
+        if isinstance(ranks := known.get("num_processes"), int):  # accelerate deals out batches
+            turn = (known.get("batch_size") or 1) // (ranks if known.get("split_batches") else 1)
+            return ranks, turn
+        if isinstance(ranks := known.get("num_replicas", known.get("world_size")), int):
+            return ranks, 1
+    return 1, 1
 
 
-def reshuffle(loader: Any, feeds: list[Feed]) -> Shuffled | None:
-    """An epoch to take the place of the loader's, if that is a plain or distributed shuffle."""
-    batching, sampler = None, loader._index_sampler
-    if iterates_like(sampler, "BatchSampler"):
-        batching, sampler = sampler, sampler.sampler
-    if iterates_like(sampler, "SequentialSampler") or not getattr(sampler, "shuffle", True):
-        return None
-    if not _is_plain_shuffle(sampler, len(loader._dataset)):
-        warn(f"--shuffle extents leaves the order of this {type(sampler).__name__} as it is: "
-             "it replaces only shuffle=True and DistributedSampler")
-        return None
-    for feed in feeds:
-        with feed.mount.connected():
-            layout = _layouts.get(loader._dataset, (feed.mount.folder, feed.source.length),
-                                  lambda: _survey(feed.source))
-        if layout:
-            break
-    else:
-        warn("--shuffle extents leaves a loader's order as it is: its dataset has no list of "
-             "paths, and names no array file, on the mount")
-        return None
+def _takes_a_part(sampler: Any, length: int) -> bool:
+    """The head of our order is no fair sample of the whole."""
+    return any(iterates_like(inner, "SubsetRandomSampler")
+               or iterates_like(inner, "RandomSampler") and len(inner) != length
+               for inner in _nested(sampler))
 
-    window_bytes = Options.window_bytes or feed.mount.status().window_bytes
-    if iterates_like(sampler, "RandomSampler"):
-        # It runs to its end, so the script's generators advance just as they would without us.
-        dice, samples = _Dice(list(sampler)[:64]), layout.on_disk
-    else:
-        samples = _share_of_rank(layout, sampler, _Dice(sampler.seed, sampler.epoch))
-        dice = _Dice(sampler.seed, sampler.epoch, sampler.rank)
-        window_bytes //= int(os.environ.get("LOCAL_WORLD_SIZE", min(sampler.num_replicas, 8)))
 
-    window = max(window_bytes // layout.sample_bytes, _LEAST_LANES)
-    if window >= len(samples):
-        indices = _to_array(samples[dice.permutation(len(samples))])
-        return Shuffled(_batches(indices, batching), indices, Order(indices))
-    lanes = min(max(window_bytes // _EXTENT_BYTES, _LEAST_LANES), window)
-    if layout.sorted_by_class:
-        warn(f"the image is sorted by class, so with --shuffle extents a batch draws on at most "
-             f"{lanes} stretches of it, each of few classes; repack with --order shuffled")
-    shuffled, by_extent = _shuffle(samples, window, lanes, dice)
-    indices = _to_array(shuffled)
-    order = Order(_to_array(by_extent), slack=2 * window, follows_disk=True)
-    return Shuffled(_batches(indices, batching), indices, order)
+class _Randperm:
+    """Stands in for torch.randperm only while a sampler runs: TorchScript knows the real one."""
+
+    def __init__(self) -> None:
+        self._real: Any = None
+        self._listeners: dict[tuple[int, int], Callable[[Any], None] | None] = {}
+
+    def __call__(self, *arguments: Any, **options: Any) -> Any:
+        permutation = self._real(*arguments, **options)
+        if listener := self._listeners.get((os.getpid(), threading.get_ident())):
+            with self.heard_by(None):
+                listener(permutation)
+        return permutation
+
+    @contextlib.contextmanager
+    def heard_by(self, listener: Callable[[Any], None] | None) -> Iterator[None]:
+        """In this thread alone, and so not in a worker that is forked meanwhile."""
+        torch: Any = sys.modules["torch"]
+        key = os.getpid(), threading.get_ident()
+        is_nested, outer = key in self._listeners, self._listeners.get(key)
+        self._listeners[key] = listener
+        if (current := torch.randperm) is not self:
+            self._real, torch.randperm = current, self
+        try:
+            yield
+        finally:
+            self._listeners[key] = outer
+            if not is_nested:
+                del self._listeners[key]
+            if not self._listeners:
+                torch.randperm = self._real
+
+
+_randperm = _Randperm()
+
+
+class Reshuffler:
+    """For one iterator of a DataLoader."""
+
+    def __init__(self, dataset: Any, sampler: Any, workers: int) -> None:
+        self._dataset, self._sampler, self._workers = dataset, sampler, workers
+        self._permutations = 0
+        self._first_needs: Any = None  # of the latest: when each sample's extent is first read
+        self._first_drawn = array("q")
+        self._reason = "its sampler does not shuffle the whole dataset with torch.randperm"
+
+    def active(self) -> ContextManager[None]:
+        return _randperm.heard_by(self._rearrange)
+
+    def _rearrange(self, permutation: Any) -> None:
+        with harmless(loader_of(self._dataset)):
+            length = len(self._dataset)
+            if len(permutation) != length or length < 2 or _takes_a_part(self._sampler, length):
+                return
+            layout = layout_of(self._dataset, self._workers)
+            if isinstance(layout, str):
+                self._reason = layout
+            else:
+                permutation.copy_(self._order(layout, permutation[:64].tolist()))
+                self._permutations += 1
+
+    def _order(self, layout: Layout, seed: list[int]) -> Any:
+        torch: Any = sys.modules["torch"]
+        ranks, turn = _sharding(self._sampler)
+        window_bytes = Options.window_bytes or Mount(layout.folder).status().window_bytes
+        if ranks > 1:
+            window_bytes //= int(os.environ.get("LOCAL_WORLD_SIZE", min(ranks, 8)))
+        window = max(window_bytes // layout.sample_bytes, _LEAST_LANES)
+        lanes = min(max(window_bytes // _EXTENT_BYTES, _LEAST_LANES), window)
+
+        takers = torch.arange(len(layout.on_disk), device="cpu").div(turn, rounding_mode="floor")
+        takers %= ranks
+        counts = takers.bincount(minlength=ranks).tolist()
+        self._first_needs = torch.zeros_like(takers) if window < counts[0] else None
+        orders = []
+        for rank, share in enumerate(_shares(layout, counts, _Dice(seed))):
+            dice = _Dice(seed, rank)
+            if self._first_needs is None or len(share) < lanes:
+                orders.append(share[dice.permutation(len(share))])
+            else:
+                shuffled, by_extent = _shuffle(share, window, lanes, dice)
+                self._first_needs[by_extent] = torch.arange(len(share), device="cpu")
+                orders.append(shuffled)
+        if self._first_needs is not None and layout.sorted_by_class:
+            warn(f"the image is sorted by class, so with --shuffle extents a batch draws on at "
+                 f"most {lanes} stretches of it, each of few classes; repack with --order shuffled")
+        order = torch.empty_like(takers)
+        order[takers.sort(stable=True).indices] = torch.cat(orders)
+        return order
+
+    def note_drawn(self, indices: Indices) -> None:
+        """Warns if the loader shuffles, and not by us."""
+        if not self._permutations and len(self._first_drawn) < _SAMPLES_JUDGED:
+            self._first_drawn += indices
+            if list(self._first_drawn) != sorted(self._first_drawn):
+                warn(f"--shuffle extents leaves the order of {loader_of(self._dataset)} as it is: "
+                     + self._reason)
+
+    def rest_of_permutation(self, batches: Iterator[Any]) -> Iterator[Any]:
+        """Up to and including the batch for which an endless sampler draws its next one."""
+        permutations = self._permutations
+        with self.active():
+            while self._permutations == permutations and (batch := next(batches, None)) is not None:
+                yield batch
+
+    def by_extent(self, indices: Indices, head: int, tail: int) -> Order:
+        """The order in which to fetch them. So many at either end may be of other permutations."""
+        end = len(indices) - tail
+        if self._first_needs is None or head >= end:
+            return Order(indices)
+        torch: Any = sys.modules["torch"]
+        middle = torch.tensor(indices[head:end], device="cpu")
+        places = self._first_needs[middle].sort(stable=True).indices
+        shifts = places - torch.arange(len(places), device="cpu")
+        return Order(indices[:head] + array("q", middle[places].tolist()) + indices[end:],
+                     slack=int(shifts.max() - shifts.min()), follows_disk=True)

@@ -17,7 +17,7 @@ _PAGE_BYTES = 4096
 _MAX_ATTEMPTS = 64
 
 
-def _templates(tables: Mapping[str, Table], index: int, path: str) -> Iterator[Paths]:
+def templates(tables: Mapping[str, Table], index: int, path: str) -> Iterator[Paths]:
     """The ways in which one sample's path could have been built from one of its values."""
     for name, table in tables.items():
         value = text_of(table(index))
@@ -39,7 +39,7 @@ def fit_paths(mount: Mount, tables: Mapping[str, Table], evidence: Evidence) -> 
     indices = [index for index, _ in evidence]
     candidates = dict.fromkeys(
         column for index, spans in evidence[-3:] for node, length, _ in spans
-        if length == WHOLE_FILE for column in _templates(tables, index, mount.path(node)))
+        if length == WHOLE_FILE for column in templates(tables, index, mount.path(node)))
 
     def score(column: Paths) -> int:
         expected = column.spans(mount, tables, indices)

@@ -3,31 +3,20 @@
 from __future__ import annotations
 
 import copy
-import gc
-import itertools
 import operator
-import os
-import random
-import select
-import signal
 import sys
 import time
-import warnings
 from array import array
-from types import ModuleType
 from typing import TYPE_CHECKING, Any, Iterable, Iterator, NoReturn
+
+from . import Unforeseeable
+from .harmless import LAST_RESORT
+from .sandbox import Sandbox
 
 if TYPE_CHECKING:
     Indices = array[int]
 
 _CHILD_DRAINS_S = 2
-_CHILD_LIMIT_S = 10
-_ITEMS_SEEN = 16
-_LEVELS_SEEN = 6
-
-
-class Unforeseeable(Exception):
-    """The message says why, for the user."""
 
 
 def indices_of(batch: Any) -> Indices:
@@ -37,7 +26,8 @@ def indices_of(batch: Any) -> Indices:
     try:
         return array("q", batch[:] if isinstance(batch, (list, tuple)) else [operator.index(batch)])
     except (TypeError, OverflowError):
-        raise Unforeseeable("the sampler yields something other than whole numbers") from None
+        raise Unforeseeable("its sampler yields something other than whole numbers; "
+                            + LAST_RESORT) from None
 
 
 def iterates_like(sampler: Any, *class_names: str) -> bool:
@@ -111,97 +101,34 @@ def by_copy(sampler: Any, limit: int, length: int | None = None) -> Twin | None:
     return None if getattr(sampler, "num_samples", 0) > limit else Twin(sampler, length)
 
 
-def _is_shared(value: Any) -> bool:
-    if isinstance(value, sys.modules["torch"].Tensor):
-        return bool(value.is_shared())
-    return str(type(value).__module__).startswith("multiprocessing")
+class _LoadsSamples(BaseException):
+    pass
 
 
-def _parts_of(value: Any) -> Iterable[Any]:
-    if isinstance(value, (dict, list, tuple)):
-        return itertools.islice(value.values() if isinstance(value, dict) else value, _ITEMS_SEEN)
-    return () if isinstance(value, (type, ModuleType)) else getattr(value, "__dict__", {}).values()
+def _refuse_sample(*_: Any) -> NoReturn:
+    raise _LoadsSamples
 
 
-def _shares_memory(sampler: Any) -> bool:
-    """Whether a forked copy of the sampler could change the original, or its dataset."""
-    level = [sampler]
-    for _ in range(_LEVELS_SEEN):
-        if any(map(_is_shared, level)):
-            return True
-        level = list({id(part): part for value in level for part in _parts_of(value)}.values())
-    return False
-
-
-def _isolate_child(datasets: Iterable[Any], kept_fd: int) -> None:
-    """Keeps the sampler from loading samples, printing, or talking to other ranks."""
-    gc.disable()
-    signal.signal(signal.SIGALRM, signal.SIG_DFL)
-    signal.pthread_sigmask(signal.SIG_SETMASK, signal.valid_signals() - {signal.SIGALRM})
-    signal.alarm(_CHILD_LIMIT_S)
-    nowhere = os.open(os.devnull, os.O_RDWR)
-    for fd in map(int, os.listdir("/proc/self/fd")):
-        if fd != kept_fd:
-            os.dup2(nowhere, fd)
+def _drain(batches: Iterator[Any], datasets: Iterable[Any], limit: int) -> Iterator[Indices]:
     for dataset in datasets:
         if type(dataset).__module__ != "builtins":
-            type(dataset).__getitem__ = lambda *_: os._exit(1)
-    sys.modules["torch"].set_num_threads(1)
-
-
-def _drain_in_child(batches: Iterator[Any], datasets: Iterable[Any], limit: int,
-                    random_state: Any, fd: int) -> NoReturn:
+            type(dataset).__getitem__ = _refuse_sample
+    indices, deadline = array("q"), time.monotonic() + _CHILD_DRAINS_S
     try:
-        _isolate_child(datasets, fd)
-        random.setstate(random_state)  # a fork reseeds it
-        indices, deadline = array("q"), None
         while (batch := next(batches, None)) is not None:  # iter() might start a new epoch
             indices.extend(indices_of(batch))
-            deadline = deadline or time.monotonic() + _CHILD_DRAINS_S
             if len(indices) >= limit or time.monotonic() > deadline:
                 break
-        with open(fd, "wb") as pipe:
-            indices.append(len(indices))  # proves that the answer is whole
-            indices.tofile(pipe)
-    finally:
-        os._exit(0)
+    except _LoadsSamples:
+        raise Unforeseeable("it loads samples") from None
+    yield indices
 
 
-def _read_answer(fd: int) -> bytes:
-    poller, pieces = select.poll(), []
-    poller.register(fd, select.POLLIN)
-    while poller.poll(_CHILD_LIMIT_S * 1000):
-        pieces.append(os.read(fd, 1 << 20))
-        if not pieces[-1]:
-            break
-    return b"".join(pieces)
-
-
-def by_fork(loader: Any, datasets: Iterable[Any], limit: int) -> Indices:
-    """Drains the loader's iterator in a child. Foreign code may keep its state anywhere."""
-    workers = getattr(loader, "_workers", [])
-    forks_anyway = workers and workers[0]._popen.method == "fork"
-    if sys.modules["torch"].cuda.is_initialized() and not forks_anyway:
-        raise Unforeseeable("a custom sampler can be foreseen only by forking, and this process "
-                            "holds a GPU and does not fork its workers")
-    if _shares_memory(loader._index_sampler):
-        raise Unforeseeable("the sampler or its dataset keeps state in shared memory")
-
-    random_state = random.getstate()
-    reading, writing = os.pipe()
-    with open(reading, "rb"), open(writing, "wb") as write_end, warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        child = os.fork()
-        if child == 0:
-            _drain_in_child(loader._sampler_iter, datasets, limit, random_state, writing)
-        write_end.close()
-        try:
-            answer = _read_answer(reading)
-        finally:
-            os.kill(child, signal.SIGKILL)
-            os.waitpid(child, 0)
-    indices = array("q", answer[:len(answer) // 8 * 8])
-    if not indices or indices.pop() != len(indices):
-        raise Unforeseeable("the sampler cannot run ahead: it loads samples, waits for another "
-                            "process, or yields something other than whole numbers")
+def by_fork(batches: Iterator[Any], datasets: Iterable[Any], limit: int) -> Indices:
+    """Drains the iterator in a sandbox. Foreign code may keep its state anywhere."""
+    try:
+        indices: Indices = Sandbox(lambda: _drain(batches, datasets, limit)).answer()
+    except Unforeseeable as error:
+        raise Unforeseeable(f"its sampler cannot be run ahead, since {error}; have it settle the "
+                            "epoch's order before it yields the first index") from None
     return indices

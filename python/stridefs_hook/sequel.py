@@ -8,8 +8,8 @@ import weakref
 from typing import TYPE_CHECKING, Any
 
 from .feed import Feed, Order, Parked
+from .notes import Notes
 from .preview import Twin, draws_between
-from .source import Notes
 
 if TYPE_CHECKING:
     from .preview import Indices

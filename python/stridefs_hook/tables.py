@@ -55,7 +55,7 @@ def _field_at(row_at: Table, key: Any) -> Table:
     return field_at
 
 
-def _tables_in(name: str, value: Any, length: int) -> Iterator[tuple[str, Table]]:
+def tables_in(name: str, value: Any, length: int) -> Iterator[tuple[str, Table]]:
     if type(value) in (list, tuple) or is_from(value, "numpy", "ndarray") and value.ndim > 0:
         if len(value) == length:
             yield from _fields(name, value.__getitem__)
@@ -66,14 +66,14 @@ def _tables_in(name: str, value: Any, length: int) -> Iterator[tuple[str, Table]
     elif type(value) is dict and len(value) <= _MAX_FIELDS or is_from(value, "pandas", "DataFrame"):
         for key, column in value.items():
             if type(column) is not dict:
-                yield from _tables_in(f"{name}[{key!r}]", column, length)
+                yield from tables_in(f"{name}[{key!r}]", column, length)
 
 
 def find_tables(dataset: Any, length: int) -> dict[str, Table]:
     """By a description of where each was found. The index itself is one, named ""."""
     tables: dict[str, Table] = {"": int}
     for name, value in attributes(dataset).items() if length else ():
-        tables.update(_tables_in(name, value, length))
+        tables.update(tables_in(name, value, length))
     return tables
 
 

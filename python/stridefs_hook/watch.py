@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import contextlib
-from typing import Any, Iterator, List
+import multiprocessing
+import os
+import sys
+from typing import Any, Iterable, Iterator, List
 
 from .mount import NO_SAMPLE, Mount
 
@@ -22,6 +25,15 @@ class _ReadCalls:
         return max(self._total - before, 0)
 
 
+def point_out_fork_server(folders: Iterable[str]) -> None:
+    """A mount knows a trainer's workers by their parent, and a fork server is in between."""
+    trainer, data = multiprocessing.parent_process(), sys.modules["torch.utils.data"]
+    if trainer and trainer.pid != os.getppid() and data.get_worker_info():
+        for folder in folders:
+            with contextlib.suppress(OSError):
+                Mount(folder).skip_parent()
+
+
 class WatchedBatch(List[Any]):
     """A batch of indices that marks each one as PyTorch, in any process, takes it to load it."""
 
@@ -34,6 +46,7 @@ class WatchedBatch(List[Any]):
 
     def __iter__(self) -> Iterator[Any]:
         mounts = [(Mount(folder), loader) for folder, loader in self._watchers]
+        point_out_fork_server(folder for folder, _ in self._watchers)
         calls = _ReadCalls()
 
         def mark(index: int) -> None:

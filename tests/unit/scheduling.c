@@ -1,5 +1,6 @@
 /* The predictors and the scheduler together, on simulated storage. */
 #include "base/clock.h"
+#include "cache/predict/hint_protocol.h"
 #include "cache/replay/synthetic.h"
 #include "cache/replay/trainer.h"
 #include "tests/unit/fake_index.h"
@@ -547,7 +548,74 @@ static void any_mix_of_patterns_is_served_within_the_budget(void)
 	}
 }
 
-TEST_MAIN(CASE(data_that_fit_are_streamed_once), CASE(the_first_batch_is_served_before_the_stream),
+/* As the hook of the process that run_epoch() trains in. */
+static void announce(struct bench *bench, uint64_t loader, const uint32_t *nodes, uint32_t spread)
+{
+	struct {
+		struct hint_header header;
+		union {
+			struct hint_begin begin;
+			struct hint_span spans[FILES];
+		};
+	} message = {{HINT_VERSION, HINT_BEGIN, loader}, .begin = {0, FILES, 1, .spread = spread}};
+
+	CHECK(replay_hint(bench->replay, &message, sizeof(message.header) + sizeof(message.begin),
+	                  sizeof(message), 1) > 0);
+	message.header = (struct hint_header){HINT_VERSION, HINT_APPEND, loader};
+	for (size_t i = 0; i < FILES; i++)
+		message.spans[i] = (struct hint_span){nodes[i], HINT_WHOLE_FILE, 0};
+	CHECK(replay_hint(bench->replay, &message, sizeof(message), sizeof(message), 1) == 0);
+}
+
+static void a_kept_iterator_gives_its_memory_to_the_loader_that_is_read(void)
+{
+	uint64_t bytes[2];
+
+	for (int is_kept = 0; is_kept < 2; is_kept++) {
+		BENCH bench = BENCH_OPEN(.storage = STORAGE_HARD_DISK, .memory_bytes = QUARTER);
+		AUTO_FREE uint32_t *nodes = in_order(&bench);
+
+		scramble(nodes, FILES, 1);
+		announce(&bench, 1, nodes, 2048);
+		run_epoch(&bench, nodes, 2048, 4, 256);
+		scramble(nodes, FILES, 2);
+		announce(&bench, is_kept ? 2 : 1, nodes, 2048);
+		bytes[is_kept] = run_epoch(&bench, nodes, FILES, 4, 256).bytes;
+	}
+	CHECK(bytes[1] < bytes[0] + bytes[0] / 20);
+}
+
+static void a_poor_hint_does_not_displace_an_order_that_can_be_inferred(void)
+{
+	uint64_t unhinted_ns = 0;
+
+	/* No hint, a wrong one, and ones that know more and more tenths of the samples. */
+	for (int tenths = -1; tenths < 8; tenths++) {
+		BENCH bench = BENCH_OPEN(.storage = STORAGE_HARD_DISK, .memory_bytes = QUARTER,
+		                         .search = true);
+		AUTO_FREE uint32_t *nodes = synthetic_shuffle(bench.index, FILES, EASY_SEED);
+		uint64_t seed = 1;
+
+		if (tenths == 0)
+			scramble(nodes, FILES, 1);
+		for (size_t i = 0; tenths > 0 && i < FILES; i++)
+			nodes[i] =
+				test_random(&seed) % 10 < (unsigned)tenths ? nodes[i] : ROOT_NODE;
+		if (tenths >= 0)
+			announce(&bench, 1, nodes, 128);
+
+		struct replay_result result = run_shuffle(&bench, EASY_SEED, FILES);
+
+		unhinted_ns = unhinted_ns ?: result.elapsed_ns;
+		CHECK(result.counters.predicted_reads > FILES * 95 / 100);
+		CHECK(result.elapsed_ns < unhinted_ns + unhinted_ns / 10);
+	}
+}
+
+TEST_MAIN(CASE(data_that_fit_are_streamed_once),
+          CASE(a_kept_iterator_gives_its_memory_to_the_loader_that_is_read),
+          CASE(a_poor_hint_does_not_displace_an_order_that_can_be_inferred),
+          CASE(the_first_batch_is_served_before_the_stream),
           CASE(every_rank_gets_its_first_batch_before_a_long_stream),
           CASE(storage_is_told_apart_by_files_of_any_size),
           CASE(ranks_with_large_samples_are_not_taken_for_paused),
