@@ -339,7 +339,8 @@ def measure(case, root):
                                 torch and torch.get_rng_state().tolist()]))
     before, after = start[0] if start else before, counters(root)
     growth = {name: after[name] - before[name] if after else 0
-              for name in ("reads", "predicted_reads", "read_bytes", "storage_bytes")}
+              for name in ("reads", "predicted_reads", "read_bytes", "page_cache_bytes",
+                           "storage_bytes")}
     return {"digest": digest.hexdigest(), **growth}
 
 

@@ -95,8 +95,9 @@ def test_loaders_are_foreseen_and_unchanged(python, ranks, cases, photos, tmp_pa
     foreseen = {name: counts["predicted_reads"] / counts["reads"]
                 for name, counts in mounted[0].items()}
     for name, counts in mounted[0].items():
+        fetched = (counts["storage_bytes"] + counts["page_cache_bytes"]) / counts["read_bytes"]
         print(f"{name}, {ranks} ranks: {foreseen[name]:.1%} of {counts['reads']} reads foreseen, "
-              f"{counts['storage_bytes'] / counts['read_bytes']:.2f} times as much fetched")
+              f"{fetched:.2f} times as much fetched")
     loose, _ = run_cases([], python, ranks, "frameworks.py", root, cases, tmp_path / "loose")
 
     assert not warnings

@@ -4,7 +4,7 @@
 
 #include "base/clock.h"
 
-/* Reads by others that may come between two pages of one row. */
+/* Reads by others that may come between two pages of one row, or two opens of one sample. */
 #define RESUMING_READS 64
 /* Longer than the lookups of one open take on S3, and shorter than a person's next click. */
 #define PAUSE_NS (400 * NS_PER_MS)
@@ -140,11 +140,12 @@ static void hold_for_read(struct demands *demands, struct demand *demand, struct
 {
 	struct last_read *last = &entry->last_read;
 	struct claim *claim = claim_find(entry, &demand->access);
+	bool is_again = last->process == demand->access.process &&
+	                (uint32_t)demands->counters.reads - last->number < RESUMING_READS;
 	struct block_use use = {
 		.key = entry->place.key,
 		.list = entry->eviction.list,
-		.resumes = demand->access.offset > 0 && last->process == demand->access.process &&
-	                   (uint32_t)demands->counters.reads - last->number < RESUMING_READS,
+		.resumes = demand->access.offset > 0 && is_again,
 	};
 
 	/* A mapped row arrives page by page, and must not use up the claims of its neighbours. */
@@ -156,7 +157,7 @@ static void hold_for_read(struct demands *demands, struct demand *demand, struct
 		.number = demands->counters.reads,
 		.position = claim ? claim->position : last->position,
 		.was_predicted =
-			claim || (last->was_predicted && (use.list == EVICT_RECENT || use.resumes)),
+			claim || (last->was_predicted && (use.list == EVICT_RECENT || is_again)),
 	};
 	demand->access.predicted |= last->was_predicted;
 	if (claim) {
