@@ -56,8 +56,8 @@ def check_data(expected: set[int], order: Order, reports: list[EpochReport], who
         raise Failure(f"{len(set(read) - expected)} of {len(read)} samples had the wrong bytes")
     if order != "weighted" and len(set(read)) < len(read):
         raise Failure("a sample came twice in an epoch")
-    length = {"subset": len(expected) * 9 // 10, "timm": reports[0].length}.get(order, len(expected))
-    if whole and len(read) != length:
+    shorter = {"subset": len(expected) * 9 // 10, "timm": reports[0].length}
+    if whole and len(read) != shorter.get(order, len(expected)):
         raise Failure(f"an epoch gave {len(read)} of {len(expected)} samples")
 
 

@@ -256,6 +256,7 @@ def fastai(root, see):
     if RANKS > 1:
         from fastai.distributed import DistributedDL
 
+        torch.Tensor.cuda = torch.Tensor.cpu  # it broadcasts the order from a GPU
         loaders = [DistributedDL(loader, RANK, RANKS) for loader in loaders.loaders]
     for _ in range(EPOCHS):
         for loader in loaders[0], loaders[1]:

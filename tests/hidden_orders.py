@@ -9,6 +9,7 @@ import random
 import socket
 import subprocess
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import torch
@@ -37,10 +38,10 @@ def hiding(paths, load=checksum):
 
 
 def dry_runs(root, scratch):
-    def forgiving(path):
+    def forgiving(path, load=checksum):
         while True:
             try:
-                return checksum(path)
+                return load(path)
             except Exception:
                 path = f"{root}/images/{NAMES[0]}"
 
@@ -57,6 +58,7 @@ def dry_runs(root, scratch):
         "closure": hiding(some_paths(root, 21)),
         "opened in C": hiding(some_paths(root, 22), checksum_in_c),
         "forgiving": hiding(some_paths(root, 23), forgiving),
+        "forgiving in C": hiding(some_paths(root, 29), lambda path: forgiving(path, checksum_in_c)),
         "after labels": hiding(some_paths(root, 24), after_labels(checksum)),
         "after labels in C": hiding(some_paths(root, 25), after_labels(checksum_in_c)),
         "wrapper with indices": part,
@@ -215,6 +217,38 @@ def unforeseeable(root, scratch):
     list(shuffled(lottery))
     for _ in data.DataLoader(listed, batch_sampler=loaders.Lazy(300)):
         torch.rand(())
+
+
+def laid_out(root, scratch):
+    """The orders of two ranks that have seen different things, and of a list that changes."""
+    paths = some_paths(root, 36)
+
+    def order(dataset, rank, shuffle=True):
+        sampler = data.DistributedSampler(dataset, 2, rank, shuffle)
+        return [number for batch in data.DataLoader(dataset, 16, sampler=sampler)
+                for number in batch.tolist()]
+
+    def number_of(path):
+        open(path).close()
+        return int(Path(path).stem)
+
+    def listed():
+        return Custom(SAMPLES, lambda self, index: number_of(self.paths[index]), paths=paths)
+
+    results = {"ranks": []}
+    for rank in range(2):
+        dataset = hiding(paths, number_of)
+        order(dataset, rank, shuffle=False)
+        results["ranks"] += order(dataset, rank)
+    order(dataset := listed(), 0)
+    paths.reverse()
+    results["goes on"], results["resumed"] = order(dataset, 0), order(listed(), 0)
+    with mock.patch("os.fork", side_effect=MemoryError):
+        try:
+            order(hiding(paths, number_of), 0)
+        except RuntimeError as error:
+            results["failure"] = str(error)
+    return results
 
 
 def announcing(root, scratch):

@@ -174,10 +174,9 @@ def epochs(root, loader, count=1):
 
 
 def columns_announced(root, dataset):
-    from stridefs_hook.mount import Mount
-    from stridefs_hook.source import Source
+    from stridefs_hook.feed import Feed
 
-    return Source(Mount(str(root)), dataset).width()
+    return Feed(str(root), dataset, 0, 0).source.width()
 
 
 def shuffled(dataset, workers=2, **options):

@@ -106,7 +106,8 @@ def with_trainer(root):
                                         dataset, num_train_epochs=1, **options).train(checkpoint)
         return seen
 
-    whole = train(save_strategy="steps", save_steps=STOP)
+    # Several ranks cannot load an optimiser's state on to the CPU.
+    whole = train(save_strategy="steps", save_steps=STOP, save_only_model=RANKS > 1)
     return {"whole": whole, "resumed": whole[:STOP * BATCH] + train(f"trainer/checkpoint-{STOP}")}
 
 

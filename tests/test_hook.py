@@ -211,6 +211,14 @@ def test_extents_of_a_shuffled_image_draw_no_warning(files_image, tmp_path):
     assert sorted(run.saw["seed_1"][0]) == list(range(FILES))
 
 
+def test_extents_depend_on_nothing_that_a_process_has_seen(files_image, tmp_path):
+    run = run_loaders([sys.executable], "laid_out", files_image, tmp_path, "--shuffle=extents",
+                      "--window=4M", script=HIDDEN)
+    assert len(set(run.saw["ranks"])) == SAMPLES
+    assert run.saw["goes on"] == run.saw["resumed"]
+    assert "samples would be lost" in run.saw["failure"]
+
+
 def test_rows_are_shuffled_by_extent_too(rows_image, tmp_path):
     run = run_loaders([sys.executable], "row_extents", rows_image, tmp_path, "--shuffle=extents",
                       "--window=12M")

@@ -10,7 +10,7 @@
 #include "cache/predict/hint_watch.h"
 
 /* Past this many loaders, the one that was heard from longest ago loses its order. */
-#define MAX_LOADERS 64
+#define MAX_LOADERS 256
 /* Orders that have been retired count until the scheduler lets go of them. */
 #define MAX_ORDERS 1024
 #define MIN_RING_SPANS 4096
@@ -26,6 +26,7 @@ struct hinted_order {
 	uint64_t first;
 	uint64_t arrived;
 	uint64_t end;
+	uint64_t filled; /* spans that have arrived and name some bytes */
 	uint32_t width;
 	uint16_t passes; /* above 1 only if the ring holds all of the order */
 	bool taken;
@@ -58,7 +59,9 @@ static int order_sample(struct order *order, uint64_t position, struct span span
 	const struct hinted_order *hinted = CONTAINER_OF(order, struct hinted_order, order);
 	int count = 0;
 
-	if (hinted->passes > 1 && position / hinted->capacity < hinted->passes)
+	/* Only claims hold the planner back, and it would spin through passes that make few. */
+	if (hinted->passes > 1 && position / hinted->capacity < hinted->passes &&
+	    2 * hinted->filled >= hinted->capacity)
 		position %= hinted->capacity;
 	if (!hinted->ring || position >= hinted->end)
 		return -ENOENT;
@@ -270,8 +273,8 @@ static bool is_in_a_file(struct index *index, const struct hint_span *span)
 
 	return span->node < index_summary(index)->node_count &&
 	       index_node(index, span->node, &file) == 0 && S_ISREG(file.mode) &&
-	       span->length > 0 &&
-	       (span->offset == 0 || (span->offset < file.size && span->length != HINT_WHOLE_FILE));
+	       span->length > 0 && span->offset < file.size &&
+	       (span->offset == 0 || span->length != HINT_WHOLE_FILE);
 }
 
 static int receive_append(struct hints *hints, const struct request *request)
@@ -292,7 +295,9 @@ static int receive_append(struct hints *hints, const struct request *request)
 
 		memcpy(row, request->body + i * row_bytes, row_bytes);
 		for (struct hint_span *span = row; span < row + hinted->width; span++)
-			if (!is_in_a_file(hints->index, span))
+			if (is_in_a_file(hints->index, span))
+				hinted->filled++;
+			else
 				span->node = ROOT_NODE;
 	}
 	hints->totals.announced_samples += count;

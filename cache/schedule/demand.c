@@ -140,12 +140,12 @@ static void hold_for_read(struct demands *demands, struct demand *demand, struct
 {
 	struct last_read *last = &entry->last_read;
 	struct claim *claim = claim_find(entry, &demand->access);
-	bool is_again = last->process == demand->access.process &&
-	                (uint32_t)demands->counters.reads - last->number < RESUMING_READS;
+	bool is_again = (uint32_t)demands->counters.reads - last->number < RESUMING_READS;
 	struct block_use use = {
 		.key = entry->place.key,
 		.list = entry->eviction.list,
-		.resumes = demand->access.offset > 0 && is_again,
+		.resumes = is_again && demand->access.offset > 0 &&
+	                   last->process == demand->access.process,
 	};
 
 	/* A mapped row arrives page by page, and must not use up the claims of its neighbours. */

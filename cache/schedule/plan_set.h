@@ -11,7 +11,8 @@
 #include "cache/schedule/storage_profile.h"
 #include "cache/stats.h"
 
-#define MAX_PLANS 64
+/* Under an IterableDataset each worker of each rank has one. */
+#define MAX_PLANS 256
 
 /* A loader that ended its last epoch early, as `limit_train_batches` does. */
 struct short_epoch {

@@ -18,6 +18,7 @@ _LOADER_MODULES = {
     "torch.utils.data.dataloader": "torch_data",
     "tensorflow.python.data.ops.dataset_ops": "tf_data",
 }
+_MOST_WARNINGS = 8
 
 
 class Unforeseeable(Exception):
@@ -28,14 +29,14 @@ class Options:
     folders: list[str] = []
     extents = False
     window_bytes = 0  # 0: as the mount suggests
-    warned = False
+    warnings: set[str] = set()
 
 
 def warn(message: str) -> None:
-    """Once a process. The warnings module would let `-W error` stop the training."""
-    if not Options.warned and sys.stderr:
+    """Each once, and only a few. The warnings module would let `-W error` stop the training."""
+    if message not in Options.warnings and len(Options.warnings) < _MOST_WARNINGS and sys.stderr:
+        Options.warnings.add(message)
         sys.stderr.write(f"stridefs: warning: {message}\n")
-    Options.warned = True
 
 
 def install(*folders: str | os.PathLike[str], shuffle: str = "exact", window: int = 0) -> None:

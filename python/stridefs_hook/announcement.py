@@ -30,15 +30,12 @@ class Announcement:
         with mount.connected():
             self._width = len(spans_of(items[:1]))
             middle = spans_of(items[len(items) // 2:][:ASCENT_SAMPLES])[::self._width]
-            kept = mount.begin(self._identity, 0, len(items), self._width,
-                               spread or usual_spread(len(items)), mount.ascends(middle),
-                               owner=owner)
-            if kept < len(items):
-                warn(f"the mount's memory holds only the first {kept} of a list of {len(items)} "
-                     "samples; announce the rest when the reads get there")
-            elif passes > 1:
+            self.kept = mount.begin(self._identity, 0, len(items), self._width,
+                                    spread or usual_spread(len(items)), mount.ascends(middle),
+                                    owner=owner)
+            if self.kept == len(items) and passes > 1:
                 mount.repeat(self._identity, passes)
-        self._items = items[:kept]
+        self._items = items[:self.kept]
 
     def send(self, for_s: float = float("inf")) -> None:
         deadline = time.monotonic() + for_s
@@ -61,5 +58,9 @@ def announce_paths(paths: list[str], name: str) -> int:
         warn(f"announce() left out {len(paths) - len(files)} of the paths, which name no file in "
              f"{mount.folder}, such as {paths[spans.index(NO_SPAN)]!r}")
     if files:
-        Announcement(mount, (os.getpid(), name), files, list).send()
+        announcement = Announcement(mount, (os.getpid(), name), files, list)
+        announcement.send()
+        if announcement.kept < len(files):
+            warn(f"the mount's memory holds only the first {announcement.kept} of the "
+                 f"{len(files)} paths; announce the rest when the reads get there")
     return len(files)

@@ -18,11 +18,16 @@ from .sandbox import Sandbox
 _CHUNK = 128
 _TRIAL_SAMPLES = 8
 _MOST_CHILDREN = 8
+_REFUSAL_S = 10e-6  # at the least
 _TRIAL_CHOICES = 1024
 
 
 class OpensNothing(Unforeseeable):
     """The samples lie elsewhere, or in a file that all of them share."""
+
+
+def hidden_paths(error: Unforeseeable) -> str:
+    return f"its dataset shows no list of paths, and cannot be run ahead, since {error}"
 
 
 class _Abandoned(BaseException):
@@ -36,7 +41,8 @@ class _Asker:
         self._mount, self._dataset = mount, dataset
         self._exempt: list[int] = []
         self._is_asking = self._meets_refusals = False
-        self._is_careful = True  # asks the mount even if Python opened a file, which costs time
+        self._is_careful = True  # minds the mount's refusals at every turn, which costs time
+        self._last_event_s = 0.0
         self._opened = ""
         self._error: BaseException | None = None
         mount.refuse_opens(self._exempt)
@@ -50,21 +56,35 @@ class _Asker:
             if not self._mount.holds(path) or (
                     self._exempt and self._mount.places([path])[0].node in self._exempt):
                 return
-            self._opened = path
+            if not (self._is_careful and self._was_refused()):
+                self._opened = path
         raise _Abandoned
 
+    def _was_refused(self) -> bool:
+        if (node := self._mount.refuse_opens(self._exempt)) and not self._opened:
+            self._opened, self._meets_refusals = self._mount.path(node), True
+        return bool(node)
+
+    def _profile(self, *_: Any) -> None:
+        """Stops a sample right after a refusal, or it might sleep or try other files for ever."""
+        was_slow = time.perf_counter() - self._last_event_s > _REFUSAL_S
+        if was_slow and self._is_asking and self._was_refused():
+            raise _Abandoned
+        self._last_event_s = time.perf_counter()
+
     def _first_path(self, index: int) -> str:
-        self._opened, self._is_asking = "", True
+        self._opened, self._is_asking, self._last_event_s = "", True, time.perf_counter()
         try:
+            sys.setprofile(self._profile if self._is_careful else None)
             self._dataset[index]
         except _Abandoned:
             pass
         except Exception as error:
             self._error = error
         self._is_asking = False
-        if self._is_careful or not self._opened:
-            if refused := self._mount.refuse_opens(self._exempt):
-                self._opened, self._meets_refusals = self._mount.path(refused), True
+        sys.setprofile(None)
+        if not self._opened:
+            self._was_refused()
         return self._opened
 
     def first_files(self, indices: Sequence[int], seed: int) -> list[Place]:

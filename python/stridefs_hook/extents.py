@@ -54,8 +54,6 @@ class _Dice:
 
 def _shares(layout: Layout, counts: list[int], dice: _Dice) -> list[Any]:
     """A piece of each stripe of the disk for each rank. They agree even if windows differ."""
-    if len(counts) == 1:
-        return [layout.on_disk]
     turned, taken = layout.on_disk.roll(dice.below(len(layout.on_disk))), 0
     stripes = max(counts[0] * layout.sample_bytes // _RANK_PIECE_BYTES, _LEAST_LANES)
     pieces: list[list[Any]] = [[] for _ in counts]
@@ -164,8 +162,9 @@ class Reshuffler:
         return _randperm.heard_by(self._rearrange)
 
     def _rearrange(self, permutation: Any) -> None:
-        with harmless(loader_of(self._dataset)):
-            length = len(self._dataset)
+        failures = []
+        with harmless(loader_of(self._dataset), lambda: failures.append(sys.exc_info()[1])):
+            length = len(self._dataset) if hasattr(self._dataset, "__len__") else 0
             if len(permutation) != length or length < 2 or _takes_a_part(self._sampler, length):
                 return
             layout = layout_of(self._dataset, self._workers)
@@ -174,6 +173,9 @@ class Reshuffler:
             else:
                 permutation.copy_(self._order(layout, permutation[:64].tolist()))
                 self._permutations += 1
+        if failures and _sharding(self._sampler)[0] > 1:
+            raise RuntimeError("stridefs: --shuffle extents failed on this rank, and samples would "
+                               "be lost if it worked on another") from failures[0]
 
     def _order(self, layout: Layout, seed: list[int]) -> Any:
         torch: Any = sys.modules["torch"]

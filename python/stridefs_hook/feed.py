@@ -6,7 +6,7 @@ import time
 from typing import Any, NamedTuple, Sequence
 
 from . import Unforeseeable
-from .dry_run import DryRun, OpensNothing
+from .dry_run import DryRun, OpensNothing, hidden_paths
 from .harmless import LAST_RESORT, explain, loader_of
 from .mount import ASCENT_SAMPLES, Mount, Span
 from .source import Source
@@ -43,8 +43,10 @@ class Feed:
     def __init__(self, folder: str, dataset: Any, loader: int, workers: int) -> None:
         self.mount = Mount(folder)
         self.loader = loader
+        self.source = Source(self.mount, dataset)
         with self.mount.connected():
-            self.source = Source(self.mount, dataset)
+            for part, inner in self.source.parts.items():
+                part.begin_epoch(self.mount, inner)
         self.data_fit = self.mount.status().data_fit
         self._batches = 0
         self._watched_until = 0  # the batch by which all that is being watched will be loaded
@@ -109,8 +111,7 @@ class Feed:
             self._patience_s -= time.monotonic() - began if is_behind else 0
             return start + self._dry_run.done
         except Unforeseeable as error:
-            trouble = "" if isinstance(error, OpensNothing) else (
-                f"its dataset shows no list of paths, and cannot be run ahead, since {error}")
+            trouble = "" if isinstance(error, OpensNothing) else hidden_paths(error)
             for part in parts:
                 part.stop_asking(trouble)
             if trouble:

@@ -45,7 +45,7 @@ class _Follower:
                 self._samples_left -= 1
                 if self._samples_left > 0:
                     return
-                # An endless dataset goes on with another list.
+                # There may be more than the mount would keep, or another list to come.
                 self._announcement, self._opened, self._looks_left = None, [], _MOST_LOOKS
             with self._mount.connected():
                 self._watch([fetcher.dataset_iter, fetcher.dataset], is_between_samples)
@@ -60,7 +60,8 @@ class _Follower:
         del self._opened[MAX_SPANS:]
         is_last = is_between_samples and len(self._opened) == MAX_SPANS
         if is_last or len(self._opened) > max(known, LEAST_FILES - 1):
-            if found := find_list(self._mount, roots, self._opened, is_last):
+            workers = self._worker.num_workers if self._worker else 1
+            if found := find_list(self._mount, roots, self._opened, workers, is_last):
                 self._announce(found)
             elif is_last:
                 explain(self._loader, "it is an iterable, and holds no list of paths in the order "
@@ -86,9 +87,9 @@ class _Follower:
                 return
             rows = rows[places[-1] + step::step]
         if len(rows):
-            self._samples_left = len(rows)
             self._announcement = Announcement(mount, self._name, rows, spans_of,
                                               Owner.PARENT if self._worker else Owner.SENDER)
+            self._samples_left = self._announcement.kept
             self._announcement.send(_SEND_S)
 
 

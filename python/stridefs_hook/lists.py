@@ -6,8 +6,10 @@ import collections
 import gc
 import itertools
 import numbers
+import os
+import time
 import types
-from typing import Any, Iterator, NamedTuple, Sequence
+from typing import Any, Callable, Iterable, Iterator, NamedTuple, Sequence
 
 from .announcement import usual_spread
 from .columns import Paths, stem_of
@@ -19,9 +21,11 @@ LEAST_FILES = 4
 _LEAST_MATCHES = 3
 _LEAST_LENGTH = 16
 _HEAD = 4096  # where workers begin that take turns
+_AFTER_START = 8
 _MOST_OBJECTS = 20_000
 _MOST_LISTS = 24
 _MOST_TEMPLATES = 32
+_SCAN_S = 1
 _OPAQUE = type, types.ModuleType, types.CodeType, types.BuiltinFunctionType, str, bytes, int, float
 
 
@@ -74,12 +78,12 @@ def _as_indices(value: Any) -> Sequence[Any] | None:
 
 
 def _match(mount: Mount, opened: dict[Span, str], tables: dict[str, Table], rows: Sequence[Any],
-           length: int, reach: int) -> Found | None:
-    """Where the files lie among the first `reach` rows, if the tables name them."""
+           length: int, where: Callable[[int], Iterable[int]]) -> Found | None:
+    """Where the files lie among the rows, if the tables name them."""
     paths = {stem_of(path): path for path in opened.values()}
     for name, table in tables.items():
-        hits = {place: row for place, row in enumerate(rows[:reach])
-                if 0 <= row < length and stem_of(text_of(table(row))) in paths}
+        hits = {place: row for place in where(len(rows))
+                if 0 <= (row := rows[place]) < length and stem_of(text_of(table(row))) in paths}
         rules = itertools.chain.from_iterable(
             templates({name: table}, row, paths[stem_of(text_of(table(row)))])
             for row in hits.values())
@@ -124,21 +128,39 @@ def _with_further_files(mount: Mount, found: Found, opened: Sequence[Span]) -> F
     return found
 
 
-def find_list(mount: Mount, roots: list[Any], spans: Sequence[Span],
-              is_thorough: bool) -> Found | None:
-    """A list of paths that `roots` lead to, or of indices into one. Thorough is slow."""
+def _likely_places(length: int, workers: int) -> list[int]:
+    """The head, and the starts of equal shares, however they are rounded."""
+    ranks = int(os.environ.get("WORLD_SIZE", 1))
+    starts = {share * size for shares in (workers, ranks, workers * ranks)
+              for size in (length // shares, -(-length // shares), length / shares)
+              for share in range(shares)}
+    near = {int(start) + offset for start in starts for offset in range(_AFTER_START)}
+    return sorted(place for place in near.union(range(_HEAD)) if place < length)
+
+
+def find_list(mount: Mount, roots: list[Any], spans: Sequence[Span], workers: int,
+              is_last_try: bool) -> Found | None:
+    """A list of paths that `roots` lead to, or of indices into one."""
     opened = {span: mount.path(span[0]) for span in spans}
     sequences = list(itertools.islice(_long_sequences(roots), _MOST_LISTS))
     indexings = [_as_indices(value) for value in sequences]
-    candidates = []
-    for value, indices in zip(sequences, indexings):
-        tables = {} if indices is not None else dict(tables_in("", value, len(value)))
-        for rows in [range(len(value)), *(each for each in indexings if each is not None)]:
-            found = _match(mount, opened, tables, rows, len(value),
-                           len(rows) if is_thorough else _HEAD)
-            # A shuffle buffer mixes up the head of the list, but a shuffle all of it.
-            if found and (is_evenly_spaced(found.places) or is_thorough
-                          and max(found.places) < min(usual_spread(len(rows)), len(rows) // 2)):
-                candidates.append(found)
-    best = max(candidates, default=None, key=_promise)
+    lists = [(dict(tables_in("", value, len(value))), len(value))
+             for value, indices in zip(sequences, indexings) if indices is None]
+
+    def is_followed(found: Found) -> bool:
+        """A shuffle buffer mixes up the head of the list, but a shuffle all of it."""
+        head = min(usual_spread(len(found.rows)), len(found.rows) // 2)
+        return is_evenly_spaced(found.places) or is_last_try and max(found.places) < head
+
+    def search(where: Callable[[int], Iterable[int]]) -> Found | None:
+        matches = (_match(mount, opened, tables, rows, length, where) for tables, length in lists
+                   for rows in [range(length), *(each for each in indexings if each is not None)])
+        followed = [found for found in matches if found and is_followed(found)]
+        return max(followed, key=_promise) if followed else None
+
+    best = search(lambda length: _likely_places(length, workers))
+    if is_last_try and not best:
+        deadline = time.monotonic() + _SCAN_S
+        best = search(lambda length: itertools.takewhile(lambda _: time.monotonic() < deadline,
+                                                         range(length)))
     return best and _with_further_files(mount, best, spans)

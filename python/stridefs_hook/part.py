@@ -46,8 +46,12 @@ class Part:
         # An order with gaps would keep the mount from seeking the whole one.
         if not (self.is_inferred and self._seen and self._seen.count(0) > self.length // 20):
             self.columns = [*self.columns, *self._learned][:MAX_SPANS]
-        if self._may_ask and (self._changes_by_epoch or not self.columns):
+        if self._may_ask and (self._changes_by_epoch or not self._has_files()):
             self.ask_anew(mount)
+
+    def _has_files(self) -> bool:
+        """Rows may be only the labels."""
+        return any(isinstance(column, (Paths, FirstFiles)) for column in self.columns)
 
     def _keep_rules(self) -> None:
         self.columns = [column for column in self.columns
@@ -113,7 +117,7 @@ class Part:
         if conclusive and (self.columns != before or self._reviews & (self._reviews - 1) == 0):
             rest = self._fit(mount, rest)
         if conclusive and self._seen is None and _is_mostly_unexplained(rest):
-            if self._may_ask and not self.columns:
+            if self._may_ask and not self._has_files():
                 self.ask_anew(mount)
             elif self._may_learn:
                 self._seen = bytearray(self.length)

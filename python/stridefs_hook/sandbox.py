@@ -28,6 +28,10 @@ _DEVICES = b"/dev/", b"anon_inode:"
 _PLAIN_MEMORY = b"/dev/shm/", b"/dev/zero"
 
 
+class Stalled(Unforeseeable):
+    """Unlike other failures, this one need not recur."""
+
+
 def _unshare_descriptors(kept: int) -> None:
     """A file is opened again, to have a position of its own. All else leads to /dev/null."""
     nowhere = os.open(os.devnull, os.O_RDWR)
@@ -126,19 +130,26 @@ class Sandbox:
                 fcntl.fcntl(writing, _F_SETPIPE_SZ, _PIPE_BYTES)
             if (child := os.fork()) == 0:
                 _serve(work, writing, random_state)
+        self._child = child
         weakref.finalize(self, _end, os.getpid(), child, self._pipe)
 
     def has_answer(self, within_s: float) -> bool:
         return self._pipe.poll(within_s)
 
     def answer(self) -> Any:
-        try:
-            answer = self._pipe.recv() if self.has_answer(2 * _ANSWER_LIMIT_S) else None
-        except EOFError:
-            answer = None
-        if answer is None:
-            raise Unforeseeable("it waits for another process, writes to shared memory or uses a "
-                                "device")
-        if isinstance(answer, Unforeseeable):
-            raise answer
-        return answer
+        with contextlib.suppress(EOFError, OSError):
+            if self.has_answer(2 * _ANSWER_LIMIT_S):
+                answer = self._pipe.recv()
+                if isinstance(answer, Unforeseeable):
+                    raise answer
+                return answer
+        if self._has_crashed():
+            raise Unforeseeable("it writes to shared memory, or uses a device")
+        raise Stalled(f"it takes over {_ANSWER_LIMIT_S} s, or waits for another process")
+
+    def _has_crashed(self) -> bool:
+        with contextlib.suppress(ChildProcessError):
+            if self.has_answer(0):  # which is the pipe's end
+                end = os.waitid(os.P_PID, self._child, os.WEXITED | os.WNOWAIT)
+                return bool(end and end.si_status not in (signal.SIGALRM, signal.SIGKILL))
+        return False

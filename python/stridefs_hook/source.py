@@ -48,9 +48,7 @@ class Source:
         if len(wrapped) == 1:
             return self._route_into(wrapped[0])
         part = _parts.get(dataset, (self.mount.folder, length), lambda: Part(length))
-        if part not in self.parts:
-            part.begin_epoch(self.mount, dataset)
-            self.parts[part] = dataset
+        self.parts[part] = dataset
         return lambda index: (part, index % length)
 
     def locate(self, index: int) -> tuple[Part, int]:

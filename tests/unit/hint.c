@@ -79,6 +79,31 @@ static void paths_resolve_to_files_and_back(void)
 	finish();
 }
 
+static void a_list_is_repeated_unless_it_is_mostly_empty(void)
+{
+	for (int is_empty = 0; is_empty < 2; is_empty++) {
+		start();
+
+		const struct hint_span list[] = {
+			{node_of("a/one"), HINT_WHOLE_FILE, 0},
+			{is_empty ? ROOT_NODE : node_of("a/two"), HINT_WHOLE_FILE, 0},
+			{0}};
+		struct span spans[MAX_SPANS];
+
+		CHECK(begin(1, 0, 3) == 3);
+		CHECK(tell(HINT_REPEAT, 1, &(uint16_t){2}, sizeof(uint16_t)) == 0);
+		CHECK(tell(HINT_APPEND, 1, list, sizeof(list)) == 0);
+		CHECK(tell(HINT_REPEAT, 1, &(uint16_t){3}, sizeof(uint16_t)) == -EINVAL);
+
+		struct order *order = predictor->take_order(predictor);
+
+		CHECK(order->sample(order, 3, spans) == (is_empty ? -ENOENT : 1));
+		CHECK(is_empty || spans[0].node == list[0].node);
+		CHECK(order->sample(order, 6, spans) == -ENOENT);
+		finish();
+	}
+}
+
 static void twenty_million_samples_pass_through_a_small_window(void)
 {
 	const uint64_t samples = 20000000;
@@ -243,7 +268,7 @@ static void an_endless_stream_of_nonsense_is_harmless(void)
 	finish();
 }
 
-TEST_MAIN(CASE(paths_resolve_to_files_and_back),
+TEST_MAIN(CASE(a_list_is_repeated_unless_it_is_mostly_empty), CASE(paths_resolve_to_files_and_back),
           CASE(twenty_million_samples_pass_through_a_small_window),
           CASE(an_empty_order_withdraws_the_last), CASE(reads_are_put_down_to_the_marked_sample),
           CASE(an_endless_stream_of_nonsense_is_harmless))
