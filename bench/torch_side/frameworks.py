@@ -29,7 +29,7 @@ def lightning() -> Epoch:
         recorder, layer = Recorder(job, deadline), torch.nn.Linear(1, 1)
         fitting = Trainer(accelerator="cpu", max_epochs=1, barebones=True)
 
-        def step(batch: Any, _: int) -> Any:
+        def step(batch: Any, *_: int) -> Any:
             fitting.should_stop = not recorder.take(batch[0])
             return layer(torch.ones(1))
 
@@ -45,8 +45,10 @@ def lightning() -> Epoch:
 
 def hugging_face() -> Epoch:
     """The paths are in Arrow, behind a mapping of indices, as after train_test_split()."""
-    from datasets import Dataset, Features, Image
+    from datasets import Dataset, Features, Image, disable_caching
     from transformers import PrinterCallback, Trainer, TrainerCallback, TrainingArguments
+
+    disable_caching()
 
     def epoch(job: Job, deadline: Deadline) -> EpochReport:
         read, paths = FileReader(job, deadline), [path for path, _ in ImageFolder(job.root).samples]
@@ -75,19 +77,17 @@ def hugging_face() -> Epoch:
 def timm() -> Epoch:
     from timm.data import ImageDataset, create_loader
 
-    class Stopping(ImageDataset):  # type: ignore[misc]
-        def __getitem__(self, index: int) -> Any:
-            return (NOT_READ, 0) if self.deadline.has_passed() else super().__getitem__(index)
+    class Fingerprints(ImageDataset):  # type: ignore[misc]
+        def __getitem__(self, index: int) -> tuple[int, int]:
+            if self.deadline.has_passed():
+                return NOT_READ, 0
+            return fingerprint(self.filename(index), super().__getitem__(index)[0]), 0
 
     def epoch(job: Job, deadline: Deadline) -> EpochReport:
-        def read(image: Any) -> int:
-            image.fp.seek(0)
-            return fingerprint(image.fp.name[len(job.root) + 1:], image.fp.read())
-
-        dataset = Stopping(job.root, input_img_mode=None)
+        dataset = Fingerprints(job.root, load_bytes=True)
         loader = create_loader(dataset, 224, job.batch_size, is_training=True,
                                use_prefetcher=False, num_workers=job.workers)
-        dataset.deadline, dataset.transform = deadline, read
+        dataset.deadline, dataset.transform = deadline, None
         report = Recorder(job, deadline).take_all(loader)
         return replace(report, length=len(loader) * job.batch_size)  # it drops the last batch
     return epoch
