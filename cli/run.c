@@ -156,11 +156,11 @@ static const struct option long_options[] = {
 
 const struct command run_command = {
 	.name = "run",
-	.summary = "mount an image for one command, and follow its PyTorch loaders",
+	.summary = "mount an image for one command, and follow its loaders",
 	.help = "Usage: stridefs run [OPTION]... IMAGE DIR -- COMMAND [ARGUMENT]...\n"
 		"Mount IMAGE on DIR, run COMMAND, unmount, and exit with COMMAND's status.\n"
-		"Its PyTorch loaders tell the mount each epoch's order. A DIR that shows IMAGE\n"
-		"already, as it is now, is used and left.\n\n"
+		"Its PyTorch and tf.data loaders tell the mount each epoch's order. A DIR that\n"
+		"shows IMAGE already, as it is now, is used and left.\n\n"
 		"  --shuffle exact   keep the script's order (the default)\n"
 		"  --shuffle extents replace a plain shuffle by one that streams at any size\n"
 		"  --window SIZE     how much data that shuffle mixes at a time\n" SETTINGS_HELP
