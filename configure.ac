@@ -11,10 +11,15 @@ AC_SYS_LARGEFILE
 AM_PROG_AR
 AC_PROG_RANLIB
 
-PKG_CHECK_MODULES([FUSE], [fuse3 >= 3.14])
+PKG_CHECK_MODULES([FUSE], [fuse3 >= 3.10])
 PKG_CHECK_MODULES([LIBRARIES], [libzstd libxxhash >= 0.8 liburing libarchive zlib
-	libcurl >= 7.76 libcrypto jansson])
+	libcurl >= 7.74 libcrypto jansson])
 PKG_CHECK_MODULES([SQUASHFUSE], [squashfuse])
+
+AC_SEARCH_LIBS([pthread_create], [pthread])
+AC_CHECK_FUNCS([pthread_cond_clockwait])
+# Where GNU libiconv is installed, its header hides glibc's.
+AC_CHECK_DECL([_LIBICONV_VERSION], [LIBS="-liconv $LIBS"], [], [#include <iconv.h>])
 
 AC_ARG_ENABLE([werror],
 	[AS_HELP_STRING([--enable-werror], [treat compiler warnings as errors])])

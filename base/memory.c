@@ -25,6 +25,11 @@ struct limits {
 	uint64_t slurm_bytes; /* UINT64_MAX outside a job */
 };
 
+uint32_t page_bytes(void)
+{
+	return getpagesize();
+}
+
 /* A file that cannot be read is empty. */
 static const char *read_text(const char *folder, const char *name, char text[TEXT_BYTES])
 {
@@ -214,7 +219,7 @@ static void apply_version_2(struct memory_state *state, const char *folder, uint
 static struct memory_state measure(const char *root, const struct limits *limits)
 {
 	char text[TEXT_BYTES], folder[PATH_MAX + TEXT_BYTES];
-	uint64_t machine_kib = (uint64_t)sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE) / KIB;
+	uint64_t machine_kib = (uint64_t)sysconf(_SC_PHYS_PAGES) * page_bytes() / KIB;
 
 	machine_kib = number_after(read_text(root, "proc/meminfo", text), "MemTotal:", machine_kib);
 
@@ -228,7 +233,7 @@ static struct memory_state measure(const char *root, const struct limits *limits
 		uint64_t pages = 0;
 
 		sscanf(read_text(root, "proc/self/statm", text), "%*u %" SCNu64, &pages);
-		apply_limit(&state, limits->slurm_bytes, pages * sysconf(_SC_PAGESIZE));
+		apply_limit(&state, limits->slurm_bytes, pages * page_bytes());
 	}
 	if (limits->version == 0)
 		return state;

@@ -13,3 +13,6 @@ struct memory_state memory_measure(void);
 
 /* The same from copies of /proc and /sys below @root, for tests. */
 struct memory_state memory_measure_below(const char *root);
+
+/* The kernel's: 4 KiB, or on arm64 up to 64. */
+uint32_t page_bytes(void);

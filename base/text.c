@@ -22,12 +22,27 @@ static void utf8_locale_load(void)
 	utf8_locale = newlocale(LC_CTYPE_MASK, "C.UTF-8", (locale_t)0);
 }
 
-static void print_escaped(FILE *stream, const char *text, bool json)
+/* Gives the thread's locale before. */
+static locale_t use_utf8(void)
 {
 	static pthread_once_t once = PTHREAD_ONCE_INIT;
 
 	pthread_once(&once, utf8_locale_load);
-	locale_t previous = uselocale(utf8_locale);
+	return uselocale(utf8_locale);
+}
+
+bool text_is_utf8(const char *text)
+{
+	locale_t previous = use_utf8();
+	bool is_valid = mbstowcs(NULL, text, 0) != (size_t)-1;
+
+	uselocale(previous);
+	return is_valid;
+}
+
+static void print_escaped(FILE *stream, const char *text, bool json)
+{
+	locale_t previous = use_utf8();
 
 	while (*text) {
 		wchar_t character = 0;

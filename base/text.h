@@ -1,11 +1,14 @@
 /* Strings and text files. File names are opaque bytes, so they are printed with escapes. */
 #pragma once
 
+#include <stdbool.h>
 #include <stdio.h>
 
 #include "base/error.h"
 
 #define BYTE_ORDER_MARK "\xef\xbb\xbf" /* on any line, where files were joined */
+
+bool text_is_utf8(const char *text);
 
 /* Writes printable UTF-8 as it is, and every other byte as \xNN. */
 void text_print(FILE *stream, const char *text);

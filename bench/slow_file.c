@@ -1,5 +1,5 @@
 /* Shows one file through FUSE with the timing of slower storage. */
-#define FUSE_USE_VERSION 312
+#define FUSE_USE_VERSION 35
 
 #include <fcntl.h>
 #include <fuse_lowlevel.h>

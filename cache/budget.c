@@ -12,7 +12,9 @@
 
 uint64_t budget_footprint(const struct index_summary *summary)
 {
-	return summary->file_page_count * PAGE_BYTES +
+	/* A larger page wastes at most the difference, once for each file. */
+	return summary->file_page_count * COUNTED_PAGE_BYTES +
+	       summary->file_count * (uint64_t)(page_bytes() - COUNTED_PAGE_BYTES) +
 	       (uint64_t)summary->node_count * KERNEL_INODE_BYTES;
 }
 

@@ -5,7 +5,6 @@
 #include "image/index.h"
 
 #define MIN_BUDGET_BYTES (64 * MIB)
-#define PAGE_BYTES 4096
 /* The kernel's inode, dentry and page tree for one cached file. */
 #define KERNEL_INODE_BYTES 1640
 

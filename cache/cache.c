@@ -204,9 +204,9 @@ static int wait_for_blocks(struct waiter *waiter, const struct cache_read *read,
                            struct error *error)
 {
 	while (waiter->demand.access.missed) {
-		struct timespec deadline = clock_timespec(clock_now_ns() + ABANDON_CHECK_NS);
+		struct timespec deadline = clock_real_time(clock_now_ns() + ABANDON_CHECK_NS);
 
-		if (sem_clockwait(&waiter->served, CLOCK_MONOTONIC, &deadline) == 0)
+		if (sem_timedwait(&waiter->served, &deadline) == 0)
 			break;
 		if (read->is_abandoned(read->context))
 			return -EINTR;

@@ -32,7 +32,7 @@ uint64_t memory_resident_bytes(void)
 	if (fscanf(stream, "%*u %" SCNu64, &pages) != 1)
 		pages = 0;
 	fclose(stream);
-	return pages * sysconf(_SC_PAGESIZE);
+	return pages * page_bytes();
 }
 
 struct budget memory_first_budget(const struct index_summary *summary, uint64_t setting_bytes,

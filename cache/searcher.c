@@ -18,7 +18,7 @@ static uint64_t search_step(void *context)
 	if (!search)
 		return NEVER_NS;
 
-	setpriority(PRIO_PROCESS, gettid(), 19);
+	setpriority(PRIO_PROCESS, 0, 19); /* on Linux, of this thread alone */
 	bool has_more = search->step(search);
 
 	pthread_mutex_lock(&searcher->lock);

@@ -1,92 +1,172 @@
 #include "fs/channel.h"
 
-#include <assert.h>
 #include <errno.h>
+#include <fcntl.h>
 #include <linux/fuse.h>
-#include <pthread.h>
 #include <stdatomic.h>
-#include <unistd.h>
+#include <sys/eventfd.h>
 
-#include "base/macros.h"
+#include "base/cleanup.h"
 #include "fs/libfuse.h"
 #include "fs/process.h"
 
-/*
- * The request that each serving thread has read last. A thread has its slot to itself, from its
- * first read until it ends. There are more slots than threads.
- */
-static struct slot {
-	_Atomic uint64_t number; /* 0 while the thread waits for the next request */
+/* A waiting read holds a thread, and there must be one left for the reads that need not wait. */
+#define MAX_THREADS 320
+#define MAX_IDLE_THREADS 16
+/* The kernel refuses a buffer that could not hold the largest write. */
+#define REQUEST_BYTES (MAX_READ_BYTES + 4 * KIB)
+
+struct worker {
+	pthread_t thread; /* these two under the lock */
+	bool is_running;
+	void *buffer;
+	_Atomic uint64_t request; /* 0 while it waits for the next */
 	_Atomic uint32_t sender;
-	atomic_bool is_taken;
-} slots[1024];
+};
 
-static pthread_key_t slot_key;
-static atomic_bool has_answered_init;
+static struct {
+	struct fuse_session *session;
+	int fd, ended;
+	atomic_int idle_count, status;
+	atomic_bool is_stopping;
+	pthread_mutex_t lock;
+	struct worker workers[MAX_THREADS];
+} channel;
 
-static void release_slot(void *slot)
+static void handle(void *request, size_t length)
 {
-	((struct slot *)slot)->number = 0;
-	((struct slot *)slot)->is_taken = false;
+	fuse_session_process_buf(channel.session,
+	                         &(struct fuse_buf){.size = length, .mem = request});
 }
 
-static struct slot *own_slot(void)
+/* libfuse writes its reply into a pipe that stands in for the device, so that we can add to it. */
+int channel_open(struct fuse_session *session)
 {
-	struct slot *slot = pthread_getspecific(slot_key);
+	int fd = fuse_session_fd(session), ends[2];
+	AUTO_CLOSE int device = fcntl(fd, F_DUPFD_CLOEXEC, 0);
+	AUTO_FREE void *request = malloc(REQUEST_BYTES);
+	ssize_t length = request ? TEMP_FAILURE_RETRY(read(device, request, REQUEST_BYTES)) : -1;
+	struct {
+		struct fuse_out_header header;
+		struct fuse_init_out init;
+	} reply = {0};
 
-	if (slot)
-		return slot;
-	for (slot = slots; atomic_exchange(&slot->is_taken, true); slot++)
-		assert(slot + 1 < slots + ARRAY_SIZE(slots));
-	pthread_setspecific(slot_key, slot);
-	return slot;
+	if (length < 0 || pipe2(ends, O_CLOEXEC | O_NONBLOCK) < 0)
+		return -errno;
+	channel.session = session;
+	channel.fd = fd;
+	dup3(ends[1], fd, O_CLOEXEC);
+	handle(request, length);
+	dup3(device, fd, O_CLOEXEC);
+	length = read(ends[0], &reply, sizeof(reply));
+	close(ends[0]);
+	close(ends[1]);
+	reply.init.flags |= FUSE_PARALLEL_DIROPS;
+	return length < 0 || write(fd, &reply, length) < 0 ? -errno : reply.header.error;
 }
 
-static ssize_t read_request(int fd, void *buffer, size_t capacity, UNUSED void *context)
+static int add_worker(void);
+
+/* False if the thread is to end. */
+static bool serve_one(struct worker *worker)
 {
-	const struct fuse_in_header *header = buffer;
-	struct slot *slot = own_slot();
+	const struct fuse_in_header *header = worker->buffer;
+	ssize_t length = read(channel.fd, worker->buffer, REQUEST_BYTES);
 
-	slot->number = 0;
-
-	ssize_t length = read(fd, buffer, capacity);
-
-	if (length >= (ssize_t)sizeof(*header)) {
-		slot->sender = header->pid;
-		slot->number = header->unique;
+	if (length < 0 && (errno == EINTR || errno == EAGAIN || errno == ENOENT))
+		return true;
+	if (length < 0) {
+		if (errno != ENODEV)
+			channel.status = -errno;
+		eventfd_write(channel.ended, 1);
+		return false;
 	}
-	return length;
-}
-
-static ssize_t write_reply(int fd, struct iovec *parts, int count, UNUSED void *context)
-{
-	const struct fuse_out_header *header = parts[0].iov_base;
-
-	/* The kernel sends nothing else until INIT is answered. A notification has no number. */
-	if (!has_answered_init && header->unique && count == 2 &&
-	    parts[1].iov_len >= FUSE_COMPAT_22_INIT_OUT_SIZE) {
-		((struct fuse_init_out *)parts[1].iov_base)->flags |= FUSE_PARALLEL_DIROPS;
-		has_answered_init = true;
+	/* These come in floods, and never wait. */
+	if (header->opcode == FUSE_FORGET || header->opcode == FUSE_BATCH_FORGET) {
+		handle(worker->buffer, length);
+		return true;
 	}
-	return writev(fd, parts, count);
+	if (--channel.idle_count == 0)
+		add_worker();
+	worker->sender = header->pid;
+	worker->request = header->unique;
+	handle(worker->buffer, length);
+	worker->request = 0;
+	if (channel.idle_count >= MAX_IDLE_THREADS)
+		return false;
+	channel.idle_count++;
+	return true;
 }
 
-void channel_attach(struct fuse_session *session)
+static void *serve(void *argument)
 {
-	static const struct fuse_custom_io io = {.read = read_request, .writev = write_reply};
+	struct worker *worker = argument;
 
-	pthread_key_create(&slot_key, release_slot);
-	fuse_session_custom_io(session, &io, fuse_session_fd(session));
+	while (!channel.is_stopping && serve_one(worker))
+		;
+	free(worker->buffer);
+	AUTO_LOCK(&channel.lock);
+	worker->is_running = false;
+	return NULL;
+}
+
+static int add_worker(void)
+{
+	AUTO_LOCK(&channel.lock);
+	struct worker *worker = channel.workers;
+
+	while (worker < channel.workers + MAX_THREADS && worker->is_running)
+		worker++;
+	if (worker == channel.workers + MAX_THREADS || channel.is_stopping)
+		return -EAGAIN;
+	worker->buffer = malloc(REQUEST_BYTES);
+	channel.idle_count++;
+
+	int status = worker->buffer ? pthread_create(&worker->thread, NULL, serve, worker) : ENOMEM;
+
+	worker->is_running = status == 0;
+	if (worker->is_running)
+		return -pthread_detach(worker->thread);
+	channel.idle_count--;
+	free(worker->buffer);
+	return -status;
+}
+
+int channel_start(int ended)
+{
+	channel.ended = ended;
+	return add_worker();
+}
+
+static bool wake_workers(void)
+{
+	AUTO_LOCK(&channel.lock);
+	bool any = false;
+
+	for (struct worker *worker = channel.workers; worker < channel.workers + MAX_THREADS;
+	     worker++)
+		any |= worker->is_running && pthread_kill(worker->thread, CHANNEL_WAKE_SIGNAL) == 0;
+	return any;
+}
+
+int channel_stop(void)
+{
+	channel.is_stopping = true;
+	while (wake_workers())
+		usleep(1000);
+	return channel.status;
 }
 
 /* The kernel ignores the later of two replies, ours or the handler's. */
-void channel_release_killed_readers(struct fuse_session *session)
+void channel_release_killed_readers(void)
 {
-	for (struct slot *slot = slots; slot < slots + ARRAY_SIZE(slots); slot++) {
-		struct fuse_out_header reply = {sizeof(reply), -EINTR, slot->number};
+	for (struct worker *worker = channel.workers; worker < channel.workers + MAX_THREADS;
+	     worker++) {
+		struct fuse_out_header reply = {sizeof(reply), -EINTR, worker->request};
 
-		if (reply.unique && process_is_dying(slot->sender) && slot->number == reply.unique)
-			write_reply(fuse_session_fd(session),
-			            &(struct iovec){&reply, sizeof(reply)}, 1, NULL);
+		if (reply.unique && process_is_dying(worker->sender) &&
+		    worker->request == reply.unique &&
+		    write(channel.fd, &reply, sizeof(reply)) < 0 && errno == ENODEV)
+			return;
 	}
 }

@@ -1,19 +1,32 @@
 /*
- * Stands between libfuse and /dev/fuse, for two things that libfuse cannot do.
+ * The threads that take requests from /dev/fuse and hand them to libfuse. A process has one
+ * channel.
  *
- * Before 3.17 it never passes FUSE_CAP_PARALLEL_DIROPS on, so a loader's workers would take turns
- * at the lookups in a folder. And it cannot answer for a handler that is waiting for the index, so
- * a killed reader could not die until a stalled store came back.
+ * libfuse's own loop would not do. It cannot answer for a handler that is waiting for the index, so
+ * a killed reader could not die until a stalled store came back. Before 3.12 it has no limit on its
+ * threads. And before 3.17 it never passes FUSE_CAP_PARALLEL_DIROPS on, so a loader's workers would
+ * take turns at the lookups in a folder.
  */
 #pragma once
 
+#include <signal.h>
+
+/* Interrupts a thread's wait for a request. It must have a handler, and not be blocked. */
+#define CHANNEL_WAKE_SIGNAL SIGUSR1
+
 struct fuse_session;
 
-/* Between mounting and serving. A process has one session. */
-void channel_attach(struct fuse_session *session);
+/* Answers the kernel's first request, once mounted. Nothing else may use the session meanwhile. */
+int channel_open(struct fuse_session *session);
+
+/* Serves until the connection ends, and then adds to the eventfd @ended. */
+int channel_start(int ended);
+
+/* Waits for the handlers to return. Gives 0, or the negative errno that ended the connection. */
+int channel_stop(void);
 
 /*
  * Fails the requests of threads that have been killed. Call it now and then: the kernel reports
  * only the first signal that a waiting thread gets, and the fatal one may be the second.
  */
-void channel_release_killed_readers(struct fuse_session *session);
+void channel_release_killed_readers(void);

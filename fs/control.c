@@ -1,11 +1,13 @@
 #include "fs/control.h"
 
 #include <fcntl.h>
-#include <linux/magic.h>
 #include <string.h>
 #include <sys/vfs.h>
 
 #include "base/cleanup.h"
+
+/* FUSE_SUPER_MAGIC, which the kernel's headers have only from 5.17. */
+#define FUSE_TYPE 0x65735546
 
 struct control_message control_hint(enum hint_kind kind, uint64_t loader, const void *body,
                                     size_t length)
@@ -31,7 +33,7 @@ int control_open(const char *path, struct error *error)
 		return error_set(error, -errno, "cannot open %s", path);
 
 	/* Our ioctl's number may mean something else to another file system or to a device. */
-	if (file_system.f_type != FUSE_SUPER_MAGIC)
+	if (file_system.f_type != FUSE_TYPE)
 		return error_say(error, -ENOTTY, "%s is not on a stridefs mount", path);
 
 	AUTO_CLOSE int fd = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);

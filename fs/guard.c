@@ -8,10 +8,10 @@
 #include <signal.h>
 #include <sys/ioctl.h>
 #include <sys/prctl.h>
-#include <sys/syscall.h>
 #include <sys/wait.h>
 
 #include "base/cleanup.h"
+#include "base/descriptors.h"
 
 /* The kernel refuses a buffer that could not hold the largest write. */
 #define REQUEST_BYTES (2 * MIB)
@@ -24,17 +24,6 @@ struct guard {
 	int while_serving[2];
 	int while_notifying[2];
 };
-
-/* Not by close(): ThreadSanitizer would take a private copy for the other threads' descriptor. */
-static void close_all_but(int first, int second, int third)
-{
-	int highest = MAX(first, MAX(second, third));
-
-	for (int fd = 0; fd < highest; fd++)
-		if (fd != first && fd != second && fd != third)
-			syscall(SYS_close, fd);
-	closefrom(highest + 1);
-}
 
 static void refuse_requests(int fd, int until_closed)
 {
@@ -62,7 +51,8 @@ static _Noreturn void stand_guard(const struct guard *guard)
 	sigfillset(&all);
 	sigprocmask(SIG_SETMASK, &all, NULL);
 	prctl(PR_SET_NAME, "mount guard");
-	close_all_but(guard->clone_fd, guard->while_serving[0], guard->while_notifying[0]);
+	descriptors_close(0, (int[]){guard->clone_fd, guard->while_serving[0],
+	                             guard->while_notifying[0], -1});
 	if (chdir("/") == 0 && poll(&(struct pollfd){.fd = guard->while_serving[0]}, 1, -1) > 0)
 		refuse_requests(guard->clone_fd, guard->while_notifying[0]);
 	_exit(0);
@@ -96,7 +86,7 @@ void guard_isolate_thread(const struct guard *guard)
 	if (!guard || unshare(CLONE_FILES) < 0)
 		return;
 	dup2(guard->clone_fd, guard->session_fd);
-	close_all_but(guard->session_fd, guard->while_notifying[1], -1);
+	descriptors_close(0, (int[]){guard->session_fd, guard->while_notifying[1], -1});
 }
 
 void guard_stop(struct guard *guard)

@@ -246,7 +246,7 @@ void kernel_copy_note_read(struct kernel_copy *copy, const struct node *file, ui
 		record(copy,
 		       &(struct cached){.inode = file->inode,
 		                        .offset = offset,
-		                        .bytes = ROUND_UP(length, PAGE_BYTES)},
+		                        .bytes = ROUND_UP(length, page_bytes())},
 		       "");
 }
 

@@ -8,6 +8,7 @@
 #include <sys/vfs.h>
 #include <sys/wait.h>
 
+#include "base/descriptors.h"
 #include "base/log.h"
 #include "fs/control.h"
 #include "fs/server.h"
@@ -111,7 +112,7 @@ static int keep_only(int fd)
 		null = open("/dev/null", O_RDWR);
 	dup2(copy, kept);
 	fcntl(kept, F_SETFD, FD_CLOEXEC);
-	closefrom(kept + 1);
+	descriptors_close(kept + 1, (int[]){-1});
 	return kept;
 }
 

@@ -89,3 +89,11 @@ bool process_is_dying(pid_t thread)
 
 	return status && number_after(status, "\nSigPnd:", 16) >> (SIGKILL - 1) & 1;
 }
+
+bool process_has_ended(pid_t process)
+{
+	AUTO_FREE char *status = read_status(process);
+
+	return !status ||
+	       (strstr(status, "\nState:\tZ") && number_after(status, "\nThreads:", 10) == 1);
+}

@@ -14,3 +14,6 @@ void process_skip_parent(pid_t process);
 
 /* Whether the thread has been killed, and only waits for our answer in order to die. */
 bool process_is_dying(pid_t thread);
+
+/* Whether all its threads are gone, even if its parent has not yet heard. */
+bool process_has_ended(pid_t process);

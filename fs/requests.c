@@ -58,18 +58,21 @@ static void on_init(void *argument, struct fuse_conn_info *connection)
 	if (server->caches_listings)
 		wanted |= FUSE_CAP_READDIRPLUS;
 	connection->want = wanted & connection->capable;
-	connection->max_write = MAX_READ_BYTES;
+	connection->max_read = connection->max_write = MAX_READ_BYTES;
 	/* Each read that waits holds a thread, with its stack and buffers. */
 	connection->max_background = CLAMP(budget.total_bytes / (2 * MIB), 32, 256);
 	connection->congestion_threshold = connection->max_background;
 	if (!budget.data_fit && holds_only_arrays(summary))
-		connection->max_readahead = PAGE_BYTES;
+		connection->max_readahead = page_bytes();
 
 	/* This cannot be undone, and prediction needs the opens: so only with ample room. */
 	bool is_ample = budget.kernel_holds_data &&
 	                budget_footprint(summary) <= memory_measure().available_bytes / 2;
 
-	server->skips_opens = is_ample && server->options->zero_message_open &&
+	/* Under allow_root, it is at their opens that libfuse keeps other users out. */
+	bool checks_opens = strstr(server->options->fuse_options ?: "", "allow_root");
+
+	server->skips_opens = is_ample && !checks_opens && server->options->zero_message_open &&
 	                      connection->capable & FUSE_CAP_NO_OPEN_SUPPORT;
 	server->skips_opendirs = server->skips_opens && server->caches_listings &&
 	                         connection->capable & FUSE_CAP_NO_OPENDIR_SUPPORT;
@@ -85,7 +88,7 @@ static struct fuse_entry_param describe(const struct server *server, const struc
 		.st_gid = server->options->gid,
 		.st_size = (off_t)node->size,
 		.st_blocks = (blkcnt_t)DIVIDE_UP(node->size, 512),
-		.st_blksize = PAGE_BYTES,
+		.st_blksize = page_bytes(),
 	};
 
 	/* Only a shared mount has its modes enforced, and they must not lock out its owner. */
@@ -343,8 +346,8 @@ static void on_statfs(fuse_req_t request, UNUSED fuse_ino_t inode)
 {
 	const struct index_summary *summary = index_summary(server_of(request)->image->index);
 	struct statvfs totals = {
-		.f_bsize = PAGE_BYTES,
-		.f_frsize = PAGE_BYTES,
+		.f_bsize = COUNTED_PAGE_BYTES,
+		.f_frsize = COUNTED_PAGE_BYTES,
 		.f_blocks = summary->file_page_count,
 		.f_files = summary->node_count,
 		.f_namemax = MAX_NAME_BYTES,

@@ -14,6 +14,7 @@ struct server {
 	struct image *image;
 	struct cache *cache;
 	struct fuse_session *session;
+	char *helpers_path; /* where fusermount has mounted it, or NULL if we have */
 	struct kernel_copy *kernel_copy;
 	struct dry_runs dry_runs;
 	_Atomic uint64_t opened_folders; /* numbers their handles, from 1 */

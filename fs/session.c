@@ -10,12 +10,9 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "fs/channel.h"
+#include "fs/fusermount.h"
 #include "fs/server.h"
 
-/* A waiting read holds a thread, and there must be one left for the reads that need not wait. */
-#define MAX_THREADS 320
-#define MAX_IDLE_THREADS 16
-#define WAKE_SIGNAL SIGUSR1
 #define KILLED_READERS_CHECK_MS 250
 
 static void log_for_libfuse(enum fuse_log_level level, const char *format, va_list arguments)
@@ -28,6 +25,8 @@ static void log_for_libfuse(enum fuse_log_level level, const char *format, va_li
 		log_error("%s", line);
 }
 
+static_assert(MAX_READ_BYTES == 1048576, "before Linux 4.20 only max_read bounds 32 large pages");
+
 /* Without allow_other the kernel admits only the mounting user, who may read everything. */
 static int add_mount_options(char **list, const struct server *server)
 {
@@ -38,13 +37,13 @@ static int add_mount_options(char **list, const struct server *server)
 	AUTO_FREE char *source = text_format("fsname=%.1024s", absolute ? absolute : name);
 
 	return !source || fuse_opt_add_opt_escaped(list, source) ||
-	       fuse_opt_add_opt(list, "ro,subtype=stridefs") ||
+	       fuse_opt_add_opt(list, "ro,subtype=stridefs,max_read=1048576") ||
 	       (options->allow_other &&
 	        fuse_opt_add_opt(list, "allow_other,default_permissions")) ||
 	       (options->fuse_options && fuse_opt_add_opt(list, options->fuse_options));
 }
 
-static int explain_mount_failure(const char *path, struct error *error)
+static int explain_mount_failure(const char *path, int status, struct error *error)
 {
 	if (access("/dev/fuse", R_OK | W_OK) < 0)
 		return error_say(
@@ -53,12 +52,29 @@ static int explain_mount_failure(const char *path, struct error *error)
 			"with --device /dev/fuse --cap-add SYS_ADMIN, or mount on its host; "
 			"'stridefs extract' needs no FUSE",
 			errno == ENOENT ? "missing" : "closed to this user");
-	if (access("/usr/bin/fusermount3", X_OK) < 0 && geteuid() != 0)
+	if (status == -ENOENT)
 		return error_say(
 			error, -EPERM,
-			"cannot mount: an ordinary user needs fusermount3. Install the fuse3 "
+			"cannot mount: an ordinary user needs fusermount3 or fusermount. Install the fuse3 "
 			"package, or run inside 'unshare -Urm'; 'stridefs extract' needs neither");
 	return error_say(error, -EPERM, "cannot mount on %s", path);
+}
+
+/* allow_root is allow_other to the kernel, and libfuse keeps the others out. */
+static int mount_by_helper(struct server *server, const char *path, char *options)
+{
+	const char *own = ",allow_root";
+	char *place = strstr(options, own), device[32];
+	AUTO_FREE char *passed = place ? text_format("%.*s,allow_other%s", (int)(place - options),
+	                                             options, place + strlen(own))
+	                               : strdup(options);
+	int fd = passed ? fusermount_mount(path, passed) : -ENOMEM;
+
+	if (fd < 0)
+		return fd;
+	server->helpers_path = strdup(path);
+	snprintf(device, sizeof(device), "/dev/fd/%d", fd);
+	return fuse_session_mount(server->session, device);
 }
 
 static int mount_session(struct server *server, const char *path, struct error *error)
@@ -77,10 +93,14 @@ static int mount_session(struct server *server, const char *path, struct error *
 	fuse_opt_free_args(&arguments);
 	if (!server->session)
 		return error_say(error, -EINVAL, "libfuse does not accept the options %s", options);
-	if (fuse_session_mount(server->session, path) != 0)
-		return explain_mount_failure(path, error);
-	channel_attach(server->session);
-	return 0;
+
+	int status = fusermount_is_needed() ? mount_by_helper(server, path, options)
+	                                    : fuse_session_mount(server->session, path);
+
+	if (status != 0)
+		return explain_mount_failure(path, status, error);
+	status = channel_open(server->session);
+	return status < 0 ? error_set(error, status, "cannot agree with the kernel's FUSE") : 0;
 }
 
 static sigset_t ending_signals(void)
@@ -105,7 +125,7 @@ static void on_wake(UNUSED int signal)
 /* A scheduler's warnings go to every process of a job, and are not meant for us. */
 static void ignore_other_signals(void)
 {
-	sigaction(WAKE_SIGNAL, &(struct sigaction){.sa_handler = on_wake}, NULL);
+	sigaction(CHANNEL_WAKE_SIGNAL, &(struct sigaction){.sa_handler = on_wake}, NULL);
 	signal(SIGUSR2, SIG_IGN);
 	signal(SIGALRM, SIG_IGN);
 	signal(SIGXCPU, SIG_IGN);
@@ -152,37 +172,6 @@ int session_open(const char *location, const char *path, const struct mount_opti
 	return status;
 }
 
-struct loop {
-	struct fuse_session *session;
-	int ended;
-	int status;
-};
-
-static void *loop_run(void *argument)
-{
-	struct fuse_loop_config *config = fuse_loop_cfg_create();
-	struct loop *loop = argument;
-
-	loop->status = -ENOMEM;
-	if (config) {
-		fuse_loop_cfg_set_max_threads(config, MAX_THREADS);
-		fuse_loop_cfg_set_idle_threads(config, MAX_IDLE_THREADS);
-		loop->status = fuse_session_loop_mt(loop->session, config);
-		fuse_loop_cfg_destroy(config);
-	}
-	eventfd_write(loop->ended, 1);
-	return NULL;
-}
-
-/* libfuse's loop notices that it should end only when a signal interrupts its wait. */
-static void loop_stop(struct loop *loop, pthread_t thread)
-{
-	fuse_session_exit(loop->session);
-	while (poll(&(struct pollfd){.fd = loop->ended, .events = POLLIN}, 1, 10) <= 0)
-		pthread_kill(thread, WAKE_SIGNAL);
-	pthread_join(thread, NULL);
-}
-
 int session_serve(struct server *server, struct error *error)
 {
 	sigset_t signals = ending_signals();
@@ -191,29 +180,36 @@ int session_serve(struct server *server, struct error *error)
 	AUTO_CLOSE int ended = eventfd(0, EFD_CLOEXEC);
 	struct pollfd events[] = {{.fd = told_to_end, .events = POLLIN},
 	                          {.fd = ended, .events = POLLIN}};
-	struct loop loop = {.session = server->session, .ended = ended};
-	pthread_t thread;
 
 	/* Whoever started us may have blocked it. */
 	sigemptyset(&signals);
-	sigaddset(&signals, WAKE_SIGNAL);
+	sigaddset(&signals, CHANNEL_WAKE_SIGNAL);
 	pthread_sigmask(SIG_UNBLOCK, &signals, NULL);
 
-	if (ended < 0)
-		return error_set(error, -errno, "cannot start serving");
+	int status = ended < 0 ? -errno : channel_start(ended);
 
-	int status = pthread_create(&thread, NULL, loop_run, &loop);
-
-	if (status != 0)
-		return error_set(error, -status, "cannot start serving");
+	if (status < 0)
+		return error_set(error, status, "cannot start serving");
 	while (poll(events, ARRAY_SIZE(events), KILLED_READERS_CHECK_MS) <= 0)
-		channel_release_killed_readers(server->session);
+		channel_release_killed_readers();
 
 	server->stopping = true;
 	image_cancel(server->image);
 	kernel_copy_stop(server->kernel_copy);
-	loop_stop(&loop, thread);
-	return loop.status < 0 ? error_set(error, loop.status, "cannot go on serving") : 0;
+	status = channel_stop();
+	return status < 0 ? error_set(error, status, "cannot go on serving") : 0;
+}
+
+static void unmount_session(struct server *server)
+{
+	/* Once the connection has ended, the folder may hold another's mount. */
+	bool is_mounted = poll(&(struct pollfd){.fd = fuse_session_fd(server->session)}, 1, 0) == 0;
+
+	fuse_session_unmount(server->session);
+	fuse_session_destroy(server->session);
+	if (server->helpers_path && is_mounted)
+		fusermount_unmount(server->helpers_path, true);
+	free(server->helpers_path);
 }
 
 void session_close(struct server *server)
@@ -221,10 +217,8 @@ void session_close(struct server *server)
 	if (!server)
 		return;
 	kernel_copy_free(server->kernel_copy);
-	if (server->session) {
-		fuse_session_unmount(server->session);
-		fuse_session_destroy(server->session);
-	}
+	if (server->session)
+		unmount_session(server);
 	cache_close(server->cache);
 	image_close(server->image);
 	free(server);

@@ -1,43 +1,26 @@
 #include <glob.h>
-#include <poll.h>
-#include <spawn.h>
 #include <string.h>
 #include <sys/mount.h>
-#include <sys/syscall.h>
-#include <sys/wait.h>
 
 #include "base/cleanup.h"
 #include "base/text.h"
 #include "fs/control.h"
+#include "fs/fusermount.h"
 #include "fs/mount.h"
+#include "fs/process.h"
 
 /* It lives on if the mount was copied into another namespace. */
 #define DAEMON_EXIT_MS 5000
 #define MAX_USERS_NAMED 8
 
-static int watch_daemon(const char *path)
+/* 0 if it does not answer. */
+static pid_t find_daemon(const char *path)
 {
 	struct control_message message = {.command = CONTROL_IDENTIFY};
 	AUTO_CLOSE int fd = control_open(path, NULL);
 	uint32_t pid;
 
-	if (fd < 0 || control_ask(fd, &message, &pid, sizeof(pid), NULL) < 0)
-		return -1;
-	return (int)syscall(SYS_pidfd_open, pid, 0);
-}
-
-/* Gives -EBUSY for any refusal, since fusermount3 does not say which it was. */
-static int run_fusermount(const char *path, bool lazy)
-{
-	char *arguments[] = {"fusermount3", lazy ? "-uqz" : "-uq", "--", (char *)path, NULL};
-	pid_t child;
-	int status = posix_spawnp(&child, arguments[0], NULL, NULL, arguments, environ);
-
-	if (status != 0)
-		return -status;
-	if (TEMP_FAILURE_RETRY(waitpid(child, &status, 0)) < 0)
-		return -errno;
-	return status == 0 ? 0 : -EBUSY;
+	return fd < 0 || control_ask(fd, &message, &pid, sizeof(pid), NULL) < 0 ? 0 : (pid_t)pid;
 }
 
 static bool links_into(const char *link, const char *path)
@@ -119,14 +102,14 @@ int mount_remove(const char *folder, bool lazy, struct error *error)
 	if (!mount_is_at(path))
 		return error_say(error, -EINVAL, "%s is not a stridefs mount point", folder);
 
-	AUTO_CLOSE int daemon = lazy ? -1 : watch_daemon(path);
+	pid_t daemon = lazy ? 0 : find_daemon(path);
 
 	status = umount2(path, lazy ? MNT_DETACH : 0) == 0 ? 0 : -errno;
 	if (status == -EPERM)
-		status = run_fusermount(path, lazy);
+		status = fusermount_unmount(path, lazy);
 	if (status < 0)
 		return explain_refusal(path, status, error);
-	if (daemon >= 0)
-		poll(&(struct pollfd){.fd = daemon, .events = POLLIN}, 1, DAEMON_EXIT_MS);
+	for (int ms = 0; daemon && ms < DAEMON_EXIT_MS && !process_has_ended(daemon); ms++)
+		usleep(1000);
 	return 0;
 }

@@ -79,7 +79,8 @@ static bool totals_are_possible(const struct footer *footer)
 	return summary->file_count < summary->node_count && summary->folder_count >= 1 &&
 	       summary->folder_count <= summary->node_count - summary->file_count &&
 	       summary->file_bytes <= summary->block_count * BLOCK_BYTES &&
-	       summary->file_page_count <= summary->block_count * (BLOCK_BYTES / 4096) &&
+	       summary->file_page_count <=
+	               summary->block_count * (BLOCK_BYTES / COUNTED_PAGE_BYTES) &&
 	       summary->data_end <= (summary->foreign ? INT64_MAX : footer->pages_offset);
 }
 

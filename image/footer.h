@@ -6,6 +6,8 @@
 #include "base/error.h"
 #include "image/format.h"
 
+#define COUNTED_PAGE_BYTES 4096 /* the unit of file_page_count, on any machine */
+
 struct index_summary {
 	uint64_t identity[2];
 	uint8_t superblock[SQUASHFS_SUPERBLOCK_BYTES];

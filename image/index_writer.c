@@ -81,7 +81,7 @@ static void emit_nodes(struct writer *writer)
 			writer->first_records[number] = totals->block_count;
 			totals->block_count += node_block_count(&node);
 			totals->file_bytes += node.size;
-			totals->file_page_count += DIVIDE_UP(node.size, 4096);
+			totals->file_page_count += DIVIDE_UP(node.size, COUNTED_PAGE_BYTES);
 		}
 		totals->folder_count += S_ISDIR(node.mode);
 		totals->file_count += S_ISREG(node.mode);

@@ -2,6 +2,7 @@
 
 #include <archive.h>
 #include <archive_entry.h>
+#include <iconv.h>
 #include <inttypes.h>
 #include <locale.h>
 #include <stdio.h>
@@ -9,6 +10,7 @@
 #include <wchar.h>
 #include <zlib.h>
 
+#include "base/text.h"
 #include "pack/zip.h"
 
 #define TAR_RECORD_BYTES 512
@@ -23,6 +25,8 @@ struct members {
 	struct zip *zip; /* NULL for other formats */
 	locale_t locale;
 	char *name;
+	iconv_t converter;    /* from the names' encoding, if one was given */
+	char *converted[2];   /* the member's name, and what it links to */
 	char first_bytes[64]; /* that libarchive was given */
 
 	/* Of the current member: its size, and the piece that libarchive gave last. */
@@ -130,15 +134,12 @@ static void choose_formats(struct members *members)
  */
 static bool converts_names(const struct members *members)
 {
-	return members->zip || members->spec.name_encoding ||
-	       file_type_of(input_head(members->input)) >= TYPE_ZIP;
+	return members->zip || file_type_of(input_head(members->input)) >= TYPE_ZIP;
 }
 
 /* Gives -ENOMSG if libarchive does not recognize the input. */
 static int start(struct members *members, struct error *error)
 {
-	const char *encoding = members->spec.name_encoding;
-
 	archive_read_free(members->archive);
 	if (members->locale)
 		freelocale(members->locale);
@@ -150,16 +151,6 @@ static int start(struct members *members, struct error *error)
 	if (!archive || !members->locale)
 		return error_set(error, -errno, "cannot load libarchive in the locale C.UTF-8");
 	choose_formats(members);
-
-	locale_t previous = uselocale(members->locale);
-	int status = encoding
-	                     ? archive_read_set_format_option(archive, NULL, "hdrcharset", encoding)
-	                     : ARCHIVE_OK;
-
-	uselocale(previous);
-	if (status != ARCHIVE_OK)
-		return error_say(error, -EINVAL,
-		                 "unknown name encoding '%s'; 'iconv -l' lists them", encoding);
 	archive_read_set_callback_data(archive, members);
 	archive_read_set_read_callback(archive, read_input);
 	if (input_can_seek(members->input)) {
@@ -181,6 +172,15 @@ int members_open(const struct input_spec *spec, struct members **out, struct err
 	if (result < 0)
 		return result;
 	members->spec = *spec;
+	if (spec->name_encoding) {
+		iconv_t converter = iconv_open("UTF-8", spec->name_encoding);
+
+		if ((intptr_t)converter == -1)
+			return error_say(error, -EINVAL,
+			                 "unknown name encoding '%s'; 'iconv -l' lists them",
+			                 spec->name_encoding);
+		members->converter = converter;
+	}
 
 	enum file_type type = file_type_of(input_head(members->input));
 
@@ -221,6 +221,10 @@ void members_close(struct members *members)
 	input_close(members->input);
 	if (members->locale)
 		freelocale(members->locale);
+	if (members->converter)
+		iconv_close(members->converter);
+	free(members->converted[0]);
+	free(members->converted[1]);
 	free(members->name);
 	free(members);
 }
@@ -276,14 +280,55 @@ static int check_end(struct members *members, struct error *error)
 	return 0;
 }
 
-/* In a name without any '/', a '\' is Windows' separator. */
-static int adopt_zip_name(struct members *members, struct member *member, struct error *error)
+/* Some builds of libarchive cannot do this. False if *@text is not valid in its encoding. */
+static bool convert(struct members *members, const char **text, char **kept)
 {
-	int result = zip_next(members->zip, &member->name, &member->target, error);
+	if (!*text)
+		return true;
 
-	if (result < 0 || !member->name)
-		return result;
-	if (mbstowcs(NULL, member->name, 0) == (size_t)-1)
+	size_t left = strlen(*text), room = 8 * left;
+	char *in = (char *)*text, *out = calloc(room + 1, 1);
+
+	free(*kept);
+	*text = *kept = out;
+	return out && iconv(members->converter, &in, &left, &out, &room) != (size_t)-1 &&
+	       iconv(members->converter, NULL, NULL, &out, &room) != (size_t)-1;
+}
+
+/* libarchive mends a zip's separators, and prefers a second name in Unicode if there is one. */
+static bool is_same_name(const char *stored, const char *name)
+{
+	for (; *stored; stored++, name++)
+		if (*stored != *name && (*stored != '\\' || *name != '/'))
+			return false;
+	return true;
+}
+
+/* Where a format can hold either, a name that reads as UTF-8 is taken to be that. */
+static bool has_legacy_name(const struct members *members, const char *name)
+{
+	const char *zip_name = members->zip ? zip_legacy_name(members->zip) : NULL;
+
+	if (format_of(members) == ARCHIVE_FORMAT_TAR &&
+	    archive_format(members->archive) != ARCHIVE_FORMAT_TAR_PAX_INTERCHANGE)
+		return true;
+	return (zip_name && is_same_name(zip_name, name)) || !text_is_utf8(name);
+}
+
+static bool convert_names(struct members *members, struct member *member)
+{
+	const char **link = member->target ? &member->target : &member->hard_link;
+	bool is_legacy = has_legacy_name(members, member->name);
+
+	return (!is_legacy || convert(members, &member->name, &members->converted[0])) &&
+	       (!*link || (!is_legacy && text_is_utf8(*link)) ||
+	        convert(members, link, &members->converted[1]));
+}
+
+/* In a name without any '/', a '\' is Windows' separator. */
+static int tidy_zip_name(struct members *members, struct member *member, struct error *error)
+{
+	if (!text_is_utf8(member->name))
 		warnings_add(members->spec.warnings, WARNING_LEGACY_NAME,
 		             "%s: the name %s is not UTF-8; --name-encoding would convert it",
 		             members->spec.label, member->name);
@@ -319,7 +364,6 @@ static int describe(struct members *members, struct archive_entry *entry, struct
 			"%s: any accents in %s are now composed (NFC); to keep names as they are, unpack it first",
 			members->spec.label, member->name);
 
-	member->hard_link = archive_entry_hardlink(entry);
 	member->status.st_mode = type | permissions;
 	member->status.st_size = members->size = archive_entry_size(entry);
 	member->status.st_mtime = archive_entry_mtime(entry);
@@ -357,18 +401,23 @@ static int read_header(struct members *members, struct member *member, struct er
 	bool unconverted = warning && strstr(warning, "converted");
 
 	member->name = archive_entry_pathname(entry);
+	member->hard_link = archive_entry_hardlink(entry);
 	if (archive_entry_filetype(entry) == AE_IFLNK)
 		member->target = archive_entry_symlink(entry) ?: "";
 
-	int result = members->zip ? adopt_zip_name(members, member, error) : 0;
+	int result =
+		members->zip ? zip_next(members->zip, &member->name, &member->target, error) : 0;
 
 	if (result < 0)
 		return result;
-	if (!member->name || (unconverted && converts_names(members)))
+	if (!member->name || (unconverted && converts_names(members)) ||
+	    (members->converter && !convert_names(members, member)))
 		return error_say(error, -EILSEQ, "a name is not valid in its encoding");
 	if (status == ARCHIVE_WARN && !unconverted)
 		return explain(members, error);
-	result = describe(members, entry, member, error);
+	result = members->zip ? tidy_zip_name(members, member, error) : 0;
+	if (result == 0)
+		result = describe(members, entry, member, error);
 	return result < 0 ? result : 1;
 }
 

@@ -33,6 +33,7 @@ struct zip {
 	uint64_t directory_offset; /* this and the members' count from the narrowed input's start */
 	ARRAY(struct zip_member) members;
 	size_t checked_count;
+	bool is_utf8;
 	char name[UINT16_MAX + 1];
 	char target[PATH_MAX];
 };
@@ -233,10 +234,16 @@ int zip_next(struct zip *zip, const char **name, const char **target, struct err
 	if (is_stored_link && !read_text(zip, data, zip->target,
 	                                 MIN(member->stored_bytes, PATH_MAX - 1), member->data_crc))
 		return damaged(error);
-	if (field(header, 6, 2) & FLAG_UTF8) {
+	zip->is_utf8 = field(header, 6, 2) & FLAG_UTF8;
+	if (zip->is_utf8) {
 		*name = zip->name;
 		*target = is_stored_link ? zip->target : *target;
 	}
 	return ignore(zip, data + member->stored_bytes,
 	              zip_members_left(zip) ? member[1].offset : zip->directory_offset, error);
+}
+
+const char *zip_legacy_name(const struct zip *zip)
+{
+	return zip->is_utf8 ? NULL : zip->name;
 }

@@ -22,3 +22,6 @@ size_t zip_members_left(const struct zip *zip);
  * accents, *@name and a link's *@target become what the zip says, until the next call.
  */
 int zip_next(struct zip *zip, const char **name, const char **target, struct error *error);
+
+/* That member's name as it is stored, or NULL if the zip says that it is UTF-8. */
+const char *zip_legacy_name(const struct zip *zip);

@@ -4,6 +4,7 @@
  */
 #include "store/ring.h"
 
+#define typeof __typeof__ /* for the headers of liburing 0.7 */
 #include <liburing.h>
 #include <sys/eventfd.h>
 
@@ -85,8 +86,10 @@ struct ring *ring_create(void)
 {
 	AUTO_FREE struct ring *ring = calloc(1, sizeof(*ring));
 	AUTO_CLOSE int bell = eventfd(0, EFD_CLOEXEC);
+	struct io_uring_params parameters = {0};
 
-	if (!ring || bell < 0 || io_uring_queue_init(RING_ENTRIES, &ring->uring, 0) < 0)
+	if (!ring || bell < 0 ||
+	    io_uring_queue_init_params(RING_ENTRIES, &ring->uring, &parameters) < 0)
 		return NULL;
 	pthread_mutex_init(&ring->lock, NULL);
 	list_init(&ring->queue);
@@ -96,7 +99,7 @@ struct ring *ring_create(void)
 		.length = sizeof(ring->bell_count),
 	};
 	/* This feature came with IORING_OP_READ, in Linux 5.6. */
-	if (!(ring->uring.features & IORING_FEAT_RW_CUR_POS) ||
+	if (!(parameters.features & IORING_FEAT_RW_CUR_POS) ||
 	    thread_start(&ring->thread, "io_uring", ring_run, ring) < 0) {
 		io_uring_queue_exit(&ring->uring);
 		return NULL;

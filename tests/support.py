@@ -17,6 +17,7 @@ import pytest
 SOURCE_DIR = Path(__file__).resolve().parent.parent
 BUILD_DIR = Path(os.environ.get("BUILD_DIR", SOURCE_DIR / "build")).resolve()
 STRIDEFS = BUILD_DIR / "stridefs"
+TOOLS_DIR = Path(os.environ.get("TOOLS_DIR", Path.home() / ".cache/stridefs-tools"))
 KIB, MIB = 1 << 10, 1 << 20
 
 

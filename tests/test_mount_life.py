@@ -13,8 +13,8 @@ from pathlib import Path
 
 import pytest
 
-from support import (STRIDEFS, control, daemon_pid, mounted, need_root, pack, stats, stridefs,
-                     tool, wait_until)
+from support import (STRIDEFS, TOOLS_DIR, control, daemon_pid, mounted, need, need_root, pack,
+                     stats, stridefs, tool, wait_until)
 
 NOBODY, SOMEBODY = 65534, 65533
 
@@ -245,6 +245,24 @@ def test_the_mount_of_an_ordinary_user_goes_with_a_killed_run(in_namespace):
         while grep -q "$PWD/mount" /proc/self/mounts; do sleep 0.05; done
     """)
     assert "public" in output
+
+
+def test_a_helper_without_privileges_is_passed_over_and_its_options_work(in_namespace):
+    need((TOOLS_DIR / "fuse2").exists(), "FUSE 2, which scripts/test installs")
+    output = in_namespace(f"""
+        cp /usr/bin/fusermount3 . && install -m 4755 '{TOOLS_DIR}/fuse2/sbin/fusermount' .
+        mount --bind fusermount3 /usr/bin/fusermount3
+        owner stridefs mount -f my,image.sqfs mount -o allow_root,auto_unmount & shell=$!
+        until cat mount/public 2>/dev/null; do kill -0 $shell; sleep 0.05; done
+        refused other cat mount/public
+        kill -9 $(cat /proc/$shell/task/$shell/children)
+        while grep -q "$PWD/mount" /proc/self/mounts; do sleep 0.05; done
+        owner stridefs mount -f my,image.sqfs mount & shell=$!
+        until owner cat mount/public 2>/dev/null; do kill -0 $shell; sleep 0.05; done
+        kill $(cat /proc/$shell/task/$shell/children) && wait $shell
+        refused grep "$PWD/mount" /proc/self/mounts
+    """)
+    assert output.count("publiccat") == 1 and "Permission denied" in output
 
 
 def test_mount_and_fstab_find_the_program(in_namespace):

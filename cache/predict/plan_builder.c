@@ -2,6 +2,8 @@
 
 #include <sys/stat.h>
 
+#include "base/memory.h"
+
 #define MAX_SPREAD (1 << 24)
 
 static struct plan_source describe_order(const struct plan_builder *builder)
@@ -68,9 +70,13 @@ static uint64_t look_up_span(struct plan_builder *builder, struct index *index, 
 
 		if (piece_look_up(&piece, index, &file, span->offset / block_bytes) == 0 &&
 		    piece.block.codec != CODEC_HOLE) {
+			/* The kernel asks for whole pages, which may be larger than slices. */
+			uint64_t from = MAX(ROUND_DOWN(span->offset, page_bytes()), piece.offset);
+			uint64_t to = MIN(ROUND_UP(span->offset + taken, page_bytes()),
+			                  piece_end(&piece));
+
 			array_push(&builder->found,
-			           (struct planned_read){builder->position, piece, span->offset,
-			                                 span->offset + taken,
+			           (struct planned_read){builder->position, piece, from, to,
 			                                 builder->opens_sample});
 			builder->opens_sample = false;
 		}

@@ -6,7 +6,7 @@
 #define COUNTED_AS_SHARER (UINT32_C(1) << 16)
 #define COUNTED_INODE (UINT32_C(1) << 17)
 #define LEAST_REFAULTS 8
-static_assert(BLOCK_BYTES / PAGE_BYTES == 16, "the pages' bits end below the flags");
+static_assert(BLOCK_BYTES / (4 * KIB) == 16, "the pages' bits end below the flags");
 
 int handoff_init(struct handoff *handoff, uint64_t record_count)
 {
@@ -24,7 +24,7 @@ void handoff_stop(struct handoff *handoff)
 
 static uint32_t pages_before(uint32_t bytes)
 {
-	return (UINT32_C(1) << DIVIDE_UP(bytes, PAGE_BYTES)) - 1;
+	return (UINT32_C(1) << DIVIDE_UP(bytes, page_bytes())) - 1;
 }
 
 bool handoff_is_done(const struct handoff *handoff, const struct piece *piece)
@@ -77,7 +77,7 @@ void handoff_note(struct handoff *handoff, const struct piece *piece, struct blo
 
 	if (piece->offset == 0 && !(*record & COUNTED_INODE))
 		handoff->kernel_bytes += KERNEL_INODE_BYTES;
-	handoff->kernel_bytes += (uint64_t)__builtin_popcount(pages) * PAGE_BYTES;
+	handoff->kernel_bytes += (uint64_t)__builtin_popcount(pages) * page_bytes();
 	*record |= pages | COUNTED_INODE;
 	if (!handoff_is_done(handoff, piece))
 		return;
@@ -112,7 +112,7 @@ bool handoff_review(struct handoff *handoff, double misses_per_stream)
 		uint32_t pages = handoff->records[i] & pages_before(BLOCK_BYTES);
 
 		handoff->records[i] &= ~pages;
-		handoff->kernel_bytes -= (uint64_t)__builtin_popcount(pages) * PAGE_BYTES;
+		handoff->kernel_bytes -= (uint64_t)__builtin_popcount(pages) * page_bytes();
 	}
 	handoff->refaults = 0;
 	return true;

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import os
 from collections import Counter
+from mmap import PAGESIZE
 from typing import Iterator, List, Mapping, Tuple
 
 from .columns import Paths, Rows, overlap, stem_of
@@ -13,7 +14,6 @@ from .tables import Table, text_of
 
 Evidence = List[Tuple[int, List[Span]]]  # an index, and what it read
 
-_PAGE_BYTES = 4096
 _MAX_ATTEMPTS = 64
 
 
@@ -54,7 +54,7 @@ def _bounds(node: int, stride: int, points: list[tuple[int, Span]]) -> Rows:
     starts = sorted(offset - stride * index for index, (_, _, offset) in points)
     ends = sorted(offset + length - stride * index for index, (_, length, offset) in points)
     start, end = starts[len(points) * 7 // 10], ends[len(points) * 3 // 10]
-    return Rows(node, start, stride, max(end - start, stride if stride < _PAGE_BYTES else 1))
+    return Rows(node, start, stride, max(end - start, stride if stride < PAGESIZE else 1))
 
 
 def widened(rows: Rows, evidence: Evidence) -> Rows:
@@ -62,7 +62,7 @@ def widened(rows: Rows, evidence: Evidence) -> Rows:
     points = [(index, span) for index, spans in evidence for span in spans if span[1] != WHOLE_FILE
               and overlap(span, (rows.node, rows.length, rows.base + rows.stride * index))]
     seen = _bounds(rows.node, rows.stride, points) if points else rows
-    return seen if seen.length > rows.length + 2 * _PAGE_BYTES else rows
+    return seen if seen.length > rows.length + 2 * PAGESIZE else rows
 
 
 def _slope(points: list[tuple[int, Span]]) -> float:
@@ -84,7 +84,7 @@ def fit_rows(evidence: Evidence) -> Rows | None:
         if low < high and last[2] - first[2] >= high - low:
             stride = (last[2] - first[2]) / (high - low)
             near = [(index, span) for index, span in points
-                    if abs(span[2] - first[2] - stride * (index - low)) <= 2 * _PAGE_BYTES]
+                    if abs(span[2] - first[2] - stride * (index - low)) <= 2 * PAGESIZE]
             best = max(best, near, key=len)
     if 2 * len({index for index, _ in best}) <= len(evidence):
         return None

@@ -28,6 +28,7 @@ struct http_client {
 	CURLSH *cookies;
 	char *ca_bundle; /* NULL for the system's */
 	bool ca_bundle_is_folder;
+	const char *system_ca_bundle; /* may be NULL */
 	int epoll_fd, wakeup_fd;
 	uint64_t timer_ns;
 };
@@ -90,13 +91,29 @@ static size_t receive(char *data, UNUSED size_t one, size_t length, void *argume
 /* Each of these yields true on success: an option that copies its string can fail. */
 #define SET(option, value) (curl_easy_setopt(handle, CURLOPT_##option, value) == CURLE_OK)
 
+/* A libcurl that came with us, or from conda, does not know where this system keeps them. */
+static const char *system_ca_bundle(void)
+{
+	static const char *const places[] = {
+		"/etc/ssl/certs/ca-certificates.crt", /* Debian */
+		"/etc/pki/tls/certs/ca-bundle.crt",   /* Red Hat */
+		"/etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem",
+		"/etc/ssl/ca-bundle.pem", /* SUSE */
+	};
+
+	for (size_t i = 0; i < ARRAY_SIZE(places); i++)
+		if (access(places[i], R_OK) == 0)
+			return places[i];
+	return curl_version_info(CURLVERSION_NOW)->cainfo;
+}
+
 /*
  * Only without a folder of certificates beside it does libcurl parse a bundle once. Else it does so
  * for each connection, and keeps each copy.
  */
 static bool set_trust(CURL *handle, const struct http_client *client)
 {
-	const char *path = client->ca_bundle ?: curl_version_info(CURLVERSION_NOW)->cainfo;
+	const char *path = client->ca_bundle ?: client->system_ca_bundle;
 
 	if (!path)
 		return true;
@@ -381,6 +398,7 @@ int http_client_create(const char *ca_bundle, struct http_client **out, struct e
 		.multi = curl_multi_init(),
 		.cookies = curl_share_init(),
 		.ca_bundle = TAKE(bundle),
+		.system_ca_bundle = system_ca_bundle(),
 		.ca_bundle_is_folder = S_ISDIR(file.st_mode),
 		.epoll_fd = epoll_create1(EPOLL_CLOEXEC),
 		.wakeup_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK),

@@ -7,6 +7,7 @@
 #include <string.h>
 #include <sys/wait.h>
 
+#include "base/descriptors.h"
 #include "base/path.h"
 #include "base/text.h"
 #include "store/http/reply.h"
@@ -23,12 +24,19 @@ struct service_call {
 	bool avoids_proxy;
 };
 
+static void close_on_spawn(int fd, void *actions)
+{
+	posix_spawn_file_actions_addclose(actions, fd);
+}
+
 static int spawn_shell(const char *command, const struct aws_profile *profile, int output_fd,
                        pid_t *pid)
 {
-	char *arguments[] = {"sh", "-c", (char *)command, "sh", (char *)aws_profile_name(profile),
-	                     NULL};
-	const char *folder = aws_profile_folder(profile);
+	const char *script = "cd -- \"$0\" 2>/dev/null; exec /bin/sh -c \"$1\" sh \"$2\"";
+	const char *arguments[] = {"sh",    "-c",
+	                           script,  aws_profile_folder(profile) ?: ".",
+	                           command, aws_profile_name(profile),
+	                           NULL};
 	posix_spawn_file_actions_t actions;
 	posix_spawnattr_t attributes;
 	sigset_t none;
@@ -42,10 +50,8 @@ static int spawn_shell(const char *command, const struct aws_profile *profile, i
 	/* Our own standard input may be a tar that is being packed. */
 	posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
 	posix_spawn_file_actions_adddup2(&actions, output_fd, STDOUT_FILENO);
-	posix_spawn_file_actions_addclosefrom_np(&actions, STDERR_FILENO + 1);
-	if (folder && access(folder, X_OK) == 0)
-		posix_spawn_file_actions_addchdir_np(&actions, folder);
-	status = posix_spawn(pid, "/bin/sh", &actions, &attributes, arguments, environ);
+	descriptors_visit(STDERR_FILENO + 1, close_on_spawn, &actions);
+	status = posix_spawn(pid, "/bin/sh", &actions, &attributes, (char **)arguments, environ);
 	posix_spawn_file_actions_destroy(&actions);
 	posix_spawnattr_destroy(&attributes);
 	return -status;

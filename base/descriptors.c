@@ -1,0 +1,42 @@
+#include "base/descriptors.h"
+
+#include <dirent.h>
+#include <fcntl.h>
+#include <sys/syscall.h>
+
+#include "base/cleanup.h"
+
+void descriptors_visit(int lowest, void (*visit)(int fd, void *context), void *context)
+{
+	int folder = open("/proc/thread-self/fd", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+	struct dirent64 entries[16];
+	long bytes;
+
+	while ((bytes = syscall(SYS_getdents64, folder, entries, sizeof(entries))) > 0) {
+		for (long at = 0; at < bytes;) {
+			const struct dirent64 *entry = (void *)((char *)entries + at);
+			int fd = (int)strtol(entry->d_name, NULL, 10);
+
+			if (entry->d_name[0] != '.' && fd >= lowest && fd != folder)
+				visit(fd, context);
+			at += entry->d_reclen;
+		}
+	}
+	close(folder);
+}
+
+/* Not by close(): ThreadSanitizer would take a thread's private copy for the others' descriptor. */
+static void close_unless_kept(int fd, void *context)
+{
+	const int *kept = context;
+
+	while (*kept >= 0 && *kept != fd)
+		kept++;
+	if (*kept < 0)
+		syscall(SYS_close, fd);
+}
+
+void descriptors_close(int lowest, const int *kept)
+{
+	descriptors_visit(lowest, close_unless_kept, (void *)kept);
+}

@@ -1,0 +1,137 @@
+#include "fs/fusermount.h"
+
+#include <errno.h>
+#include <linux/capability.h>
+#include <spawn.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+
+#include "base/cleanup.h"
+#include "base/text.h"
+
+bool fusermount_is_needed(void)
+{
+	struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
+	struct __user_cap_data_struct sets[_LINUX_CAPABILITY_U32S_3] = {0};
+
+	syscall(SYS_capget, &header, sets);
+	return !(sets[CAP_TO_INDEX(CAP_SYS_ADMIN)].effective & CAP_TO_MASK(CAP_SYS_ADMIN));
+}
+
+static char *find_program(const char *name, mode_t mode)
+{
+	AUTO_FREE char *folders = text_format("/usr/bin:/bin:%s", getenv("PATH") ?: "");
+	char *rest = folders;
+	struct stat attributes;
+
+	for (const char *folder; (folder = strsep(&rest, ":"));) {
+		AUTO_FREE char *path = text_format("%s/%s", folder, name);
+
+		if (path && stat(path, &attributes) == 0 && (attributes.st_mode & mode) == mode &&
+		    access(path, X_OK) == 0)
+			return TAKE(path);
+	}
+	return NULL;
+}
+
+/* A container may have a stand-in that is not setuid. NULL if there is none at all. */
+static char *find_helper(void)
+{
+	char *helper = NULL;
+
+	for (int try = 0; !helper && try < 4; try++)
+		helper =
+			find_program(try % 2 ? "fusermount" : "fusermount3", try < 2 ? S_ISUID : 0);
+	return helper;
+}
+
+/* The helper finds @socket as its standard input. */
+static int start(char *const arguments[], int socket, pid_t *child)
+{
+	posix_spawn_file_actions_t actions;
+	size_t count = 0;
+
+	if (!arguments[0])
+		return -ENOENT;
+	while (environ[count])
+		count++;
+
+	AUTO_FREE char **variables = calloc(count + 2, sizeof(*variables));
+
+	if (!variables)
+		return -ENOMEM;
+	variables[0] = "_FUSE_COMMFD=0";
+	memcpy(variables + 1, environ, count * sizeof(*variables));
+	posix_spawn_file_actions_init(&actions);
+	if (socket >= 0)
+		posix_spawn_file_actions_adddup2(&actions, socket, STDIN_FILENO);
+
+	int status = posix_spawn(child, arguments[0], &actions, NULL, arguments, variables);
+
+	posix_spawn_file_actions_destroy(&actions);
+	return -status;
+}
+
+static int receive_descriptor(int socket)
+{
+	union {
+		struct cmsghdr header;
+		char bytes[CMSG_SPACE(sizeof(int))];
+	} control = {0};
+	struct msghdr message = {.msg_iov = &(struct iovec){&(char){0}, 1},
+	                         .msg_iovlen = 1,
+	                         .msg_control = &control,
+	                         .msg_controllen = sizeof(control)};
+	int fd = -EBUSY;
+
+	if (TEMP_FAILURE_RETRY(recvmsg(socket, &message, MSG_CMSG_CLOEXEC)) > 0 &&
+	    control.header.cmsg_type == SCM_RIGHTS)
+		memcpy(&fd, CMSG_DATA(&control.header), sizeof(fd));
+	return fd;
+}
+
+int fusermount_mount(const char *path, const char *options)
+{
+	AUTO_FREE char *helper = find_helper();
+	bool is_version_2 = helper && !strchr(basename(helper), '3');
+	AUTO_FREE char *all_options = text_format("%s%s", options, is_version_2 ? ",nonempty" : "");
+	char *arguments[] = {helper, "-o", all_options, "--", (char *)path, NULL};
+	int ends[2];
+	pid_t child;
+
+	if (!all_options || socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
+		return -errno;
+
+	AUTO_CLOSE int socket = ends[0];
+	int status = start(arguments, ends[1], &child);
+
+	close(ends[1]);
+	if (status < 0)
+		return status;
+
+	int fd = receive_descriptor(socket);
+
+	/* Then the helper stays, and unmounts when our end closes. */
+	if (fd >= 0 && strstr(options, ",auto_unmount"))
+		take_descriptor(&socket);
+	else
+		TEMP_FAILURE_RETRY(waitpid(child, NULL, 0));
+	return fd;
+}
+
+int fusermount_unmount(const char *path, bool lazy)
+{
+	AUTO_FREE char *helper = find_helper();
+	char *arguments[] = {helper, lazy ? "-uqz" : "-uq", "--", (char *)path, NULL};
+	pid_t child;
+	int status = start(arguments, -1, &child);
+
+	if (status < 0)
+		return status;
+	if (TEMP_FAILURE_RETRY(waitpid(child, &status, 0)) < 0)
+		return -errno;
+	return status == 0 ? 0 : -EBUSY;
+}
