@@ -32,12 +32,12 @@ struct pack_options {
 	const char **excludes;
 	size_t exclude_count;
 	bool nested;
+	bool omits_source_order;
 	const char *name_encoding; /* NULL: names stay as they are */
 
 	enum pack_order order;
 	const char *order_file;
 	uint64_t seed;
-	bool omits_source_order;
 	struct compression compression;
 	int64_t source_date; /* no time in the image is later; negative if there is none */
 

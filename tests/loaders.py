@@ -512,6 +512,7 @@ def new_chunks(root, scratch):
 
 
 def main(commands):
+    multiprocessing.set_start_method("fork")  # most of these datasets cannot be pickled
     torch.set_num_threads(1)
     output = Path(sys.argv[3])
     result = commands[sys.argv[1]](Path(sys.argv[2]), output.parent)

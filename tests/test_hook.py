@@ -116,7 +116,8 @@ def test_rows_are_foreseen_in_the_first_epoch(python, rows_image, tmp_path):
     assert not poorly_foreseen(run.saw, 0.8)
 
 
-@pytest.mark.parametrize("torch, method", [("old", "spawn"), ("current", "forkserver")])
+@pytest.mark.parametrize("torch, method", [
+    ("old", "spawn"), ("newest" if "NEWEST_PYTHON" in os.environ else "current", "forkserver")])
 def test_unforked_workers_report_what_they_read(torch, method, files_image, tmp_path, monkeypatch):
     monkeypatch.setenv("START_METHOD", method)
     run = run_loaders([python_with(torch)], "started_afresh", files_image, tmp_path,

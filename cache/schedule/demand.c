@@ -148,8 +148,9 @@ static void hold_for_read(struct demands *demands, struct demand *demand, struct
 	                   last->process == demand->access.process,
 	};
 
-	/* A mapped row arrives page by page, and must not use up the claims of its neighbours. */
-	if (claim && use.resumes && (uint32_t)claim->position != last->position + 1)
+	/* A sample may arrive page by page. Only the very next row can begin that way too. */
+	if (claim && use.resumes &&
+	    !(claim->is_partial && (uint32_t)claim->position == last->position + 1))
 		claim = NULL;
 	use.is_planned = claim != NULL;
 	*last = (struct last_read){

@@ -67,7 +67,7 @@ struct plan *plan_new(const struct plan_source *source, struct block_table *bloc
 	return plan;
 }
 
-static void add_claim(struct plan *plan, uint64_t position, const struct piece *piece,
+static void add_claim(struct plan *plan, const struct planned_read *read, const struct piece *piece,
                       bool opens_sample)
 {
 	struct claim *claim = malloc(sizeof(*claim));
@@ -81,8 +81,9 @@ static void add_claim(struct plan *plan, uint64_t position, const struct piece *
 	*claim = (struct claim){
 		.plan = plan,
 		.entry = entry,
-		.position = position,
+		.position = read->position,
 		.opens_sample = opens_sample,
+		.is_partial = read->to - read->from < read->piece.block.bytes,
 	};
 	claim->end_bytes = plan->end_bytes += claim_cost(claim);
 	claim_count(claim, +1);
@@ -108,8 +109,7 @@ void plan_extend(struct plan *plan, const struct plan_source *source,
 			struct piece piece =
 				is_sliced ? piece_slice(&read->piece, at) : read->piece;
 
-			add_claim(plan, read->position, &piece,
-			          read->opens_sample && at == read->from);
+			add_claim(plan, read, &piece, read->opens_sample && at == read->from);
 			at = piece_end(&piece);
 		}
 	}

@@ -29,6 +29,7 @@ struct claim {
 	uint64_t end_bytes; /* the cost of the plan's claims up to and including this one */
 	enum claim_state state;
 	bool opens_sample;
+	bool is_partial; /* its sample reads only a part of the block */
 };
 
 #define CLAIM_OVERHEAD_BYTES (sizeof(struct claim) + ALLOCATION_OVERHEAD_BYTES)
