@@ -1,6 +1,7 @@
 #include "fs/fusermount.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <linux/capability.h>
 #include <spawn.h>
 #include <string.h>
@@ -48,9 +49,11 @@ static char *find_helper(void)
 	return helper;
 }
 
-/* The helper finds @socket as its standard input. */
-static int start(char *const arguments[], int socket, pid_t *child)
+/* One that @stays must not keep our caller's pipes open. */
+static int start(char *const arguments[], int socket, bool stays, pid_t *child)
 {
+	/* Before glibc 2.29, only a copy to another number outlasts the exec. */
+	int inherited = socket == 3 ? 4 : 3;
 	posix_spawn_file_actions_t actions;
 	size_t count = 0;
 
@@ -63,11 +66,13 @@ static int start(char *const arguments[], int socket, pid_t *child)
 
 	if (!variables)
 		return -ENOMEM;
-	variables[0] = "_FUSE_COMMFD=0";
+	variables[0] = inherited == 3 ? "_FUSE_COMMFD=3" : "_FUSE_COMMFD=4";
 	memcpy(variables + 1, environ, count * sizeof(*variables));
 	posix_spawn_file_actions_init(&actions);
 	if (socket >= 0)
-		posix_spawn_file_actions_adddup2(&actions, socket, STDIN_FILENO);
+		posix_spawn_file_actions_adddup2(&actions, socket, inherited);
+	for (int fd = STDIN_FILENO; stays && fd <= STDERR_FILENO; fd++)
+		posix_spawn_file_actions_addopen(&actions, fd, "/dev/null", O_RDWR, 0);
 
 	int status = posix_spawn(child, arguments[0], &actions, NULL, arguments, variables);
 
@@ -99,6 +104,7 @@ int fusermount_mount(const char *path, const char *options)
 	bool is_version_2 = helper && !strchr(basename(helper), '3');
 	AUTO_FREE char *all_options = text_format("%s%s", options, is_version_2 ? ",nonempty" : "");
 	char *arguments[] = {helper, "-o", all_options, "--", (char *)path, NULL};
+	bool stays = strstr(options, ",auto_unmount"); /* to unmount when our socket closes */
 	int ends[2];
 	pid_t child;
 
@@ -106,7 +112,7 @@ int fusermount_mount(const char *path, const char *options)
 		return -errno;
 
 	AUTO_CLOSE int socket = ends[0];
-	int status = start(arguments, ends[1], &child);
+	int status = start(arguments, ends[1], stays, &child);
 
 	close(ends[1]);
 	if (status < 0)
@@ -114,8 +120,7 @@ int fusermount_mount(const char *path, const char *options)
 
 	int fd = receive_descriptor(socket);
 
-	/* Then the helper stays, and unmounts when our end closes. */
-	if (fd >= 0 && strstr(options, ",auto_unmount"))
+	if (fd >= 0 && stays)
 		take_descriptor(&socket);
 	else
 		TEMP_FAILURE_RETRY(waitpid(child, NULL, 0));
@@ -127,7 +132,7 @@ int fusermount_unmount(const char *path, bool lazy)
 	AUTO_FREE char *helper = find_helper();
 	char *arguments[] = {helper, lazy ? "-uqz" : "-uq", "--", (char *)path, NULL};
 	pid_t child;
-	int status = start(arguments, -1, &child);
+	int status = start(arguments, -1, false, &child);
 
 	if (status < 0)
 		return status;

@@ -304,21 +304,22 @@ static bool is_same_name(const char *stored, const char *name)
 	return true;
 }
 
-/* Where a format can hold either, a name that reads as UTF-8 is taken to be that. */
-static bool has_legacy_name(const struct members *members, const char *name)
+/*
+ * In the locale "C", libarchive has @tried in vain to convert just those of a tar's names that
+ * claim to be UTF-8. Of a RAR's it tells nothing, so one that reads as UTF-8 is taken to be that.
+ */
+static bool has_legacy_name(const struct members *members, const char *name, bool tried)
 {
 	const char *zip_name = members->zip ? zip_legacy_name(members->zip) : NULL;
 
-	if (format_of(members) == ARCHIVE_FORMAT_TAR &&
-	    archive_format(members->archive) != ARCHIVE_FORMAT_TAR_PAX_INTERCHANGE)
-		return true;
-	return (zip_name && is_same_name(zip_name, name)) || !text_is_utf8(name);
+	return (format_of(members) == ARCHIVE_FORMAT_TAR && !tried) ||
+	       (zip_name && is_same_name(zip_name, name)) || !text_is_utf8(name);
 }
 
-static bool convert_names(struct members *members, struct member *member)
+static bool convert_names(struct members *members, struct member *member, bool tried)
 {
 	const char **link = member->target ? &member->target : &member->hard_link;
-	bool is_legacy = has_legacy_name(members, member->name);
+	bool is_legacy = has_legacy_name(members, member->name, tried);
 
 	return (!is_legacy || convert(members, &member->name, &members->converted[0])) &&
 	       (!*link || (!is_legacy && text_is_utf8(*link)) ||
@@ -411,11 +412,14 @@ static int read_header(struct members *members, struct member *member, struct er
 	if (result < 0)
 		return result;
 	if (!member->name || (unconverted && converts_names(members)) ||
-	    (members->converter && !convert_names(members, member)))
+	    (members->converter && !convert_names(members, member, unconverted)))
 		return error_say(error, -EILSEQ, "a name is not valid in its encoding");
 	if (status == ARCHIVE_WARN && !unconverted)
 		return explain(members, error);
 	result = members->zip ? tidy_zip_name(members, member, error) : 0;
+	if (result == 0 && members->zip && *member->name && strchr(member->name, '\0')[-1] == '/' &&
+	    archive_entry_size(entry) == 0)
+		archive_entry_set_filetype(entry, AE_IFDIR);
 	if (result == 0)
 		result = describe(members, entry, member, error);
 	return result < 0 ? result : 1;

@@ -257,6 +257,8 @@ def test_a_helper_without_privileges_is_passed_over_and_its_options_work(in_name
         refused other cat mount/public
         kill -9 $(cat /proc/$shell/task/$shell/children)
         while grep -q "$PWD/mount" /proc/self/mounts; do sleep 0.05; done
+        owner stridefs mount my,image.sqfs mount -o auto_unmount 2>&1 | cat
+        owner stridefs unmount mount
         owner stridefs mount -f my,image.sqfs mount & shell=$!
         until owner cat mount/public 2>/dev/null; do kill -0 $shell; sleep 0.05; done
         kill $(cat /proc/$shell/task/$shell/children) && wait $shell

@@ -135,6 +135,18 @@ def test_legacy_names_are_converted_on_request(tmp_path, image, encoding, name):
     assert set(read_files(image)) == {f"zip/{name}", f"tar/{name}", "ñ"}
 
 
+def test_a_legacy_name_that_happens_to_read_as_utf8_is_converted_too(tmp_path, image):
+    binary = io.BytesIO()
+    with tarfile.open(fileobj=binary, mode="w", format=tarfile.PAX_FORMAT, encoding="ascii") as tar:
+        for name in "图片/1", "图片/猫":
+            tar.addfile(tarfile.TarInfo(name.encode("CP936").decode("ascii", "surrogateescape")))
+    write_files(tmp_path, {
+        "binary": binary.getvalue(), "pax": tar_bytes([("ñ", b"")]),
+        "zip": zip_bytes([(name.encode("CP936"), b"") for name in ("目录\\", "目录\\1")], 0)})
+    stridefs("pack", "--name-encoding=CP936", "binary", "pax", "zip", image, cwd=tmp_path)
+    assert set(read_files(image)) == {"图片/1", "图片/猫", "ñ", "目录/1"}
+
+
 def flipped(data, offset):
     return data[:offset] + bytes([data[offset] ^ 1]) + data[offset + 1:]
 
