@@ -22,6 +22,8 @@ include cache/Makemodule.am
 include cache/predict/Makemodule.am
 include cache/schedule/Makemodule.am
 include fs/Makemodule.am
+include fs/fuse/Makemodule.am
+include fs/trap/Makemodule.am
 include cli/Makemodule.am
 include install/Makemodule.am
 include python/Makemodule.am

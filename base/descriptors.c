@@ -1,7 +1,10 @@
 #include "base/descriptors.h"
 
 #include <dirent.h>
+#include <errno.h>
 #include <fcntl.h>
+#include <string.h>
+#include <sys/socket.h>
 #include <sys/syscall.h>
 
 #include "base/cleanup.h"
@@ -39,4 +42,37 @@ static void close_unless_kept(int fd, void *context)
 void descriptors_close(int lowest, const int *kept)
 {
 	descriptors_visit(lowest, close_unless_kept, (void *)kept);
+}
+
+union rights {
+	struct cmsghdr header;
+	char bytes[CMSG_SPACE(sizeof(int))];
+};
+
+#define MESSAGE_WITH(rights)                                         \
+	(&(struct msghdr){.msg_iov = &(struct iovec){&(char){0}, 1}, \
+	                  .msg_iovlen = 1,                           \
+	                  .msg_control = &(rights),                  \
+	                  .msg_controllen = sizeof(rights)})
+
+int descriptor_send(int socket, int fd)
+{
+	union rights rights = {.bytes = {0}};
+
+	rights.header = (struct cmsghdr){.cmsg_len = CMSG_LEN(sizeof(fd)),
+	                                 .cmsg_level = SOL_SOCKET,
+	                                 .cmsg_type = SCM_RIGHTS};
+	memcpy(CMSG_DATA(&rights.header), &fd, sizeof(fd));
+	return sendmsg(socket, MESSAGE_WITH(rights), MSG_NOSIGNAL) < 0 ? -errno : 0;
+}
+
+int descriptor_receive(int socket)
+{
+	union rights rights = {.bytes = {0}};
+	int fd = -EPIPE;
+
+	if (TEMP_FAILURE_RETRY(recvmsg(socket, MESSAGE_WITH(rights), MSG_CMSG_CLOEXEC)) > 0 &&
+	    rights.header.cmsg_type == SCM_RIGHTS)
+		memcpy(&fd, CMSG_DATA(&rights.header), sizeof(fd));
+	return fd;
 }

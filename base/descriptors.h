@@ -8,3 +8,7 @@ void descriptors_visit(int lowest, void (*visit)(int fd, void *context), void *c
 
 /* Closes those but the ones in @kept, which ends with -1. */
 void descriptors_close(int lowest, const int *kept);
+
+/* Over a Unix socket. Both give a negative errno if they fail. */
+int descriptor_send(int socket, int fd);
+int descriptor_receive(int socket);

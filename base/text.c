@@ -89,6 +89,13 @@ char *text_format(const char *format, ...)
 	return text;
 }
 
+char *text_read_string(FILE *stream)
+{
+	AUTO_FREE char *text = NULL;
+
+	return getdelim(&text, &(size_t){0}, '\0', stream) < 0 ? NULL : TAKE(text);
+}
+
 int text_read_file(const char *path, char **text, struct error *error)
 {
 	AUTO_CLOSE int fd = open(path, O_RDONLY | O_CLOEXEC);

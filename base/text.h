@@ -19,5 +19,8 @@ void text_print_json(FILE *stream, const char *text);
 /* asprintf() that returns its text, or NULL if memory is short. */
 char *text_format(const char *format, ...) PRINTF_LIKE(1, 2);
 
+/* What comes before the next NUL byte, to be freed. NULL at the stream's end. */
+char *text_read_string(FILE *stream);
+
 /* All of a small file or pipe, to be freed. Refuses one that has a NUL byte or is over 4 MiB. */
 int text_read_file(const char *path, char **text, struct error *error);

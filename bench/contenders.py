@@ -4,7 +4,7 @@ import json
 import subprocess
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -119,17 +119,30 @@ class Stridefs(Contender):
     sampled: bool = False
     settings: tuple[str, ...] = ()
     run_options: tuple[str, ...] | None = None  # given if the loader is under `stridefs run`
+    mounted_by_run: bool = False
 
     @staticmethod
     def location(site: Site) -> str:
         return f"s3://{site.source}" if site.s3_environment else site.source
 
+    def options(self, site: Site) -> list[str]:
+        settings = [*self.settings, *([f"memory={site.budget_bytes}"] if site.budget_bytes else [])]
+        return [f"-o{setting}" for setting in settings]
+
     @contextmanager
     def mount(self, site: Site) -> Iterator[Path]:
-        settings = [*self.settings, *([f"memory={site.budget_bytes}"] if site.budget_bytes else [])]
-        with site.daemon(site.stridefs, "mount", self.location(site), site.folder,
-                         *(f"-o{setting}" for setting in settings), XDG_CONFIG_HOME="/nonexistent"):
+        with nullcontext() if self.mounted_by_run else site.daemon(
+                site.stridefs, "mount", self.location(site), site.folder, *self.options(site),
+                XDG_CONFIG_HOME="/nonexistent"):
             yield site.folder
+
+    def launcher(self, site: Site) -> list[object]:
+        """PyTorch is imported outside the cgroup, as it is for everyone."""
+        command = ["env", *map("=".join, site.s3_environment.items()),
+                   "XDG_CONFIG_HOME=/nonexistent", site.stridefs, "run", *(self.run_options or ()),
+                   self.location(site), site.folder, *self.options(site) * self.mounted_by_run, "--"]
+        outside = replace(site.cgroup, folder=site.cgroup.folder.parent)
+        return [*site.cgroup.wrap(*command), *outside.wrap()] if self.mounted_by_run else command
 
 
 def stats(site: Site) -> dict[str, Any]:

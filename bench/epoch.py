@@ -122,9 +122,7 @@ class _Measurement:
         if not isinstance(self.contender, Stridefs) or self.contender.run_options is None:
             return self.session.loader, 0
         before = time.monotonic() - source.busy_seconds()
-        loader = stack.enter_context(start_loader(
-            "env", *map("=".join, site.s3_environment.items()), site.stridefs, "run",
-            *self.contender.run_options, Stridefs.location(site), site.folder, "--"))
+        loader = stack.enter_context(start_loader(*self.contender.launcher(site)))
         loader.import_for(self.setup.order)
         return loader, time.monotonic() - source.busy_seconds() - before
 

@@ -85,6 +85,14 @@ struct budget budget_divide(const struct index_summary *summary, uint64_t total_
 	return budget;
 }
 
+uint64_t budget_most_other_bytes(const struct index_summary *summary, const struct budget *budget)
+{
+	uint64_t least_bytes =
+		daemon_bytes(summary) + budget->index_bytes + 3 * SCHEDULER_SPARE_BYTES;
+
+	return budget->total_bytes - MIN(least_bytes, budget->total_bytes);
+}
+
 uint64_t budget_usual_cache_bytes(const struct index_summary *summary, uint64_t setting_bytes,
                                   struct memory_state memory)
 {

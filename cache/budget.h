@@ -34,6 +34,9 @@ bool budget_holds_footprint(const struct index_summary *summary, uint64_t total_
 struct budget budget_divide(const struct index_summary *summary, uint64_t total_bytes,
                             bool kernel_holds_data, uint64_t other_bytes);
 
+/* The most that @other_bytes can be within this budget's total. */
+uint64_t budget_most_other_bytes(const struct index_summary *summary, const struct budget *budget);
+
 /* The cache to reckon with where a result must not depend on what happens to be free. */
 uint64_t budget_usual_cache_bytes(const struct index_summary *summary, uint64_t setting_bytes,
                                   struct memory_state memory);

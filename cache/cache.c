@@ -83,9 +83,8 @@ static int start(struct cache *cache, const struct cache_options *options)
 {
 	struct index *index = cache->image->index;
 	struct store *store = cache->image->store;
-	/* A trace must see every access, which it would not if the kernel answered them. */
-	struct budget budget =
-		memory_first_budget(index_summary(index), options->memory_bytes, !cache->trace);
+	struct budget budget = memory_first_budget(index_summary(index), options->memory_bytes,
+	                                           options->may_hand_off);
 
 	cache->scheduler = scheduler_new(
 		&(struct scheduler_options){.image = index_summary(index),
@@ -203,6 +202,8 @@ static void wake_waiter(struct demand *demand)
 static int wait_for_blocks(struct waiter *waiter, const struct cache_read *read,
                            struct error *error)
 {
+	if (waiter->demand.access.missed && read->will_wait)
+		read->will_wait(read->context);
 	while (waiter->demand.access.missed) {
 		struct timespec deadline = clock_real_time(clock_now_ns() + ABANDON_CHECK_NS);
 
@@ -310,6 +311,11 @@ void cache_stop_pushing(struct cache *cache)
 	scheduler_stop_pushes(cache->scheduler);
 }
 
+void cache_charge(struct cache *cache, int64_t bytes)
+{
+	memory_monitor_charge(&cache->memory, bytes);
+}
+
 int cache_hint(struct cache *cache, void *payload, size_t length, size_t capacity,
                struct hint_sender sender)
 {
@@ -335,7 +341,7 @@ void cache_describe(struct cache *cache, struct cache_stats *stats)
 
 	*stats = (struct cache_stats){
 		.uptime_ns = clock_now_ns() - cache->start_ns,
-		.daemon_bytes = memory_resident_bytes(),
+		.daemon_bytes = memory_monitor_resident_bytes(&cache->memory),
 		.data_bytes = summary->data_end,
 		.footprint_bytes = budget_footprint(summary),
 	};

@@ -23,6 +23,7 @@ struct cache_options {
 	uint64_t memory_bytes; /* 0: follow the memory that is free */
 	enum storage_setting storage;
 	bool predict;
+	bool may_hand_off; /* the kernel can cache the files in our place */
 	const char *trace_file;
 };
 
@@ -50,6 +51,8 @@ struct cache_read {
 	void *context;
 	/* The bytes are lent for the length of this call. */
 	void (*deliver)(void *context, const struct iovec *parts, int count);
+	/* Optional. Called before a wait for the blocks. */
+	void (*will_wait)(void *context);
 	/* Asked a few times a second during a wait. */
 	bool (*is_abandoned)(void *context);
 };
@@ -66,6 +69,9 @@ void cache_push(struct cache *cache,
                              const struct iovec *data),
                 void *context);
 void cache_stop_pushing(struct cache *cache);
+
+/* Takes memory that a front end holds off the cache, or with negative @bytes gives it back. */
+void cache_charge(struct cache *cache, int64_t bytes);
 
 /* As hint_receive(). */
 int cache_hint(struct cache *cache, void *payload, size_t length, size_t capacity,

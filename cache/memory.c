@@ -9,6 +9,9 @@
 #define TRIM_INTERVAL_NS (100 * NS_PER_MS)
 #define USUAL_READING_BYTES (2 * MIB)
 
+/* Without FUSE, one process serves all the datasets of a job. */
+static _Atomic uint64_t all_needed_bytes;
+
 /*
  * Blocks are allocated by one thread and freed by another, so arenas of their own would each keep
  * their holes. A fixed threshold keeps large buffers, libfuse's too, out from among the blocks.
@@ -22,7 +25,7 @@ static void prepare_allocator(void)
 	mallopt(M_TOP_PAD, MIB);
 }
 
-uint64_t memory_resident_bytes(void)
+static uint64_t memory_resident_bytes(void)
 {
 	FILE *stream = fopen("/proc/self/statm", "re");
 	uint64_t pages = 0;
@@ -33,6 +36,19 @@ uint64_t memory_resident_bytes(void)
 		pages = 0;
 	fclose(stream);
 	return pages * page_bytes();
+}
+
+static void set_needed_bytes(struct memory_monitor *monitor, uint64_t bytes)
+{
+	all_needed_bytes += bytes - atomic_exchange(&monitor->needed_bytes, bytes);
+}
+
+uint64_t memory_monitor_resident_bytes(const struct memory_monitor *monitor)
+{
+	uint64_t own_bytes = monitor->needed_bytes, all_bytes = all_needed_bytes;
+	double share = own_bytes < all_bytes ? (double)own_bytes / (double)all_bytes : 1;
+
+	return (uint64_t)((double)memory_resident_bytes() * share);
 }
 
 struct budget memory_first_budget(const struct index_summary *summary, uint64_t setting_bytes,
@@ -97,8 +113,7 @@ static uint64_t allowed_resident_bytes(const struct memory_monitor *monitor,
                                        const struct scheduler_status *status)
 {
 	const struct budget *budget = &monitor->budget;
-	uint64_t needed_bytes = status->used_bytes + monitor->buffers->mapped_bytes +
-	                        index_memory_bytes(monitor->index) + 32 * MIB;
+	uint64_t needed_bytes = monitor->needed_bytes;
 
 	if (!budget->kernel_holds_data)
 		return budget->total_bytes - budget->kernel_bytes;
@@ -122,7 +137,7 @@ static void trim_heap(struct memory_monitor *monitor, uint64_t allowed_bytes)
 	malloc_trim(0);
 	monitor->next_trim_ns = start_ns + MAX(TRIM_INTERVAL_NS, 20 * (clock_now_ns() - start_ns));
 
-	uint64_t resident_bytes = memory_resident_bytes();
+	uint64_t resident_bytes = memory_monitor_resident_bytes(monitor);
 	uint64_t excess_bytes = resident_bytes - MIN(allowed_bytes, resident_bytes);
 
 	if (!budget->kernel_holds_data && budget->total_bytes != monitor->setting_bytes)
@@ -133,7 +148,7 @@ static void trim_heap(struct memory_monitor *monitor, uint64_t allowed_bytes)
 static uint64_t review(void *context)
 {
 	struct memory_monitor *monitor = context;
-	uint64_t resident_bytes = memory_resident_bytes();
+	uint64_t resident_bytes = memory_monitor_resident_bytes(monitor);
 	uint64_t last_bytes = monitor->budget.total_bytes;
 
 	monitor->budget = next_budget(monitor, resident_bytes);
@@ -143,6 +158,8 @@ static uint64_t review(void *context)
 	struct scheduler_status status = scheduler_status(monitor->scheduler);
 
 	buffers_set_limit(monitor->buffers, status.buffer_bytes + MIB, status.idle_ns > NS_PER_S);
+	set_needed_bytes(monitor, status.used_bytes + monitor->buffers->mapped_bytes +
+	                                  index_memory_bytes(monitor->index) + 32 * MIB);
 
 	uint64_t allowed_bytes = allowed_resident_bytes(monitor, &status);
 
@@ -171,4 +188,5 @@ int memory_monitor_start(struct memory_monitor *monitor, const struct budget *bu
 void memory_monitor_stop(struct memory_monitor *monitor)
 {
 	background_stop(&monitor->thread);
+	set_needed_bytes(monitor, 0);
 }

@@ -20,7 +20,8 @@ struct memory_monitor {
 	struct background thread;
 	struct budget budget;
 	uint64_t next_trim_ns;
-	uint64_t unfreed_bytes; /* holes in the heap that a trim has not given back */
+	uint64_t unfreed_bytes;        /* holes in the heap that a trim has not given back */
+	_Atomic uint64_t needed_bytes; /* by our own count */
 	_Atomic uint64_t reading_bytes, most_reading_bytes;
 };
 
@@ -35,4 +36,5 @@ void memory_monitor_stop(struct memory_monitor *monitor);
 /* Counts what a read holds beside its blocks, or with negative @bytes no longer. Any thread. */
 void memory_monitor_charge(struct memory_monitor *monitor, int64_t bytes);
 
-uint64_t memory_resident_bytes(void);
+/* The process's memory, or where it has several caches this one's part of that. */
+uint64_t memory_monitor_resident_bytes(const struct memory_monitor *monitor);

@@ -9,7 +9,6 @@
 #include "base/text.h"
 #include "cli/command.h"
 #include "fs/control.h"
-#include "fs/mount.h"
 
 #define LINES_AT_ONCE 512
 
@@ -39,10 +38,14 @@ static int find_folder(struct announcer *announcer, const char *folder)
 	announcer->typed_folder = path_without_dots(folder);
 	if (!realpath(folder, announcer->folder) || fstat(announcer->control, &attributes) < 0)
 		return error_set(announcer->error, -errno, "cannot open %s", folder);
+	if (S_ISSOCK(attributes.st_mode))
+		return error_say(announcer->error, -ENOTTY,
+		                 "%s is served without FUSE, so only its job can announce", folder);
 	if (!S_ISDIR(attributes.st_mode))
 		return error_say(announcer->error, -ENOTDIR, "%s is not a folder", folder);
 	memcpy(announcer->root, announcer->folder, PATH_MAX);
-	while (announcer->root[1] && !mount_is_at(announcer->root))
+	while (announcer->root[1] && stat(announcer->root, &attributes) == 0 &&
+	       attributes.st_ino != ROOT_INODE)
 		dirname(announcer->root);
 	return 0;
 }

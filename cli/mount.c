@@ -4,6 +4,10 @@
 
 static int mount_main(const struct arguments *arguments, struct error *error)
 {
+	if (arguments->settings.mount.fuse == FUSE_NEVER)
+		return error_say(
+			error, -ENODEV,
+			"cannot mount with fuse=no: only 'stridefs run' works without FUSE");
 	return (command_option(arguments, 'f') ? mount_serve : mount_detached)(
 		arguments->operands[0], arguments->operands[1], &arguments->settings.mount, error);
 }

@@ -11,6 +11,7 @@
 #include "cli/run_child.h"
 #include "cli/run_mount.h"
 #include "cli/run_report.h"
+#include "cli/run_trap.h"
 
 #define MIN_WINDOW_BYTES (64 * KIB)
 
@@ -88,17 +89,20 @@ static int export_hook(const struct shuffle *shuffle, const char *folder,
 	return 0;
 }
 
-static int run_on_mount(char **program, const struct shuffle *shuffle,
+static int run_on_mount(const struct arguments *arguments, const struct shuffle *shuffle,
                         const struct run_mount *mount)
 {
 	struct run_snapshot before, after;
 	struct error error;
 
+	if ((command_option(arguments, 'c') || command_option(arguments, 'o')) &&
+	    !mount->mounted_by_us)
+		log_notice("%s is mounted already, and keeps its settings", mount->folder);
 	if (run_snapshot_take(mount->control, &before, &error) < 0 ||
 	    export_hook(shuffle, mount->folder, before.hints.window_bytes, &error) < 0)
 		return command_fail(&error);
 
-	int status = run_child(program);
+	int status = run_child(arguments->program);
 
 	if (run_snapshot_take(mount->control, &after, &error) < 0)
 		log_warning("the mount ended before the command did: %s", error.message);
@@ -129,22 +133,30 @@ static int parse_shuffle(const struct arguments *arguments, struct shuffle *shuf
 
 static int run(const struct arguments *arguments, struct error *error)
 {
-	bool has_settings = command_option(arguments, 'c') || command_option(arguments, 'o');
+	const char *location = arguments->operands[0], *folder = arguments->operands[1];
+	struct mount_options options = arguments->settings.mount;
 	struct shuffle shuffle = {0};
 	struct run_mount mount;
 	int status = parse_shuffle(arguments, &shuffle);
 
 	if (status != EXIT_OK)
 		return status;
-
+	options.is_temporary = true;
 	run_child_prepare();
-	status = run_mount_acquire(&mount, arguments->operands[0], arguments->operands[1],
-	                           &arguments->settings.mount, error);
-	if (status == 0 && has_settings && !mount.mounted_by_us)
-		log_notice("%s is mounted already, and keeps its settings", mount.folder);
-	if (status == 0)
-		status = run_on_mount(arguments->program, &shuffle, &mount);
-	run_mount_release(&mount);
+
+	bool has_choice = mount_may_do_without_fuse(&options);
+
+	if (options.fuse != FUSE_NEVER && !(has_choice && run_trap_is_nested())) {
+		status = run_mount_acquire(&mount, location, folder, &options, error)
+		                 ?: run_on_mount(arguments, &shuffle, &mount);
+		run_mount_release(&mount);
+		if (status != -ENODEV || !has_choice)
+			return status;
+		log_notice("FUSE cannot be used here, so only the command will see %s", folder);
+	}
+	status = run_trap_acquire(&mount, location, folder, &arguments->settings, error)
+	                 ?: run_on_mount(arguments, &shuffle, &mount);
+	run_trap_release(&mount);
 	return status;
 }
 
@@ -160,7 +172,8 @@ const struct command run_command = {
 	.help = "Usage: stridefs run [OPTION]... IMAGE DIR -- COMMAND [ARGUMENT]...\n"
 		"Mount IMAGE on DIR, run COMMAND, unmount, and exit with COMMAND's status.\n"
 		"Its PyTorch and tf.data loaders tell the mount each epoch's order. A DIR that\n"
-		"shows IMAGE already, as it is now, is used and left.\n\n"
+		"shows IMAGE already, as it is now, is used and left. Where there is no FUSE, it\n"
+		"does without, and only COMMAND sees DIR.\n\n"
 		"  --shuffle exact   keep the script's order (the default)\n"
 		"  --shuffle extents replace a plain shuffle by one that streams at any size\n"
 		"  --window SIZE     how much data that shuffle mixes at a time\n" SETTINGS_HELP

@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/prctl.h>
+#include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -69,8 +70,13 @@ static sigset_t block_signals(void)
 	return signals;
 }
 
-/* Gives the child's status as a shell would. */
-static int forward_signals(pid_t child, sigset_t signals)
+int run_child_status(int how)
+{
+	return WIFSIGNALED(how) ? 128 + WTERMSIG(how) : WEXITSTATUS(how);
+}
+
+/* Gives the child's status, which may also come over @socket. */
+static int forward_signals(pid_t child, sigset_t signals, int socket)
 {
 	for (;;) {
 		siginfo_t signal;
@@ -78,8 +84,9 @@ static int forward_signals(pid_t child, sigset_t signals)
 
 		for (pid_t ended; (ended = waitpid(-1, &status, WNOHANG)) > 0;)
 			if (ended == child)
-				return WIFSIGNALED(status) ? 128 + WTERMSIG(status)
-				                           : WEXITSTATUS(status);
+				return run_child_status(status);
+		if (recv(socket, &status, sizeof(status), MSG_DONTWAIT) == sizeof(status))
+			return status;
 		if (sigwaitinfo(&signals, &signal) < 0 || signal.si_signo == SIGCHLD)
 			continue;
 		/* A terminal sends Ctrl-C there too, and a second would mean "at once". */
@@ -124,7 +131,16 @@ void run_child_prepare(void)
 	pid_t child = getpid() == 1 ? fork() : 0;
 
 	if (child > 0)
-		_exit(forward_signals(child, block_signals()));
+		_exit(forward_signals(child, block_signals(), -1));
+}
+
+int run_child_relay(pid_t process, int socket, sigset_t mask)
+{
+	sigset_t signals = block_signals();
+
+	sigorset(&mask, &mask, &signals);
+	sigprocmask(SIG_SETMASK, &mask, NULL);
+	return forward_signals(process, signals, socket);
 }
 
 int run_child(char **argv)
@@ -146,7 +162,7 @@ int run_child(char **argv)
 		return EXIT_FAILED;
 	}
 
-	int status = forward_signals(child, signals);
+	int status = forward_signals(child, signals, -1);
 
 	if (status > 128 && sigismember(&signals, status - 128) == 1)
 		await_orphans(signals);

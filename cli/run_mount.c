@@ -18,7 +18,6 @@
 #include "store/http/http.h"
 
 #define LOCK_WAIT_S 60
-#define ROOT_INODE 1
 
 /* Goes on without the lock where the file system has none, or a stranger keeps it. */
 static int lock_parent(const char *folder)
@@ -71,7 +70,7 @@ static _Noreturn void be_cleaner(const struct run_mount *mount)
 	sigfillset(&all);
 	sigprocmask(SIG_SETMASK, &all, NULL);
 	prctl(PR_SET_NAME, "mount cleaner");
-	if (daemon(0, 0) == 0 && read(mount->cleaner, &(char){0}, 1) == 0)
+	if (daemon(0, 0) == 0 && read(mount->keeper, &(char){0}, 1) == 0)
 		while (!try_to_remove(mount))
 			usleep(200000);
 	_exit(0);
@@ -81,13 +80,13 @@ static _Noreturn void be_cleaner(const struct run_mount *mount)
 static int create(struct run_mount *mount, const char *location, struct mount_options options,
                   struct error *error)
 {
-	int status = mount_fork_daemon(&mount->cleaner);
+	int status = mount_fork_daemon(&mount->keeper);
 
 	if (status < 0)
 		return error_set(error, status, "cannot start the daemon");
 	if (status == 0)
 		be_cleaner(mount);
-	options.is_temporary = mount->is_temporary = mount->mounted_by_us = true;
+	mount->is_temporary = mount->mounted_by_us = true;
 	options.removes_folder = mount->removes_folder;
 	status = mount_detached(location, mount->folder, &options, error);
 	if (status < 0)
@@ -176,7 +175,7 @@ int run_mount_acquire(struct run_mount *mount, const char *location, const char 
 {
 	UNUSED AUTO_CLOSE int lock = lock_parent(folder);
 
-	*mount = (struct run_mount){.control = -1, .cleaner = -1};
+	*mount = (struct run_mount){.control = -1, .keeper = -1};
 	mount->removes_folder = mkdir(folder, 0777) == 0;
 	if (!mount->removes_folder && errno != EEXIST)
 		return error_set(error, -errno, "cannot make the folder %s", folder);
@@ -212,6 +211,6 @@ void run_mount_release(struct run_mount *mount)
 			is_done = try_to_remove(mount);
 	}
 	if (is_done)
-		send(mount->cleaner, "", 1, MSG_NOSIGNAL);
-	close(take_descriptor(&mount->cleaner));
+		send(mount->keeper, "", 1, MSG_NOSIGNAL);
+	close(take_descriptor(&mount->keeper));
 }

@@ -14,7 +14,7 @@
 struct run_mount {
 	char folder[PATH_MAX]; /* absolute */
 	int control;
-	int cleaner; /* a socket; the cleaner starts its work if that closes without a word */
+	int keeper; /* a socket to the cleaner or the supervisor, which act when it closes */
 	bool mounted_by_us;
 	bool is_temporary;
 	bool removes_folder;

@@ -87,6 +87,14 @@ static int set_storage(const struct assignment *to)
 	return is_one_of(to, "@(auto|disk|parallel)") ? 0 : expected(to, "auto, disk or parallel");
 }
 
+static int set_fuse(const struct assignment *to)
+{
+	*(enum fuse_setting *)to->field = to->is_default                ? FUSE_AUTO
+	                                  : is_one_of(to, "@(" YES ")") ? FUSE_ALWAYS
+	                                                                : FUSE_NEVER;
+	return is_one_of(to, "@(auto|" YES "|" NO ")") ? 0 : expected(to, "auto, yes or no");
+}
+
 static int set_listing(const struct assignment *to)
 {
 	*(bool *)to->field = is_one_of(to, "source");
@@ -229,6 +237,7 @@ static const struct setting {
 	{"cache_size", set_cache_size, FIELD(cache_size), "auto"},
 	{"storage", set_storage, FIELD(mount.storage), "auto"},
 	{"listing", set_listing, FIELD(mount.lists_as_source), "sorted"},
+	{"fuse", set_fuse, FIELD(mount.fuse), "auto"},
 	{"dry_run", set_switch, FIELD(mount.allows_dry_runs), "yes"},
 	{"patience", set_seconds, FIELD(mount.store.patience_s), "2m"},
 	{"ca_bundle", set_path, FIELD(mount.store.ca_bundle), "auto"},
@@ -473,6 +482,42 @@ int settings_load(struct settings *settings, const struct given_option *options,
 		if (options[i].key == 'o')
 			status = load_option_list(settings, options[i].value, error);
 	return status < 0 ? status : resolve_cache_size(settings, error);
+}
+
+/* NULL if the setting is no string. */
+static const char **text_field(const struct settings *settings, const struct setting *setting)
+{
+	bool is_text = setting->set == set_text || setting->set == set_path ||
+	               setting->set == set_addressing || setting->set == set_role;
+
+	return is_text ? (const char **)((char *)settings + setting->field) : NULL;
+}
+
+void settings_write(const struct settings *settings, FILE *stream)
+{
+	fwrite(&settings->mount, sizeof(settings->mount), 1, stream);
+	for (size_t i = 0; i < ARRAY_SIZE(table); i++) {
+		const char **field = text_field(settings, &table[i]);
+
+		if (field && *field)
+			fwrite(*field, strlen(*field) + 1, 1, stream);
+	}
+}
+
+int settings_read(struct settings *settings, FILE *stream, struct error *error)
+{
+	int status = fread(&settings->mount, sizeof(settings->mount), 1, stream) == 1
+	                     ? 0
+	                     : error_say(error, -EPIPE, "the settings did not arrive");
+
+	settings->mount.fuse_options = NULL;
+	for (size_t i = 0; status == 0 && i < ARRAY_SIZE(table); i++) {
+		const char **field = text_field(settings, &table[i]);
+
+		if (field && *field)
+			status = keep(settings, text_read_string(stream), field, error);
+	}
+	return status;
 }
 
 void settings_release(struct settings *settings)

@@ -1,6 +1,8 @@
 /* The settings of a mount, from files and from -o. docs/settings.md describes each. */
 #pragma once
 
+#include <stdio.h>
+
 #include "base/array.h"
 #include "base/error.h"
 #include "fs/mount.h"
@@ -31,5 +33,9 @@ struct given_option {
  */
 int settings_load(struct settings *settings, const struct given_option *options, size_t count,
                   struct error *error);
+
+/* Take loaded settings, but for libfuse's, to another process of the same program. */
+void settings_write(const struct settings *settings, FILE *stream);
+int settings_read(struct settings *settings, FILE *stream, struct error *error);
 
 void settings_release(struct settings *settings);

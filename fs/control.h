@@ -1,6 +1,9 @@
 /*
  * The control channel: one ioctl on any file or folder of a mount. The kernel thereby finds the
  * daemon, from any container, and admits only those who may read the mount.
+ *
+ * Without FUSE only the job can make that call. Others connect to a socket that is named after the
+ * folder, and send a path from there and then the messages. Each gets an int for its status.
  */
 #pragma once
 
@@ -8,9 +11,14 @@
 #include <stdbool.h>
 #include <stdint.h>
 #include <sys/ioctl.h>
+#include <sys/un.h>
 
 #include "base/error.h"
 #include "cache/predict/hint_protocol.h"
+
+/* FUSE_SUPER_MAGIC, which the kernel's headers have only from 5.17. Both front ends claim it. */
+#define FILE_SYSTEM_TYPE 0x65735546
+#define ROOT_INODE 1
 
 enum control_command {
 	CONTROL_IDENTIFY = 1,   /* reply: the daemon's pid as a uint32_t */
@@ -56,6 +64,12 @@ static_assert(sizeof(struct control_message) <= _IOC_SIZEMASK, "an ioctl's numbe
 
 struct control_message control_hint(enum hint_kind kind, uint64_t loader, const void *body,
                                     size_t length);
+
+/* Of the socket for a folder that is served without FUSE. False if there is no such folder. */
+bool control_address(const char *folder, struct sockaddr_un *address);
+
+/* The process at the other end of such a socket. -EACCES for another user, unless one is root. */
+pid_t control_peer(int socket);
 
 /* Opens @path for control_call(). Gives -ENOTTY if it is not on a stridefs mount. */
 int control_open(const char *path, struct error *error);

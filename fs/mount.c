@@ -11,7 +11,7 @@
 #include "base/descriptors.h"
 #include "base/log.h"
 #include "fs/control.h"
-#include "fs/server.h"
+#include "fs/fuse/server.h"
 
 /* What a daemon tells the process that started it. */
 struct outcome {
@@ -76,7 +76,7 @@ static int prepare_mount_point(const char *folder, char path[PATH_MAX], struct e
 	return status;
 }
 
-static int open_log(const struct mount_options *options, struct error *error)
+int mount_open_log(const struct mount_options *options, struct error *error)
 {
 	const char *path = options->log_file ? options->log_file : "/dev/null";
 	int fd = open(path, O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC, 0600);
@@ -88,7 +88,7 @@ int mount_serve(const char *location, const char *folder, const struct mount_opt
                 struct error *error)
 {
 	AUTO(server) server = NULL;
-	AUTO_CLOSE int log = open_log(options, error);
+	AUTO_CLOSE int log = mount_open_log(options, error);
 	char path[PATH_MAX];
 	int status = log < 0 ? log : prepare_mount_point(folder, path, error);
 
@@ -158,7 +158,7 @@ static int run_daemon(const char *location, const char *path, const struct mount
 {
 	struct outcome outcome = {0};
 	AUTO(server) server = NULL;
-	AUTO_CLOSE int log = open_log(options, &outcome.error);
+	AUTO_CLOSE int log = mount_open_log(options, &outcome.error);
 
 	outcome.status =
 		log < 0 ? log : session_open(location, path, options, &server, &outcome.error);

@@ -6,11 +6,18 @@
 #include "cache/storage_setting.h"
 #include "store/store.h"
 
+enum fuse_setting {
+	FUSE_AUTO,
+	FUSE_ALWAYS,
+	FUSE_NEVER
+};
+
 /* What the settings say about a mount. */
 struct mount_options {
 	struct store_options store;
 	uint64_t memory_bytes; /* 0: follow the memory that is free */
 	enum storage_setting storage;
+	enum fuse_setting fuse;
 	bool lists_as_source;
 	bool predict;
 	bool allows_dry_runs;
@@ -25,6 +32,12 @@ struct mount_options {
 	bool removes_folder; /* that run removes the folder too */
 };
 
+/* Others could not see what `run` serves without FUSE. */
+static inline bool mount_may_do_without_fuse(const struct mount_options *options)
+{
+	return options->is_temporary && options->fuse == FUSE_AUTO && !options->allow_other;
+}
+
 /* These three ask the kernel, and never a daemon that may be dead. */
 
 /* The folder's absolute path without links. */
@@ -33,6 +46,9 @@ int mount_resolve(const char *folder, char path[PATH_MAX], struct error *error);
 /* The image of the topmost mount at this resolved path, to be freed. NULL if it is not ours. */
 char *mount_image_at(const char *path);
 bool mount_is_at(const char *path);
+
+/* A descriptor for the messages of a daemon: the log file, or /dev/null. */
+int mount_open_log(const struct mount_options *options, struct error *error);
 
 /* Serves in this process until the folder is unmounted, or a signal asks for an end. */
 int mount_serve(const char *location, const char *folder, const struct mount_options *options,

@@ -5,7 +5,7 @@
 #include "base/cleanup.h"
 #include "base/text.h"
 #include "fs/control.h"
-#include "fs/fusermount.h"
+#include "fs/fuse/fusermount.h"
 #include "fs/mount.h"
 #include "fs/process.h"
 

@@ -116,6 +116,11 @@ uint64_t index_memory_bytes(struct index *index)
 	return index->pages ? pages_memory_bytes(index->pages) : index->mapping_bytes;
 }
 
+bool index_is_in_memory(struct index *index)
+{
+	return index_memory_bytes(index) >= (uint64_t)index->footer.page_count * INDEX_PAGE_BYTES;
+}
+
 int index_preload(struct index *index)
 {
 	return index->pages ? pages_preload(index->pages) : 0;

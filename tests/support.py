@@ -94,8 +94,22 @@ def is_sanitized():
 
 
 @contextlib.contextmanager
+def served_to_this_job(image, folder, settings):
+    with subprocess.Popen([STRIDEFS, "run", *(f"-o{setting}" for setting in settings), image,
+                           folder, "--", "sh", "-c", "echo; cat"], stdin=subprocess.PIPE,
+                          stdout=subprocess.PIPE) as run:
+        assert run.stdout.readline()
+        yield folder
+
+
 def mounted(image, folder, *settings, **options):
     """Mounts for the length of a `with`. Settings are strings such as "memory=64M"."""
+    serve = served_to_this_job if os.environ.get("WITHOUT_FUSE") else mounted_by_fuse
+    return serve(image, folder, settings, **options)
+
+
+@contextlib.contextmanager
+def mounted_by_fuse(image, folder, settings, **options):
     need(os.path.exists("/dev/fuse"), "/dev/fuse")
     folder.mkdir(exist_ok=True)
     stridefs("mount", image, folder, *(f"-o{setting}" for setting in settings), **options)

@@ -225,7 +225,8 @@ def test_the_default_budget_yields_to_a_growing_neighbour(tmp_path):
         with subprocess.Popen([sys.executable, "-c", grower], stdin=subprocess.PIPE,
                               stdout=subprocess.PIPE, preexec_fn=group.join) as neighbour:
             assert neighbour.stdout.readline() == b"\n"
-            wait_until(lambda: stats(mount)["budget_bytes"] == 64 * MIB)
+            # The budget follows no change of less than a sixteenth.
+            wait_until(lambda: stats(mount)["budget_bytes"] * 15 <= 16 * 64 * MIB)
             epoch(source, mount, names(source, seed=1)[:100])
         assert neighbour.returncode == 0
 

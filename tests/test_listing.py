@@ -66,12 +66,14 @@ def test_without_the_record_equal_trees_give_equal_images(tmp_path):
     assert not json.loads(stridefs("info", "--json", images[0]).stdout)["source_order"]
 
 
+@pytest.mark.fuse_only
 def test_an_image_without_the_record_says_so(tmp_path):
     result = stridefs("run", "-olisting=source", SOURCE_DIR / "tests/data/format1.sqfs",
                       tmp_path / "mount", "--", "true")
     assert "does not record its source's order" in result.stderr
 
 
+@pytest.mark.fuse_only
 def test_run_does_not_settle_for_a_mount_with_sorted_listings(tmp_path):
     image = pack(tar_of(tmp_path / "a.tar", "ba"))
     with mounted(image, tmp_path / "mount") as folder:

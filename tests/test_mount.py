@@ -27,7 +27,7 @@ def test_random_tree_matches_its_source(tmp_path, seed, setting):
         assert stats(mount)["failed_reads"] == 0
 
 
-@pytest.fixture(params=["memory=auto", "memory=64M"])
+@pytest.fixture(params=["memory=auto", pytest.param("memory=64M", marks=pytest.mark.fuse_only)])
 def large_file(request, tmp_path):
     """Raw, compressed and empty stretches, more in all than the smallest budget."""
     rng = random.Random(1)
@@ -70,6 +70,7 @@ def small(tmp_path):
         yield mount
 
 
+@pytest.mark.fuse_only
 def test_listing_tells_types_without_a_stat(small):
     with os.scandir(small) as listing:
         entries = list(listing)
@@ -130,6 +131,7 @@ def test_damage_fails_one_file_and_is_logged(tmp_path):
     assert "cannot read 42.jpg: its data are damaged" in (tmp_path / "log").read_text()
 
 
+@pytest.mark.fuse_only
 def test_listing_many_tiny_files_makes_no_kernel_inodes(tmp_path):
     need_root()
     with subprocess.Popen([BUILD_DIR / "tar-stream", "100000", "1000", "16", "32"],

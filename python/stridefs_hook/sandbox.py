@@ -9,6 +9,7 @@ import gc
 import mmap
 import os
 import random
+import resource
 import signal
 import stat
 import sys
@@ -23,7 +24,7 @@ from .seccomp import checked, confine, libc, words
 _ANSWER_LIMIT_S = 10
 _PIPE_BYTES = 1 << 20
 _COPIED_BYTES = 16 << 20  # of shared memory: enough for locks and counters, but not for batches
-_F_SETPIPE_SZ, _PR_SET_DUMPABLE, _MAP_FIXED = 1031, 4, 0x10
+_F_SETPIPE_SZ, _MAP_FIXED = 1031, 0x10
 _DEVICES = b"/dev/", b"anon_inode:"
 _PLAIN_MEMORY = b"/dev/shm/", b"/dev/zero"
 
@@ -83,7 +84,10 @@ def _isolate(kept_fd: int) -> None:
     try:
         _unshare_descriptors(kept_fd)
         _unshare_memory()
-        checked(libc.prctl(*words(_PR_SET_DUMPABLE, 0, 0, 0, 0)))
+        # A limit of one byte also keeps a core from a pipe. An undumpable process would not do:
+        # without FUSE, `run` has to read its memory.
+        core_bytes = int(resource.getrlimit(resource.RLIMIT_CORE)[1] != 0)
+        resource.setrlimit(resource.RLIMIT_CORE, (core_bytes, core_bytes))
         sys.modules["torch"].set_num_threads(1)
         confine()
     except OSError as error:

@@ -1,4 +1,4 @@
-#include "fs/channel.h"
+#include "fs/fuse/channel.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -7,7 +7,7 @@
 #include <sys/eventfd.h>
 
 #include "base/cleanup.h"
-#include "fs/libfuse.h"
+#include "fs/fuse/libfuse.h"
 #include "fs/process.h"
 
 /* A waiting read holds a thread, and there must be one left for the reads that need not wait. */

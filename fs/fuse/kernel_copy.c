@@ -1,4 +1,4 @@
-#include "fs/kernel_copy.h"
+#include "fs/fuse/kernel_copy.h"
 
 #include <linux/fuse.h>
 #include <stdatomic.h>
@@ -8,8 +8,9 @@
 #include "base/background.h"
 #include "base/clock.h"
 #include "base/process_slots.h"
-#include "fs/guard.h"
-#include "fs/libfuse.h"
+#include "fs/dataset.h"
+#include "fs/fuse/guard.h"
+#include "fs/fuse/libfuse.h"
 
 #define RANGES_MERGED 8
 /* FUSE_NOTIFY_PRUNE, of Linux 6.18. */

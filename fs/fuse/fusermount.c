@@ -1,4 +1,4 @@
-#include "fs/fusermount.h"
+#include "fs/fuse/fusermount.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -11,6 +11,7 @@
 #include <sys/wait.h>
 
 #include "base/cleanup.h"
+#include "base/descriptors.h"
 #include "base/text.h"
 
 bool fusermount_is_needed(void)
@@ -80,24 +81,6 @@ static int start(char *const arguments[], int socket, bool stays, pid_t *child)
 	return -status;
 }
 
-static int receive_descriptor(int socket)
-{
-	union {
-		struct cmsghdr header;
-		char bytes[CMSG_SPACE(sizeof(int))];
-	} control = {0};
-	struct msghdr message = {.msg_iov = &(struct iovec){&(char){0}, 1},
-	                         .msg_iovlen = 1,
-	                         .msg_control = &control,
-	                         .msg_controllen = sizeof(control)};
-	int fd = -EBUSY;
-
-	if (TEMP_FAILURE_RETRY(recvmsg(socket, &message, MSG_CMSG_CLOEXEC)) > 0 &&
-	    control.header.cmsg_type == SCM_RIGHTS)
-		memcpy(&fd, CMSG_DATA(&control.header), sizeof(fd));
-	return fd;
-}
-
 int fusermount_mount(const char *path, const char *options)
 {
 	AUTO_FREE char *helper = find_helper();
@@ -118,7 +101,7 @@ int fusermount_mount(const char *path, const char *options)
 	if (status < 0)
 		return status;
 
-	int fd = receive_descriptor(socket);
+	int fd = descriptor_receive(socket);
 
 	if (fd >= 0 && stays)
 		take_descriptor(&socket);

@@ -9,11 +9,12 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/text.h"
-#include "fs/channel.h"
-#include "fs/fusermount.h"
-#include "fs/server.h"
+#include "fs/fuse/channel.h"
+#include "fs/fuse/fusermount.h"
+#include "fs/fuse/server.h"
 
 #define KILLED_READERS_CHECK_MS 250
+#define WITHOUT_FUSE "use 'stridefs run', which works without FUSE"
 
 static void log_for_libfuse(enum fuse_log_level level, const char *format, va_list arguments)
 {
@@ -28,12 +29,12 @@ static void log_for_libfuse(enum fuse_log_level level, const char *format, va_li
 static_assert(MAX_READ_BYTES == 1048576, "before Linux 4.20 only max_read bounds 32 large pages");
 
 /* Without allow_other the kernel admits only the mounting user, who may read everything. */
-static int add_mount_options(char **list, const struct server *server)
+static int add_mount_options(char **list, const struct dataset *dataset)
 {
-	const struct mount_options *options = server->options;
-	const char *name = store_name(server->image->store);
+	const struct mount_options *options = dataset->options;
+	const char *name = store_name(dataset->image->store);
 	AUTO_FREE char *absolute =
-		store_is_remote(server->image->store) ? NULL : realpath(name, NULL);
+		store_is_remote(dataset->image->store) ? NULL : realpath(name, NULL);
 	AUTO_FREE char *source = text_format("fsname=%.1024s", absolute ? absolute : name);
 
 	return !source || fuse_opt_add_opt_escaped(list, source) ||
@@ -43,21 +44,17 @@ static int add_mount_options(char **list, const struct server *server)
 	       (options->fuse_options && fuse_opt_add_opt(list, options->fuse_options));
 }
 
-static int explain_mount_failure(const char *path, int status, struct error *error)
+static int check_device(struct error *error)
 {
-	if (access("/dev/fuse", R_OK | W_OK) < 0)
-		return error_say(
-			error, -ENODEV,
-			"cannot mount: /dev/fuse is %s. Load the fuse module, start a container "
-			"with --device /dev/fuse --cap-add SYS_ADMIN, or mount on its host; "
-			"'stridefs extract' needs no FUSE",
-			errno == ENOENT ? "missing" : "closed to this user");
-	if (status == -ENOENT)
-		return error_say(
-			error, -EPERM,
-			"cannot mount: an ordinary user needs fusermount3 or fusermount. Install the fuse3 "
-			"package, or run inside 'unshare -Urm'; 'stridefs extract' needs neither");
-	return error_say(error, -EPERM, "cannot mount on %s", path);
+	AUTO_CLOSE int device = open("/dev/fuse", O_RDWR | O_CLOEXEC);
+
+	if (device >= 0)
+		return 0;
+	return error_say(
+		error, -ENODEV,
+		"cannot mount: /dev/fuse is %s. Load the fuse module, or start a container "
+		"with --device /dev/fuse --cap-add SYS_ADMIN, or " WITHOUT_FUSE,
+		errno == ENOENT ? "missing" : "closed to this user");
 }
 
 /* allow_root is allow_other to the kernel, and libfuse keeps the others out. */
@@ -77,11 +74,28 @@ static int mount_by_helper(struct server *server, const char *path, char *option
 	return fuse_session_mount(server->session, device);
 }
 
+/* libfuse and its helper complain aloud, which is only noise where `run` can do without them. */
+static int attach_session(struct server *server, const char *path, char *options)
+{
+	AUTO_CLOSE int kept = mount_may_do_without_fuse(server->dataset->options)
+	                              ? fcntl(STDERR_FILENO, F_DUPFD_CLOEXEC, 0)
+	                              : -1;
+	AUTO_CLOSE int null = kept < 0 ? -1 : open("/dev/null", O_WRONLY | O_CLOEXEC);
+
+	dup2(null, STDERR_FILENO);
+
+	int status = fusermount_is_needed() ? mount_by_helper(server, path, options)
+	                                    : fuse_session_mount(server->session, path);
+
+	dup2(kept, STDERR_FILENO);
+	return status;
+}
+
 static int mount_session(struct server *server, const char *path, struct error *error)
 {
 	AUTO_FREE char *options = NULL;
 
-	if (add_mount_options(&options, server) != 0)
+	if (add_mount_options(&options, server->dataset) != 0)
 		return error_no_memory(error);
 
 	struct fuse_args arguments =
@@ -94,11 +108,16 @@ static int mount_session(struct server *server, const char *path, struct error *
 	if (!server->session)
 		return error_say(error, -EINVAL, "libfuse does not accept the options %s", options);
 
-	int status = fusermount_is_needed() ? mount_by_helper(server, path, options)
-	                                    : fuse_session_mount(server->session, path);
+	int status = attach_session(server, path, options);
 
+	if (status == -ENOENT)
+		return error_say(error, -ENODEV,
+		                 "cannot mount: an ordinary user needs fusermount3 or fusermount. "
+		                 "Install the fuse3 package, or " WITHOUT_FUSE);
 	if (status != 0)
-		return explain_mount_failure(path, status, error);
+		return error_say(error, -ENODEV,
+		                 "cannot mount on %s; if FUSE is forbidden here, " WITHOUT_FUSE,
+		                 path);
 	status = channel_open(server->session);
 	return status < 0 ? error_set(error, status, "cannot agree with the kernel's FUSE") : 0;
 }
@@ -135,38 +154,26 @@ static void ignore_other_signals(void)
 int session_open(const char *location, const char *path, const struct mount_options *options,
                  struct server **out, struct error *error)
 {
-	struct cache_options cache_options = {
-		.memory_bytes = options->memory_bytes,
-		.storage = options->storage,
-		.predict = options->predict,
-		.trace_file = options->trace_file,
-	};
 	AUTO(server) server = calloc(1, sizeof(*server));
 	sigset_t signals = ending_signals();
 
 	if (!server)
 		return error_no_memory(error);
-	server->options = options;
 	ignore_other_signals();
 
-	int status = image_open(location, &options->store, &server->image, error);
+	int status = check_device(error);
 
 	if (status == 0)
-		status = cache_open(server->image, &cache_options, &server->cache, error);
+		status = dataset_open(location, options, true, &server->dataset, error);
 	if (status < 0)
 		return status;
-	if (options->lists_as_source && !index_summary(server->image->index)->has_source_order)
-		log_warning(
-			"%s does not record its source's order, so listings are sorted; pack it "
-			"again to have listing=source",
-			store_name(server->image->store));
 
 	/* From here on, a signal must not leave a dead mount behind. */
 	pthread_sigmask(SIG_BLOCK, &signals, NULL);
 	status = mount_session(server, path, error);
 	if (status == 0)
-		status = kernel_copy_start(server->session, server->cache, &server->kernel_copy,
-		                           error);
+		status = kernel_copy_start(server->session, server->dataset->cache,
+		                           &server->kernel_copy, error);
 	if (status == 0)
 		*out = TAKE(server);
 	return status;
@@ -176,7 +183,7 @@ int session_serve(struct server *server, struct error *error)
 {
 	sigset_t signals = ending_signals();
 	AUTO_CLOSE int told_to_end =
-		server->options->is_temporary ? -1 : signalfd(-1, &signals, SFD_CLOEXEC);
+		server->dataset->options->is_temporary ? -1 : signalfd(-1, &signals, SFD_CLOEXEC);
 	AUTO_CLOSE int ended = eventfd(0, EFD_CLOEXEC);
 	struct pollfd events[] = {{.fd = told_to_end, .events = POLLIN},
 	                          {.fd = ended, .events = POLLIN}};
@@ -193,8 +200,7 @@ int session_serve(struct server *server, struct error *error)
 	while (poll(events, ARRAY_SIZE(events), KILLED_READERS_CHECK_MS) <= 0)
 		channel_release_killed_readers();
 
-	server->stopping = true;
-	image_cancel(server->image);
+	dataset_stop(server->dataset);
 	kernel_copy_stop(server->kernel_copy);
 	status = channel_stop();
 	return status < 0 ? error_set(error, status, "cannot go on serving") : 0;
@@ -219,7 +225,6 @@ void session_close(struct server *server)
 	kernel_copy_free(server->kernel_copy);
 	if (server->session)
 		unmount_session(server);
-	cache_close(server->cache);
-	image_close(server->image);
+	dataset_close(server->dataset);
 	free(server);
 }

@@ -2,23 +2,29 @@
 #include <fcntl.h>
 #include <string.h>
 
-#include "base/log.h"
-#include "fs/control.h"
+#include "fs/fuse/server.h"
 #include "fs/process.h"
-#include "fs/server.h"
 
 /* An image never changes. */
 #define FOREVER_S 1e9
+
+static_assert(ROOT_INODE == FUSE_ROOT_ID,
+              "an inode has one number, for the kernel and for programs");
 
 static struct server *server_of(fuse_req_t request)
 {
 	return fuse_req_userdata(request);
 }
 
+static struct dataset *dataset_of(fuse_req_t request)
+{
+	return server_of(request)->dataset;
+}
+
 /* Answers the request itself if it fails. */
 static bool find_node(fuse_req_t request, fuse_ino_t inode, struct node *node)
 {
-	if (index_node(server_of(request)->image->index, inode - FUSE_ROOT_ID, node) == 0)
+	if (dataset_node(dataset_of(request), inode - ROOT_INODE, node) == 0)
 		return true;
 	fuse_reply_err(request, EIO);
 	return false;
@@ -48,8 +54,9 @@ static bool inodes_are_cheap(const struct index_summary *summary)
 static void on_init(void *argument, struct fuse_conn_info *connection)
 {
 	struct server *server = argument;
-	const struct index_summary *summary = index_summary(server->image->index);
-	struct budget budget = cache_budget(server->cache);
+	const struct mount_options *options = server->dataset->options;
+	const struct index_summary *summary = index_summary(server->dataset->image->index);
+	struct budget budget = cache_budget(server->dataset->cache);
 	unsigned wanted = FUSE_CAP_ASYNC_READ | FUSE_CAP_IOCTL_DIR | FUSE_CAP_PARALLEL_DIROPS |
 	                  FUSE_CAP_CACHE_SYMLINKS;
 
@@ -70,9 +77,9 @@ static void on_init(void *argument, struct fuse_conn_info *connection)
 	                budget_footprint(summary) <= memory_measure().available_bytes / 2;
 
 	/* Under allow_root, it is at their opens that libfuse keeps other users out. */
-	bool checks_opens = strstr(server->options->fuse_options ?: "", "allow_root");
+	bool checks_opens = strstr(options->fuse_options ?: "", "allow_root");
 
-	server->skips_opens = is_ample && !checks_opens && server->options->zero_message_open &&
+	server->skips_opens = is_ample && !checks_opens && options->zero_message_open &&
 	                      connection->capable & FUSE_CAP_NO_OPEN_SUPPORT;
 	server->skips_opendirs = server->skips_opens && server->caches_listings &&
 	                         connection->capable & FUSE_CAP_NO_OPENDIR_SUPPORT;
@@ -80,21 +87,8 @@ static void on_init(void *argument, struct fuse_conn_info *connection)
 
 static struct fuse_entry_param describe(const struct server *server, const struct node *node)
 {
-	struct stat attributes = {
-		.st_ino = inode_number(node->inode),
-		.st_mode = node->mode,
-		.st_nlink = node->links,
-		.st_uid = server->options->uid,
-		.st_gid = server->options->gid,
-		.st_size = (off_t)node->size,
-		.st_blocks = (blkcnt_t)DIVIDE_UP(node->size, 512),
-		.st_blksize = page_bytes(),
-	};
+	struct stat attributes = dataset_attributes(server->dataset, node);
 
-	/* Only a shared mount has its modes enforced, and they must not lock out its owner. */
-	if (server->options->allow_other)
-		attributes.st_mode |= S_ISDIR(node->mode) ? S_IRUSR | S_IXUSR : S_IRUSR;
-	attributes.st_atime = attributes.st_mtime = attributes.st_ctime = node->mtime;
 	return (struct fuse_entry_param){
 		.ino = attributes.st_ino,
 		.attr = attributes,
@@ -112,12 +106,10 @@ static void on_lookup(fuse_req_t request, fuse_ino_t parent, const char *name)
 	if (!find_node(request, parent, &folder))
 		return;
 
-	int status = strlen(name) > MAX_NAME_BYTES
-	                     ? -ENAMETOOLONG
-	                     : index_lookup(server->image->index, &folder, name, &node);
+	int status = dataset_lookup(server->dataset, &folder, name, &node);
 
 	if (status < 0 && status != -ENOENT) {
-		fuse_reply_err(request, status == -ENAMETOOLONG ? ENAMETOOLONG : EIO);
+		fuse_reply_err(request, -status);
 		return;
 	}
 	if (status == 0)
@@ -147,7 +139,7 @@ static void on_readlink(fuse_req_t request, fuse_ino_t inode)
 
 	if (!find_node(request, inode, &link))
 		return;
-	if (index_target(server_of(request)->image->index, &link, target) < 0)
+	if (dataset_target(dataset_of(request), &link, target) < 0)
 		fuse_reply_err(request, EIO);
 	else
 		fuse_reply_readlink(request, target);
@@ -168,14 +160,14 @@ static void on_opendir(fuse_req_t request, UNUSED fuse_ino_t inode, struct fuse_
 
 static void on_releasedir(fuse_req_t request, UNUSED fuse_ino_t inode, struct fuse_file_info *file)
 {
-	dry_runs_end(&server_of(request)->dry_runs, file->fh);
+	dry_runs_end(&dataset_of(request)->dry_runs, file->fh);
 	fuse_reply_err(request, 0);
 }
 
 struct listing {
 	fuse_req_t request;
 	bool with_attributes;
-	off_t position; /* "." and ".." are 0 and 1 */
+	off_t position;
 	char *buffer;
 	size_t used, capacity;
 	struct fuse_entry_param entry;
@@ -206,20 +198,6 @@ static bool add_entry(void *context, const struct node *node, const char *name)
 	return length <= room;
 }
 
-static int fill_listing(struct listing *listing, struct index *index, const struct node *folder)
-{
-	struct node parent;
-	int status = listing->position < 2 ? index_node(index, folder->parent, &parent) : 0;
-
-	if (status < 0 || (listing->position == 0 && !add_entry(listing, folder, ".")) ||
-	    (listing->position == 1 && !add_entry(listing, &parent, "..")))
-		return status;
-	if (server_of(listing->request)->options->lists_as_source)
-		return index_list_as_source(index, folder, listing->position - 2, add_entry,
-		                            listing);
-	return index_list(index, folder, listing->position - 2, add_entry, listing);
-}
-
 static void list_folder(fuse_req_t request, fuse_ino_t inode, size_t capacity, off_t offset,
                         bool with_attributes)
 {
@@ -234,8 +212,9 @@ static void list_folder(fuse_req_t request, fuse_ino_t inode, size_t capacity, o
 	if (!find_node(request, inode, &folder))
 		return;
 
-	int status = buffer ? fill_listing(&listing, server_of(request)->image->index, &folder)
-	                    : -ENOMEM;
+	int status =
+		buffer ? dataset_list(dataset_of(request), &folder, offset, add_entry, &listing)
+		       : -ENOMEM;
 
 	if (status < 0 && listing.used == 0)
 		fuse_reply_err(request, EIO);
@@ -257,30 +236,25 @@ static void on_readdirplus(fuse_req_t request, fuse_ino_t inode, size_t capacity
 
 static void on_open(fuse_req_t request, fuse_ino_t inode, struct fuse_file_info *file)
 {
-	struct server *server = server_of(request);
+	struct dataset *dataset = dataset_of(request);
 	struct node node;
+	int status = server_of(request)->skips_opens
+	                     ? -ENOSYS
+	                     : dataset_node(dataset, inode - ROOT_INODE, &node);
 
-	if (server->skips_opens) {
-		fuse_reply_err(request, ENOSYS);
+	if (status == 0)
+		status = dataset_note_open(dataset, &node, fuse_req_ctx(request)->pid);
+	if (status < 0) {
+		fuse_reply_err(request, -status);
 		return;
 	}
-
-	struct requester reader = reader_of(request);
-
-	if (dry_runs_intercept(&server->dry_runs, reader.process, inode - FUSE_ROOT_ID)) {
-		fuse_reply_err(request, ECANCELED);
-	} else if (find_node(request, inode, &node)) {
-		cache_note_open(server->cache, &node, reader);
-
-		/*
-		 * A prediction is checked by reads, so the kernel must not hide a second one. But
-		 * it would drop a large file's pages under all the others who have it open.
-		 */
-		file->keep_cache =
-			!server->options->trace_file &&
-			(node.size > WHOLE_FILE_BYTES || cache_budget(server->cache).data_fit);
-		fuse_reply_open(request, file);
-	}
+	/*
+	 * A prediction is checked by reads, so the kernel must not hide a second one. But it would
+	 * drop a large file's pages under all the others who have it open.
+	 */
+	file->keep_cache = !dataset->options->trace_file &&
+	                   (node.size > WHOLE_FILE_BYTES || cache_budget(dataset->cache).data_fit);
+	fuse_reply_open(request, file);
 }
 
 static void deliver(void *request, const struct iovec *parts, int count)
@@ -291,24 +265,13 @@ static void deliver(void *request, const struct iovec *parts, int count)
 /* Any other signal must not end the wait: to a mapped file, a failed read is SIGBUS. */
 static bool is_abandoned(void *request)
 {
-	return server_of(request)->stopping || process_is_dying(fuse_req_ctx(request)->pid);
-}
-
-static void report_failed_read(struct server *server, const struct node *file,
-                               const struct error *error)
-{
-	char path[PATH_MAX];
-
-	if (index_path(server->image->index, file->number, path) < 0)
-		snprintf(path, sizeof(path), "file %u", (unsigned)file->number);
-	log_error("%s: cannot read %s: %s", store_name(server->image->store), path, error->message);
+	return dataset_of(request)->is_stopping || process_is_dying(fuse_req_ctx(request)->pid);
 }
 
 static void on_read(fuse_req_t request, fuse_ino_t inode, size_t length, off_t offset,
                     struct fuse_file_info *file)
 {
 	struct server *server = server_of(request);
-	struct error error;
 	struct node node;
 
 	if (!find_node(request, inode, &node))
@@ -329,29 +292,16 @@ static void on_read(fuse_req_t request, fuse_ino_t inode, size_t length, off_t o
 		.deliver = deliver,
 		.is_abandoned = is_abandoned,
 	};
-	int status = length > MAX_READ_BYTES
-	                     ? error_say(&error, -EINVAL, "the kernel asks for too much at once")
-	                     : cache_read(server->cache, &read, &error);
 
-	if (status == 0) {
+	if (dataset_read(server->dataset, &read) == 0)
 		kernel_copy_note_read(server->kernel_copy, &node, read.offset, read.length);
-		return;
-	}
-	if (status != -EINTR && !server->stopping)
-		report_failed_read(server, &node, &error);
-	fuse_reply_err(request, EIO);
+	else
+		fuse_reply_err(request, EIO);
 }
 
 static void on_statfs(fuse_req_t request, UNUSED fuse_ino_t inode)
 {
-	const struct index_summary *summary = index_summary(server_of(request)->image->index);
-	struct statvfs totals = {
-		.f_bsize = COUNTED_PAGE_BYTES,
-		.f_frsize = COUNTED_PAGE_BYTES,
-		.f_blocks = summary->file_page_count,
-		.f_files = summary->node_count,
-		.f_namemax = MAX_NAME_BYTES,
-	};
+	struct statvfs totals = dataset_totals(dataset_of(request));
 
 	fuse_reply_statfs(request, &totals);
 }
@@ -359,7 +309,7 @@ static void on_statfs(fuse_req_t request, UNUSED fuse_ino_t inode)
 /* The kernel checks permissions on paths, but not on what the control channel tells of them. */
 static struct hint_sender sender_of(fuse_req_t request)
 {
-	const struct mount_options *options = server_of(request)->options;
+	const struct mount_options *options = dataset_of(request)->options;
 	const struct fuse_ctx *sender = fuse_req_ctx(request);
 	struct requester reader = reader_of(request);
 	gid_t groups[1024];
@@ -390,8 +340,9 @@ static void on_ioctl(fuse_req_t request, fuse_ino_t inode, unsigned command, UNU
 
 	memcpy(&message, in, sizeof(message));
 
-	int status = server_control(server_of(request), &message, inode - FUSE_ROOT_ID, file->fh,
-	                            sender_of(request));
+	struct control_origin origin = {inode - ROOT_INODE, file->fh, sender_of(request),
+	                                kernel_copy_bytes(server_of(request)->kernel_copy)};
+	int status = dataset_control(dataset_of(request), &message, &origin);
 
 	if (status < 0)
 		fuse_reply_err(request, -status);

@@ -3,22 +3,16 @@
 
 #include <stdatomic.h>
 
-#include "cache/cache.h"
-#include "fs/dry_run.h"
-#include "fs/kernel_copy.h"
-#include "fs/libfuse.h"
-#include "fs/mount.h"
+#include "fs/dataset.h"
+#include "fs/fuse/kernel_copy.h"
+#include "fs/fuse/libfuse.h"
 
 struct server {
-	const struct mount_options *options;
-	struct image *image;
-	struct cache *cache;
+	struct dataset *dataset;
 	struct fuse_session *session;
 	char *helpers_path; /* where fusermount has mounted it, or NULL if we have */
 	struct kernel_copy *kernel_copy;
-	struct dry_runs dry_runs;
 	_Atomic uint64_t opened_folders; /* numbers their handles, from 1 */
-	atomic_bool stopping;
 
 	/* Settled by the first request. */
 	atomic_bool caches_listings;
@@ -26,7 +20,7 @@ struct server {
 	atomic_bool skips_opendirs;
 };
 
-/* Opens the image and mounts it on the resolved @path. Starts threads. */
+/* Opens the image and mounts it on the resolved @path. Starts threads. -ENODEV: FUSE refuses. */
 int session_open(const char *location, const char *path, const struct mount_options *options,
                  struct server **out, struct error *error);
 
@@ -37,8 +31,3 @@ void session_close(struct server *server);
 DEFINE_AUTO(server, session_close);
 
 extern const struct fuse_lowlevel_ops server_operations;
-
-/* Answers a message of the control channel in place. Returns 0 or a negative errno. */
-struct control_message;
-int server_control(struct server *server, struct control_message *message, uint32_t node,
-                   uint64_t handle, struct hint_sender sender);

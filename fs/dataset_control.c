@@ -1,9 +1,8 @@
 /* The daemon's end of the control channel. */
 #include <string.h>
 
-#include "fs/control.h"
+#include "fs/dataset.h"
 #include "fs/process.h"
-#include "fs/server.h"
 #include "image/read_buffer.h"
 
 static_assert(sizeof(struct cache_stats) <= CONTROL_PAYLOAD_BYTES, "it travels in one message");
@@ -15,14 +14,15 @@ static int reply(struct control_message *message, const void *data, size_t lengt
 	return 0;
 }
 
-static int reply_stats(struct server *server, struct control_message *message, bool is_owner)
+static int reply_stats(struct dataset *dataset, struct control_message *message,
+                       const struct control_origin *origin)
 {
 	struct cache_stats stats;
 
-	cache_describe(server->cache, &stats);
-	stats.kernel_bytes += kernel_copy_bytes(server->kernel_copy);
+	cache_describe(dataset->cache, &stats);
+	stats.kernel_bytes += origin->kernel_bytes;
 	/* It can name a folder that the sender may not list. */
-	if (!is_owner)
+	if (origin->sender.folder_mode != 0)
 		memset(stats.advice, 0, sizeof(stats.advice));
 	if (message->command == CONTROL_COUNTERS)
 		return reply(message, &stats, sizeof(stats));
@@ -37,55 +37,55 @@ static int reply_stats(struct server *server, struct control_message *message, b
 	return fclose(stream) == 0 ? 0 : -EMSGSIZE;
 }
 
-static int start_warming(struct server *server, struct control_message *message, uint32_t node,
+static int start_warming(struct dataset *dataset, struct control_message *message, uint32_t node,
                          uint32_t process)
 {
 	struct node scope;
-	int status = index_node(server->image->index, node, &scope);
+	int status = index_node(dataset->image->index, node, &scope);
 
 	message->length = 0;
-	return status < 0 ? status : cache_warm(server->cache, &scope, process);
+	return status < 0 ? status : cache_warm(dataset->cache, &scope, process);
 }
 
-static int receive_hint(struct server *server, struct control_message *message,
+static int receive_hint(struct dataset *dataset, struct control_message *message,
                         struct hint_sender sender)
 {
-	int length = cache_hint(server->cache, message->payload, message->length,
+	int length = cache_hint(dataset->cache, message->payload, message->length,
 	                        sizeof(message->payload), sender);
 
 	message->length = MAX(length, 0);
 	return MIN(length, 0);
 }
 
-static int describe_mount(const struct server *server, struct control_message *message)
+static int describe_mount(const struct dataset *dataset, struct control_message *message)
 {
 	struct mount_description description;
 
 	memset(&description, 0, sizeof(description));
-	memcpy(description.identity, index_summary(server->image->index)->identity,
+	memcpy(description.identity, index_summary(dataset->image->index)->identity,
 	       sizeof(description.identity));
-	description.stamp = server->image->stamp;
-	description.allow_other = server->options->allow_other;
-	description.is_temporary = server->options->is_temporary;
-	description.removes_folder = server->options->removes_folder;
-	description.lists_as_source = server->options->lists_as_source;
+	description.stamp = dataset->image->stamp;
+	description.allow_other = dataset->options->allow_other;
+	description.is_temporary = dataset->options->is_temporary;
+	description.removes_folder = dataset->options->removes_folder;
+	description.lists_as_source = dataset->options->lists_as_source;
 	return reply(message, &description, sizeof(description));
 }
 
-static int probe_image(const struct server *server)
+static int probe_image(const struct dataset *dataset)
 {
 	AUTO_READ_BUFFER struct read_buffer buffer = {0};
 
-	return read_buffer_fill(&buffer, server->image->store, 0, SQUASHFS_SUPERBLOCK_BYTES,
+	return read_buffer_fill(&buffer, dataset->image->store, 0, SQUASHFS_SUPERBLOCK_BYTES,
 	                        STORE_FRESH);
 }
 
-static int renew_dry_run(struct server *server, struct control_message *message, uint64_t handle,
+static int renew_dry_run(struct dataset *dataset, struct control_message *message, uint64_t handle,
                          uint32_t process)
 {
 	struct dry_run run = {.handle = handle, .process = process};
 
-	if (!server->options->allows_dry_runs)
+	if (!dataset->options->allows_dry_runs)
 		return -EPERM;
 	if (message->length != 0 && message->length != sizeof(run.exempt))
 		return -EINVAL;
@@ -93,15 +93,17 @@ static int renew_dry_run(struct server *server, struct control_message *message,
 
 	/* A mount that sees no opens, or not this sender's, has nothing to refuse. */
 	int64_t refused = message->length && handle && process
-	                          ? dry_runs_renew(&server->dry_runs, &run)
+	                          ? dry_runs_renew(&dataset->dry_runs, &run)
 	                          : ROOT_NODE;
 
 	return refused < 0 ? (int)refused : reply(message, &(uint32_t){refused}, sizeof(uint32_t));
 }
 
-int server_control(struct server *server, struct control_message *message, uint32_t node,
-                   uint64_t handle, struct hint_sender sender)
+int dataset_control(struct dataset *dataset, struct control_message *message,
+                    const struct control_origin *origin)
 {
+	struct hint_sender sender = origin->sender;
+
 	if (message->length > sizeof(message->payload))
 		return -EINVAL;
 
@@ -111,22 +113,22 @@ int server_control(struct server *server, struct control_message *message, uint3
 	case CONTROL_STATS_TEXT:
 	case CONTROL_STATS_JSON:
 	case CONTROL_COUNTERS:
-		return reply_stats(server, message, sender.folder_mode == 0);
+		return reply_stats(dataset, message, origin);
 	case CONTROL_WARM:
-		return start_warming(server, message, node, sender.process);
+		return start_warming(dataset, message, origin->node, sender.process);
 	case CONTROL_WARM_STATUS: {
-		struct warm_progress progress = cache_warm_progress(server->cache);
+		struct warm_progress progress = cache_warm_progress(dataset->cache);
 
 		return reply(message, &progress, sizeof(progress));
 	}
 	case CONTROL_HINT:
-		return receive_hint(server, message, sender);
+		return receive_hint(dataset, message, sender);
 	case CONTROL_DESCRIBE:
-		return describe_mount(server, message);
+		return describe_mount(dataset, message);
 	case CONTROL_PROBE:
-		return probe_image(server);
+		return probe_image(dataset);
 	case CONTROL_DRY_RUN:
-		return renew_dry_run(server, message, handle, sender.process);
+		return renew_dry_run(dataset, message, origin->handle, sender.process);
 	case CONTROL_SKIP_PARENT:
 		process_skip_parent(sender.process);
 		return 0;
