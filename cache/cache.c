@@ -313,7 +313,7 @@ void cache_stop_pushing(struct cache *cache)
 
 void cache_charge(struct cache *cache, int64_t bytes)
 {
-	memory_monitor_charge(&cache->memory, bytes);
+	cache->memory.front_end_bytes += bytes;
 }
 
 int cache_hint(struct cache *cache, void *payload, size_t length, size_t capacity,

@@ -70,7 +70,8 @@ void cache_push(struct cache *cache,
                 void *context);
 void cache_stop_pushing(struct cache *cache);
 
-/* Takes memory that a front end holds off the cache, or with negative @bytes gives it back. */
+/* Counts memory that the front end holds and the kernel cannot reclaim; or, if negative, no longer.
+ */
 void cache_charge(struct cache *cache, int64_t bytes);
 
 /* As hint_receive(). */

@@ -88,7 +88,9 @@ static struct budget next_budget(struct memory_monitor *monitor, uint64_t reside
 	const struct index_summary *summary = index_summary(monitor->index);
 	struct memory_state memory = memory_measure();
 	uint64_t last_bytes = monitor->budget.total_bytes;
-	uint64_t total_bytes = budget_total(monitor->setting_bytes, memory, resident_bytes);
+	uint64_t front_end_bytes = monitor->front_end_bytes;
+	uint64_t total_bytes =
+		budget_total(monitor->setting_bytes, memory, resident_bytes + front_end_bytes);
 	bool kernel_holds_data = monitor->budget.kernel_holds_data;
 
 	/* Free memory flickers, and a budget that followed it would keep refetching its margin. */
@@ -96,16 +98,18 @@ static struct budget next_budget(struct memory_monitor *monitor, uint64_t reside
 	    MAX(total_bytes, last_bytes) - MIN(total_bytes, last_bytes) < last_bytes / 16)
 		total_bytes = last_bytes;
 
-	/* The kernel's copy gives way by itself, so it may stay for as long as it fits at all. */
+	/* The page cache gives way by itself, so it may stay for as long as it fits at all. */
 	if (kernel_holds_data && !budget_holds_footprint(summary, total_bytes) &&
-	    budget_footprint(summary) > memory.available_bytes + resident_bytes) {
+	    (front_end_bytes ||
+	     budget_footprint(summary) > memory.available_bytes + resident_bytes)) {
 		log_notice("memory has become short: going on with %s",
 		           size_format(total_bytes).text);
 		kernel_holds_data = false;
 	}
 	return budget_divide(summary, total_bytes, kernel_holds_data,
 	                     planner_memory_bytes(monitor->planner) + crowd_bytes(monitor) +
-	                             monitor->unfreed_bytes);
+	                             monitor->unfreed_bytes +
+	                             (kernel_holds_data ? 0 : front_end_bytes));
 }
 
 /* Holes in the heap are worth keeping while we may fill them: fresh pages fault. */
@@ -116,7 +120,8 @@ static uint64_t allowed_resident_bytes(const struct memory_monitor *monitor,
 	uint64_t needed_bytes = monitor->needed_bytes;
 
 	if (!budget->kernel_holds_data)
-		return budget->total_bytes - budget->kernel_bytes;
+		return budget->total_bytes -
+		       MIN(budget->kernel_bytes + monitor->front_end_bytes, budget->total_bytes);
 	if (!status->is_streaming)
 		return needed_bytes;
 

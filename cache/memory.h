@@ -15,7 +15,8 @@ struct memory_monitor {
 	struct scheduler *scheduler;
 	struct planner *planner;
 	struct buffers *buffers;
-	uint64_t setting_bytes; /* 0: follow the memory that is free */
+	uint64_t setting_bytes;           /* 0: follow the memory that is free */
+	_Atomic uint64_t front_end_bytes; /* cache_charge() writes it */
 
 	struct background thread;
 	struct budget budget;

@@ -5,15 +5,13 @@
 #include "base/log.h"
 #include "fs/process.h"
 
-int dataset_open(const char *location, const struct mount_options *options, bool may_hand_off,
+int dataset_open(const char *location, const struct mount_options *options, uint64_t kernel_files,
                  struct dataset **out, struct error *error)
 {
 	struct cache_options cache_options = {
 		.memory_bytes = options->memory_bytes,
 		.storage = options->storage,
 		.predict = options->predict,
-		/* A trace must see every access, which it would not if the kernel answered them. */
-		.may_hand_off = may_hand_off && !options->trace_file,
 		.trace_file = options->trace_file,
 	};
 	AUTO(dataset) dataset = calloc(1, sizeof(*dataset));
@@ -24,8 +22,13 @@ int dataset_open(const char *location, const struct mount_options *options, bool
 
 	int status = image_open(location, &options->store, &dataset->image, error);
 
-	if (status == 0)
-		status = cache_open(dataset->image, &cache_options, &dataset->cache, error);
+	if (status < 0)
+		return status;
+	/* A trace must see every access, which it would not if the kernel answered them. */
+	cache_options.may_hand_off =
+		!options->trace_file &&
+		index_summary(dataset->image->index)->file_count <= kernel_files;
+	status = cache_open(dataset->image, &cache_options, &dataset->cache, error);
 	if (status < 0)
 		return status;
 	if (options->lists_as_source && !index_summary(dataset->image->index)->has_source_order)

@@ -21,8 +21,8 @@ struct dataset {
 	atomic_bool is_stopping;
 };
 
-/* Starts threads. The options must outlive it. @may_hand_off as in cache_options. */
-int dataset_open(const char *location, const struct mount_options *options, bool may_hand_off,
+/* Starts threads. The options must outlive it. The kernel may hold up to @kernel_files. */
+int dataset_open(const char *location, const struct mount_options *options, uint64_t kernel_files,
                  struct dataset **out, struct error *error);
 
 /* Ends the waits for storage, now and later. */

@@ -84,7 +84,7 @@ def test_a_default_that_is_copied_from_the_docs_gives_the_default(page, tmp_path
     for key, value in defaults.items():
         other = {"yes": "no", "no": "yes"}.get(value) or {
             "s3_addressing": "path", "s3_role": "instance",
-            "storage": "disk", "listing": "source"}.get(key, "123456789")
+            "storage": "disk", "listing": "source", "fuse": "no"}.get(key, "123456789")
         (tmp_path / "other.conf").write_text(f"{key} = {other}\n")
         (tmp_path / "copied.conf").write_text(f"{key} = {value}\n")
         assert outcome("-c", "other.conf") == "changed", key

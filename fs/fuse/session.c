@@ -164,7 +164,7 @@ int session_open(const char *location, const char *path, const struct mount_opti
 	int status = check_device(error);
 
 	if (status == 0)
-		status = dataset_open(location, options, true, &server->dataset, error);
+		status = dataset_open(location, options, UINT64_MAX, &server->dataset, error);
 	if (status < 0)
 		return status;
 

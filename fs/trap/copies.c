@@ -7,16 +7,20 @@
 #include "base/io.h"
 #include "fs/trap/handle.h"
 
-#define SWEEP_NS (NS_PER_S / 2)
+#define SWEEP_NS (100 * NS_PER_MS)
 /* More than one, so that the closed ones go faster than new ones come. */
 #define SWEPT_AT_AN_OPEN 3
+#define OTHER_DESCRIPTORS 4096
 
 struct copy {
 	struct map_entry entry;
 	struct list link; /* in no list while it is being filled */
 	int fd;
 	uint64_t bytes;
+	uint64_t missing_bytes; /* at its end */
 };
+
+static _Atomic uint64_t copy_count; /* of all datasets */
 
 /* Past any byte that the job would lock. */
 static struct flock lock_of(short type)
@@ -39,6 +43,11 @@ static int share(const struct copy *copy)
 	return fd >= 0 && fcntl(fd, F_OFD_SETLK, &lock) < 0 ? -errno : take_descriptor(&fd);
 }
 
+static uint64_t bytes_of(const struct node *file)
+{
+	return ROUND_UP(file->size, page_bytes()) + KERNEL_INODE_BYTES;
+}
+
 static void charge(struct copies *copies, int64_t bytes)
 {
 	copies->bytes += bytes;
@@ -54,12 +63,13 @@ static void drop(struct copies *copies, struct copy *copy)
 	close(copy->fd);
 	charge(copies, -(int64_t)copy->bytes);
 	free(copy);
+	copy_count--;
 	pthread_mutex_lock(&copies->lock);
 }
 
 static void sweep(struct copies *copies, size_t count)
 {
-	for (count = MIN(count, copies->by_inode.count);
+	for (count = copies->keeps_all ? 0 : MIN(count, copies->by_inode.count);
 	     count > 0 && !list_is_empty(&copies->ready); count--) {
 		struct copy *copy = CONTAINER_OF(copies->ready.next, struct copy, link);
 
@@ -71,9 +81,104 @@ static void sweep(struct copies *copies, size_t count)
 	}
 }
 
-static uint64_t sweep_all(void *context)
+uint64_t copies_limit(void)
+{
+	struct rlimit descriptors = {0};
+
+	getrlimit(RLIMIT_NOFILE, &descriptors);
+
+	uint64_t limit =
+		descriptors.rlim_cur - MIN(descriptors.rlim_cur / 4 * 3, OTHER_DESCRIPTORS);
+
+	return limit - MIN(copy_count, limit);
+}
+
+/* It is in no list, and so being filled. NULL if memory or descriptors are short. */
+static struct copy *add(struct copies *copies, const struct node *file)
+{
+	AUTO_FREE struct copy *copy = malloc(sizeof(*copy));
+	AUTO_CLOSE int fd = descriptor_create(
+		(struct descriptor_name){copies->mount, DESCRIPTOR_COPY, file->number});
+
+	if (!copy || fd < 0)
+		return NULL;
+	*copy = (struct copy){
+		.entry.key = file->inode, .bytes = bytes_of(file), .missing_bytes = file->size};
+	if (map_insert(&copies->by_inode, &copy->entry) < 0)
+		return NULL;
+	copy->fd = take_descriptor(&fd);
+	list_init(&copy->link);
+	charge(copies, (int64_t)copy->bytes);
+	copy_count++;
+	return TAKE(copy);
+}
+
+static struct copy *find(struct copies *copies, uint32_t inode)
+{
+	struct map_entry *entry = map_find(&copies->by_inode, inode);
+
+	return entry ? CONTAINER_OF(entry, struct copy, entry) : NULL;
+}
+
+/* Takes a copy for filling, which goes on without the lock. */
+static void begin_filling(struct copies *copies, struct copy *copy)
+{
+	list_remove(&copy->link);
+	pthread_mutex_unlock(&copies->lock);
+}
+
+static int append(void *context, const struct iovec *parts, int count, size_t length)
+{
+	struct copy *copy = context;
+
+	assert(length <= copy->missing_bytes);
+	if (writev(copy->fd, parts, count) != (ssize_t)length)
+		return -ENOMEM;
+	copy->missing_bytes -= length;
+	if (copy->missing_bytes == 0)
+		fcntl(copy->fd, F_ADD_SEALS, F_SEAL_WRITE | F_SEAL_GROW | F_SEAL_SHRINK);
+	return 0;
+}
+
+static void end_filling(struct copies *copies, struct copy *copy, bool has_failed)
+{
+	pthread_mutex_lock(&copies->lock);
+	pthread_cond_broadcast(&copies->filled);
+	if (has_failed)
+		drop(copies, copy);
+	else
+		list_append(&copies->ready, &copy->link);
+}
+
+static bool take_pushed(void *context, uint32_t inode, uint64_t offset, const struct iovec *data)
 {
 	struct copies *copies = context;
+	struct node file;
+
+	if (dataset_node(copies->mount->dataset, inode, &file) < 0 || file.size > WHOLE_FILE_BYTES)
+		return false;
+
+	AUTO_LOCK(&copies->lock);
+	struct copy *copy = find(copies, inode);
+
+	if (copy ? list_is_empty(&copy->link) || offset != file.size - copy->missing_bytes
+	         : offset > 0 || !copies_limit() || !(copy = add(copies, &file)))
+		return false;
+	begin_filling(copies, copy);
+
+	int status = append(copy, data, 1, data->iov_len);
+
+	end_filling(copies, copy, status < 0);
+	return status == 0;
+}
+
+static uint64_t copies_step(void *context)
+{
+	struct copies *copies = context;
+
+	if (copies->keeps_all)
+		cache_push(copies->mount->dataset->cache, take_pushed, copies);
+	copies->keeps_all = false;
 
 	AUTO_LOCK(&copies->lock);
 	sweep(copies, SIZE_MAX);
@@ -82,52 +187,49 @@ static uint64_t sweep_all(void *context)
 
 int copies_start(struct copies *copies, struct trap_mount *mount)
 {
-	*copies = (struct copies){.mount = mount};
+	*copies = (struct copies){
+		.mount = mount, .keeps_all = cache_budget(mount->dataset->cache).kernel_holds_data};
 	list_init(&copies->ready);
 
-	int status = background_start(&copies->sweeper, "copies", sweep_all, copies);
+	int status = background_start(&copies->thread, "copies", copies_step, copies);
 
-	background_wake(&copies->sweeper, 0);
+	background_wake(&copies->thread, 0);
 	return status;
 }
 
 void copies_stop(struct copies *copies)
 {
 	assert(copies->mount->dataset->is_stopping);
-	background_stop(&copies->sweeper);
-	sweep_all(copies);
+	cache_stop_pushing(copies->mount->dataset->cache);
+	background_stop(&copies->thread);
+	copies->keeps_all = false;
+	copies_step(copies);
 	assert(copies->bytes == 0);
 	map_clear(&copies->by_inode, NULL);
 }
 
-static bool has_room(struct copies *copies, uint64_t bytes, bool is_needed)
+static bool has_room(struct copies *copies, const struct node *file, bool is_needed)
 {
 	struct dataset *dataset = copies->mount->dataset;
 	struct budget budget = cache_budget(dataset->cache);
 	uint64_t most_bytes =
 		budget_most_other_bytes(index_summary(dataset->image->index), &budget);
-	struct rlimit descriptors = {0};
 
-	if (is_needed) {
-		sweep(copies, SIZE_MAX);
-		return copies->bytes + bytes <= most_bytes;
-	}
-	getrlimit(RLIMIT_NOFILE, &descriptors);
-	return copies->bytes + bytes <= most_bytes / 2 &&
-	       copies->by_inode.count < descriptors.rlim_cur / 4;
+	if (!is_needed && (file->size > WHOLE_FILE_BYTES || !copies_limit()))
+		return false;
+	return copies->keeps_all ||
+	       copies->bytes + bytes_of(file) <= most_bytes / (is_needed ? 1 : 2);
 }
 
 /* Waits for one that is being filled. One that is closed is stale: the predictors need each read.
  */
-static struct copy *find(struct copies *copies, struct call *call, const struct node *file)
+static struct copy *await_copy(struct copies *copies, struct call *call, const struct node *file)
 {
-	for (struct map_entry *entry; (entry = map_find(&copies->by_inode, file->inode));) {
-		struct copy *copy = CONTAINER_OF(entry, struct copy, entry);
-
+	for (struct copy *copy; (copy = find(copies, file->inode));) {
 		if (list_is_empty(&copy->link)) {
 			call_may_wait(call);
 			pthread_cond_wait(&copies->filled, &copies->lock);
-		} else if (is_in_use(copy)) {
+		} else if (copies->keeps_all || is_in_use(copy)) {
 			return copy;
 		} else {
 			drop(copies, copy);
@@ -136,57 +238,26 @@ static struct copy *find(struct copies *copies, struct call *call, const struct 
 	return NULL;
 }
 
-static int append(void *context, const struct iovec *parts, int count, size_t length)
-{
-	ssize_t written = writev(*(int *)context, parts, count);
-
-	return written == (ssize_t)length ? 0 : -ENOMEM;
-}
-
-static int fill(struct copies *copies, struct call *call, const struct node *file, int *fd)
-{
-	*fd = descriptor_create(
-		(struct descriptor_name){copies->mount, DESCRIPTOR_COPY, file->number});
-
-	int64_t length =
-		*fd < 0 ? *fd : mount_read(copies->mount, call, file, 0, file->size, append, fd);
-
-	if (length < 0)
-		return (int)length;
-	return fcntl(*fd, F_ADD_SEALS, F_SEAL_WRITE | F_SEAL_GROW | F_SEAL_SHRINK) < 0 ? -errno : 0;
-}
-
 int copies_open(struct copies *copies, struct call *call, const struct node *file, bool is_needed)
 {
-	uint64_t bytes = ROUND_UP(file->size, page_bytes()) + KERNEL_INODE_BYTES;
-
 	AUTO_LOCK(&copies->lock);
-	sweep(copies, SWEPT_AT_AN_OPEN);
+	sweep(copies, is_needed ? SIZE_MAX : SWEPT_AT_AN_OPEN);
 
-	bool fits = has_room(copies, bytes, is_needed);
-	struct copy *copy = find(copies, call, file);
+	struct copy *copy = await_copy(copies, call, file);
 
-	if (copy)
-		return share(copy);
-	if (!fits)
+	if (!copy && !has_room(copies, file, is_needed))
 		return -ENOSPC;
-	if ((copy = malloc(sizeof(*copy))))
-		*copy = (struct copy){.entry.key = file->inode, .bytes = bytes};
-	if (!copy || map_insert(&copies->by_inode, &copy->entry) < 0) {
-		free(copy);
+	if (!copy && !(copy = add(copies, file)))
 		return -ENOMEM;
-	}
-	list_init(&copy->link);
-	charge(copies, (int64_t)bytes);
-	pthread_mutex_unlock(&copies->lock);
+	if (!copy->missing_bytes && !list_is_empty(&copy->link))
+		return share(copy);
+	begin_filling(copies, copy);
 
-	int fd = fill(copies, call, file, &copy->fd) ?: share(copy);
+	int64_t length = mount_read(copies->mount, call, file, file->size - copy->missing_bytes,
+	                            copy->missing_bytes,
+	                            (struct read_sink){append, copy, copies->keeps_all});
+	int fd = length < 0 ? (int)length : share(copy);
 
-	pthread_mutex_lock(&copies->lock);
-	pthread_cond_broadcast(&copies->filled);
-	if (fd < 0)
-		drop(copies, copy);
-	else
-		list_append(&copies->ready, &copy->link);
+	end_filling(copies, copy, fd < 0);
 	return fd;
 }

@@ -5,8 +5,13 @@
  * A file has at most one copy. Each description of it that we give out holds a lock, which goes
  * with its last descriptor or mapping, and a copy with no lock is dropped soon after. `bytes` is
  * the sum over all copies, and is charged to the cache.
+ *
+ * Where the kernel is to hold the data, the copies are how it does: they stay, and are filled as
+ * the data arrive. Making one at the open costs several times as much as opening one that is there.
  */
 #pragma once
+
+#include <stdatomic.h>
 
 #include "base/background.h"
 #include "base/list.h"
@@ -18,7 +23,8 @@ struct trap_mount;
 
 struct copies {
 	struct trap_mount *mount;
-	struct background sweeper;
+	struct background thread;
+	atomic_bool keeps_all;
 
 	pthread_mutex_t lock;
 	pthread_cond_t filled;
@@ -27,11 +33,14 @@ struct copies {
 	_Atomic uint64_t bytes;
 };
 
+/* How many more this process may have, since each takes a descriptor. */
+uint64_t copies_limit(void);
+
 int copies_start(struct copies *copies, struct trap_mount *mount);
 void copies_stop(struct copies *copies);
 
 /*
- * Opens a copy for reading, or gives -ENOSPC if the budget has no room for one. A copy that
- * @is_needed may take all the room that the cache can spare, and any other a part of that.
+ * Opens a copy for reading, or gives -ENOSPC. One that @is_needed may take all the room that the
+ * cache can spare. Any other is made only of a small file, and within a part of that room.
  */
 int copies_open(struct copies *copies, struct call *call, const struct node *file, bool is_needed);

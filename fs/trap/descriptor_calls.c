@@ -95,10 +95,11 @@ static int64_t read_at(struct request *request, const struct area *areas, size_t
 	if (offset > INT64_MAX)
 		return -EINVAL;
 	for (const struct area *area = areas; area < areas + count; area++) {
+		struct destination to = {request->call, area->address};
 		int64_t length =
 			mount_read(place->mount, request->call, &place->node, offset + done,
-		                   MIN(area->length, MAX_TRANSFER_BYTES - done), write_to_caller,
-		                   &(struct destination){request->call, area->address});
+		                   MIN(area->length, MAX_TRANSFER_BYTES - done),
+		                   (struct read_sink){write_to_caller, &to, false});
 
 		if (length < 0)
 			return length;

@@ -35,8 +35,7 @@ struct delivery {
 	struct dataset *dataset;
 	struct call *call;
 	const struct cache_read *read;
-	read_sink *sink;
-	void *context;
+	struct read_sink sink;
 	int status;
 };
 
@@ -44,7 +43,8 @@ static void deliver(void *context, const struct iovec *parts, int count)
 {
 	struct delivery *delivery = context;
 
-	delivery->status = delivery->sink(delivery->context, parts, count, delivery->read->length);
+	delivery->status =
+		delivery->sink.take(delivery->sink.context, parts, count, delivery->read->length);
 }
 
 static void will_wait(void *context)
@@ -60,12 +60,13 @@ static bool is_abandoned(void *context)
 }
 
 int64_t mount_read(struct trap_mount *mount, struct call *call, const struct node *file,
-                   uint64_t offset, uint64_t length, read_sink *sink, void *context)
+                   uint64_t offset, uint64_t length, struct read_sink sink)
 {
-	struct delivery delivery = {mount->dataset, call, .sink = sink, .context = context};
+	struct delivery delivery = {mount->dataset, call, .sink = sink};
 	struct cache_read read = {
 		.file = file,
 		.reader = process_identify((pid_t)call->stopped.thread),
+		.is_cached = sink.keeps_them,
 		.context = &delivery,
 		.deliver = deliver,
 		.will_wait = will_wait,
@@ -247,7 +248,7 @@ static int join(const char *location, const char *folder, struct trap_mount **ou
 static int open_mount(struct trap_mount *mount, const char *location, const char *folder,
                       const struct mount_options *options, struct error *error)
 {
-	int status = dataset_open(location, options, false, &mount->dataset, error);
+	int status = dataset_open(location, options, copies_limit(), &mount->dataset, error);
 
 	if (status < 0)
 		return status;

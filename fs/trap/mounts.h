@@ -30,12 +30,16 @@ struct mount_set {
 void mounts_hold(struct mount_set *set);
 void mounts_release(const struct mount_set *set);
 
-/* Takes @length bytes in @count parts. Gives 0 or a negative errno. */
-typedef int read_sink(void *context, const struct iovec *parts, int count, size_t length);
+struct read_sink {
+	/* Takes @length bytes in @count parts. Gives 0 or a negative errno. */
+	int (*take)(void *context, const struct iovec *parts, int count, size_t length);
+	void *context;
+	bool keeps_them;
+};
 
 /* Passes a range of the file, as far as that goes, to @sink. Gives the number of bytes. */
 int64_t mount_read(struct trap_mount *mount, struct call *call, const struct node *file,
-                   uint64_t offset, uint64_t length, read_sink *sink, void *context);
+                   uint64_t offset, uint64_t length, struct read_sink sink);
 
 int mount_control(struct trap_mount *mount, struct control_message *message, uint32_t node,
                   uint64_t handle, pid_t thread);

@@ -44,9 +44,8 @@ int64_t serve_open(struct request *request)
 	if (status < 0)
 		return status;
 
-	AUTO_CLOSE int copy = has_data && node->size <= WHOLE_FILE_BYTES
-	                              ? copies_open(&mount->copies, request->call, node, false)
-	                              : -ENOSPC;
+	AUTO_CLOSE int copy =
+		has_data ? copies_open(&mount->copies, request->call, node, false) : -ENOSPC;
 
 	if (copy == -ENOSPC)
 		return handle_give(request->call, mount, node, flags & O_CLOEXEC);
