@@ -18,10 +18,12 @@ include store/disk_cache/Makemodule.am
 include store/http/Makemodule.am
 include store/s3/Makemodule.am
 include pack/Makemodule.am
+include source/Makemodule.am
 include cache/Makemodule.am
 include cache/predict/Makemodule.am
 include cache/schedule/Makemodule.am
 include fs/Makemodule.am
+include fs/changes/Makemodule.am
 include fs/fuse/Makemodule.am
 include fs/trap/Makemodule.am
 include cli/Makemodule.am

@@ -13,7 +13,7 @@ AC_PROG_RANLIB
 
 PKG_CHECK_MODULES([FUSE], [fuse3 >= 3.10])
 PKG_CHECK_MODULES([LIBRARIES], [libzstd libxxhash >= 0.8 liburing libarchive zlib
-	libcurl >= 7.74 libcrypto jansson])
+	libcurl >= 7.74 libcrypto jansson expat])
 PKG_CHECK_MODULES([SQUASHFUSE], [squashfuse])
 
 AC_SEARCH_LIBS([pthread_create], [pthread])

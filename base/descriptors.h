@@ -12,3 +12,6 @@ void descriptors_close(int lowest, const int *kept);
 /* Over a Unix socket. Both give a negative errno if they fail. */
 int descriptor_send(int socket, int fd);
 int descriptor_receive(int socket);
+
+/* As far as this process may. */
+void descriptors_raise_limit(void);

@@ -50,3 +50,17 @@ void error_prefix(struct error *error, const char *format, ...)
 	error_compose(error, format, arguments, error->message);
 	va_end(arguments);
 }
+
+void error_append(struct error *error, const char *format, ...)
+{
+	va_list arguments;
+
+	if (!error)
+		return;
+
+	size_t length = strlen(error->message);
+
+	va_start(arguments, format);
+	vsnprintf(error->message + length, sizeof(error->message) - length, format, arguments);
+	va_end(arguments);
+}

@@ -15,6 +15,8 @@ void error_format(struct error *error, int explained_code, const char *format, .
 /* Puts "CONTEXT: " before the message. */
 void error_prefix(struct error *error, const char *format, ...) PRINTF_LIKE(2, 3);
 
+void error_append(struct error *error, const char *format, ...) PRINTF_LIKE(2, 3);
+
 /* Says "WHAT: strerror" and yields @code, a negative errno. @error may be NULL. */
 #define error_set(error, code, ...)                      \
 	__extension__({                                  \

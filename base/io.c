@@ -2,7 +2,10 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <linux/fiemap.h>
+#include <linux/fs.h>
 #include <stdio.h>
+#include <sys/ioctl.h>
 #include <unistd.h>
 
 #include "base/macros.h"
@@ -43,11 +46,33 @@ void io_read_ahead(int fd, uint64_t length, uint64_t offset)
 		              POSIX_FADV_WILLNEED);
 }
 
+bool io_find_on_disk(int fd, uint64_t length, uint64_t offset, uint64_t *position)
+{
+	union {
+		struct fiemap map;
+		uint8_t room[sizeof(struct fiemap) + sizeof(struct fiemap_extent)];
+	} request = {.room = {0}};
+	const struct fiemap_extent *extent = request.map.fm_extents;
+
+	request.map.fm_start = offset;
+	request.map.fm_length = length;
+	request.map.fm_extent_count = 1;
+	if (ioctl(fd, FS_IOC_FIEMAP, &request) < 0)
+		return false;
+	*position = extent->fe_physical + (offset - MIN(extent->fe_logical, offset));
+	return true;
+}
+
+struct io_path io_path(int fd)
+{
+	struct io_path path;
+
+	snprintf(path.text, sizeof(path.text), "/proc/self/fd/%d", fd);
+	return path;
+}
+
 int io_reopen(int fd, int flags)
 {
-	char path[32];
-
-	snprintf(path, sizeof(path), "/proc/self/fd/%d", fd);
-	fd = open(path, flags | O_CLOEXEC);
+	fd = open(io_path(fd).text, flags | O_CLOEXEC);
 	return fd < 0 ? -errno : fd;
 }

@@ -121,9 +121,9 @@ class Stridefs(Contender):
     run_options: tuple[str, ...] | None = None  # given if the loader is under `stridefs run`
     mounted_by_run: bool = False
 
-    @staticmethod
-    def location(site: Site) -> str:
-        return f"s3://{site.source}" if site.s3_environment else site.source
+    def location(self, site: Site) -> str:
+        url = f"s3://{site.source}{'' if self.packer else '/'}"
+        return url if site.s3_environment else site.source
 
     def options(self, site: Site) -> list[str]:
         settings = [*self.settings, *([f"memory={site.budget_bytes}"] if site.budget_bytes else [])]

@@ -169,7 +169,10 @@ class _Connection:
 
 
 class Proxy:
-    """Serves from threads of this process. `delay_s` and `fault` may be changed at any time."""
+    """Serves from threads of this process. `delay_s` and `fault` may be changed at any time.
+
+    With 0 for `server_port` there is no server, and `fault` has to give every reply.
+    """
 
     def __init__(self, server_port: int, delay_s: float = 0.0) -> None:
         self.server_port = server_port
@@ -216,5 +219,6 @@ class Proxy:
 
     def _serve(self, client: socket.socket, number: int) -> None:
         with contextlib.suppress(OSError), self._owned(client):
-            with self._owned(socket.create_connection(("127.0.0.1", self.server_port))) as server:
+            with self._owned(socket.create_connection(("127.0.0.1", self.server_port))
+                             if self.server_port else socket.socket()) as server:
                 _Connection(self, client, server).serve(number)

@@ -15,7 +15,7 @@ from .system import load_into_page_cache
 from .workspace import IMAGE_NAME, Packer
 
 # "ram" is the model with no delay: a case warms it with a first epoch, or by preloading.
-Storage = Literal["hard-disk", "network", "ram", "local", "s3"]
+Storage = Literal["hard-disk", "network", "far-network", "ram", "local", "s3"]
 
 
 @dataclass(frozen=True)

@@ -66,7 +66,7 @@ struct budget budget_divide(const struct index_summary *summary, uint64_t total_
 		daemon_bytes(summary) + budget.index_bytes + other_bytes + least_kernel_bytes;
 	uint64_t left_bytes = total_bytes - MIN(fixed_bytes, total_bytes);
 	uint64_t needed_bytes =
-		summary->data_end + summary->data_end / 32 + 3 * SCHEDULER_SPARE_BYTES +
+		summary->stored_bytes + summary->stored_bytes / 32 + 3 * SCHEDULER_SPARE_BYTES +
 		summary->block_count * (ENTRY_OVERHEAD_BYTES + ALLOCATION_OVERHEAD_BYTES);
 
 	/* Blocks of many sizes come and go, which leaves holes in the heap. */
@@ -76,7 +76,7 @@ struct budget budget_divide(const struct index_summary *summary, uint64_t total_
 	if (budget.data_fit && !kernel_holds_data) {
 		budget.kernel_bytes += budget.scheduler_bytes - needed_bytes;
 		budget.scheduler_bytes = needed_bytes;
-		budget.buffer_bytes = summary->data_end / 32 + 2 * SCHEDULER_SPARE_BYTES;
+		budget.buffer_bytes = summary->stored_bytes / 32 + 2 * SCHEDULER_SPARE_BYTES;
 	}
 	assert(daemon_bytes(summary) + other_bytes + budget.index_bytes + budget.kernel_bytes +
 	                       budget.scheduler_bytes <=

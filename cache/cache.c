@@ -14,6 +14,10 @@
 /* The stack and request buffer of the thread that a read occupies. */
 #define THREAD_BYTES (64 * KIB)
 
+/* At which an image is taken to stream. */
+#define DISK_BYTES_PER_S 150e6
+#define PARALLEL_BYTES_PER_S 400e6
+
 #ifdef STRIDEFS_DEBUG
 #define CHECK_INTERVAL 1
 #else
@@ -335,6 +339,24 @@ struct warm_progress cache_warm_progress(struct cache *cache)
 	return fill_planner_warm_progress(planner_fill(cache->planner));
 }
 
+/* 0 unless the wait for loose files has been long, and an image would at least halve it. */
+static double estimate_packing_gain(const struct cache_stats *stats)
+{
+	double wait_s = (double)stats->counters.wait_ns / NS_PER_S;
+	double share =
+		stats->data_fit ? 1 : MIN(2.0 * stats->capacity_bytes / stats->data_bytes, 1);
+	double image_bytes_per_s =
+		stats->seek_bound ? DISK_BYTES_PER_S * share : PARALLEL_BYTES_PER_S;
+
+	/* Beyond memory, an image on parallel storage takes a request for each file too. */
+	if (wait_s < 1 || stats->storage.requests < 100 || !(stats->seek_bound || stats->data_fit))
+		return 0;
+
+	double gain = image_bytes_per_s * wait_s / (double)MAX(stats->storage.bytes, 1);
+
+	return gain >= 2 ? gain : 0;
+}
+
 void cache_describe(struct cache *cache, struct cache_stats *stats)
 {
 	const struct index_summary *summary = index_summary(cache->image->index);
@@ -342,11 +364,12 @@ void cache_describe(struct cache *cache, struct cache_stats *stats)
 	*stats = (struct cache_stats){
 		.uptime_ns = clock_now_ns() - cache->start_ns,
 		.daemon_bytes = memory_monitor_resident_bytes(&cache->memory),
-		.data_bytes = summary->data_end,
+		.data_bytes = summary->stored_bytes,
 		.footprint_bytes = budget_footprint(summary),
 	};
 	store_count(cache->image->store, &stats->storage);
 	snprintf(stats->engine, sizeof(stats->engine), "%s", store_engine(cache->image->store));
 	scheduler_describe(cache->scheduler, stats);
 	planner_describe(cache->planner, stats);
+	stats->packing_gain = summary->is_loose ? estimate_packing_gain(stats) : 0;
 }

@@ -96,7 +96,8 @@ static void place_blocks(struct job *job)
 		const uint8_t *stored =
 			transfer->request.data + (block_start(entry) - fetch->offset);
 		size_t within = entry->slice ? (entry->slice - 1) * (size_t)SLICE_BYTES : 0;
-		struct block whole = {.checksum = entry->checksum,
+		struct block whole = {.offset = block_start(entry),
+		                      .checksum = entry->checksum,
 		                      .stored_bytes = BLOCK_BYTES,
 		                      .codec = CODEC_RAW};
 
@@ -165,7 +166,8 @@ int fetcher_submit(struct fetcher *fetcher, const struct fetch *fetch, bool data
 		.offset = fetch->offset,
 		.length = fetch->length,
 		.flags = (data_fit ? STORE_SOLE_COPY : 0) |
-	                 (fetch->terms.is_retry ? STORE_FRESH : 0),
+	                 (fetch->terms.is_retry ? STORE_FRESH : 0) |
+	                 (fetch->terms.is_in_order ? STORE_IN_ORDER : 0),
 		.buffer = transfer->buffer.data,
 		.done = transfer_done,
 	};

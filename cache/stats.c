@@ -1,6 +1,7 @@
 #include "cache/stats.h"
 
 #include <inttypes.h>
+#include <string.h>
 
 #include "base/clock.h"
 #include "base/size.h"
@@ -88,6 +89,15 @@ static void print_loader(FILE *stream, const struct loader_stats *loader)
 	                         : ", paused");
 }
 
+static const char *layer_name(const struct cache_stats *stats, uint32_t number)
+{
+	const char *name = stats->layers;
+
+	while (number-- > 0 && *name)
+		name += strlen(name) + 1;
+	return *name ? name : "...";
+}
+
 void stats_print_text(FILE *stream, const struct cache_stats *stats)
 {
 	const struct read_counters *counters = &stats->counters;
@@ -118,8 +128,18 @@ void stats_print_text(FILE *stream, const struct cache_stats *stats)
 	else
 		fprintf(stream, "%.0f%% fits\n",
 		        100 * share(stats->capacity_bytes, stats->data_bytes));
+	for (uint32_t i = 0; i < stats->layer_count; i++) {
+		fputs(stats->has_changes && i + 1 == stats->layer_count ? "changes  " : "layer    ",
+		      stream);
+		text_print(stream, layer_name(stats, i));
+		fputc('\n', stream);
+	}
 	for (uint32_t i = 0; i < stats->loader_count; i++)
 		print_loader(stream, &stats->loaders[i]);
+	if (stats->packing_gain > 0)
+		fprintf(stream,
+		        "advice   each file costs a request; from an image of 'stridefs pack' they would load about %.0f times as fast\n",
+		        stats->packing_gain);
 	if (stats->advice[0]) {
 		fputs("advice   ", stream);
 		text_print(stream, stats->advice);
@@ -169,6 +189,7 @@ void stats_print_json(FILE *stream, const struct cache_stats *stats)
 	json_text(stream, "activity", activities[stats->activity].name, ", ");
 	json_text(stream, "reason", reason_for(stats), ", ");
 	json_text(stream, "advice", stats->advice, ", ");
+	json_real(stream, "packing_gain", stats->packing_gain);
 	json_real(stream, "uptime_seconds", seconds(stats->uptime_ns));
 
 	json_count(stream, "opens", counters->opens);
@@ -211,7 +232,13 @@ void stats_print_json(FILE *stream, const struct cache_stats *stats)
 	json_flag(stream, "data_fit", stats->data_fit);
 	json_flag(stream, "kernel_holds_data", stats->kernel_holds_data);
 
-	fputs("\"loaders\": [", stream);
+	json_flag(stream, "writable", stats->has_changes);
+	fputs("\"layers\": [", stream);
+	for (uint32_t i = 0; i < stats->layer_count; i++) {
+		fputs(i ? ", " : "", stream);
+		text_print_json(stream, layer_name(stats, i));
+	}
+	fputs("], \"loaders\": [", stream);
 	for (uint32_t i = 0; i < stats->loader_count; i++) {
 		fputs(i ? ", {" : "{", stream);
 		json_loader(stream, &stats->loaders[i]);

@@ -9,6 +9,8 @@
 
 #define MAX_REPORTED_LOADERS 32
 #define ADVICE_BYTES 512
+#define LAYER_NAMES_BYTES 2048
+#define REFUSED_PATH_BYTES 512
 
 enum activity {
 	ACTIVITY_IDLE,
@@ -70,10 +72,18 @@ struct cache_stats {
 	bool data_fit;
 	bool kernel_holds_data;
 
+	double packing_gain; /* how many times as fast loose files would load from an image, or 0 */
 	enum activity activity;
 	char advice[ADVICE_BYTES];
 	uint32_t loader_count;
 	struct loader_stats loaders[MAX_REPORTED_LOADERS];
+
+	/* The dataset's, and not the cache's. */
+	char layers[LAYER_NAMES_BYTES]; /* each with a terminator, for as many as fit */
+	uint32_t layer_count;
+	bool has_changes; /* they are the last of those */
+	uint64_t refused_writes;
+	char refused_path[REFUSED_PATH_BYTES]; /* of the first */
 };
 
 /* Of the latest request to load a file or folder ahead of time. Sizes are those of the files. */

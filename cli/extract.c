@@ -6,9 +6,9 @@
 
 static int extract(const struct arguments *arguments, struct error *error)
 {
-	const struct mount_options *settings = &arguments->settings.mount;
+	const struct source_options *settings = &arguments->settings.mount.source;
 	AUTO(image) image = NULL;
-	int status = image_open(arguments->operands[0], &settings->store, &image, error);
+	int status = source_open_image(arguments->operands[0], settings, &image, error);
 
 	if (status < 0)
 		return status;

@@ -37,7 +37,7 @@ static int write_index(struct image *image, const char *location,
 static int make_index(const struct arguments *arguments, struct error *error)
 {
 	const char *source = arguments->operands[0];
-	struct store_options options = arguments->settings.mount.store;
+	struct store_options options = arguments->settings.mount.source.store;
 	AUTO_FREE char *location = image_index_location(source);
 	AUTO(image) image = NULL;
 

@@ -117,8 +117,8 @@ static int find(struct index *index, const char *path, bool details, struct node
 static int list(const struct arguments *arguments, struct error *error)
 {
 	AUTO(image) image = NULL;
-	int status =
-		image_open(arguments->operands[0], &arguments->settings.mount.store, &image, error);
+	int status = source_open_image(arguments->operands[0], &arguments->settings.mount.source,
+	                               &image, error);
 
 	if (status < 0)
 		return status;

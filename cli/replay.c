@@ -54,13 +54,13 @@ static int start_replay(const struct request *request, struct index *index, stru
 {
 	struct replay_options options = {.storage = request->storage, .search = true};
 
-	size_parse(request->memory, index_summary(index)->data_end, &options.memory_bytes);
-	size_parse(request->cache_size, index_summary(index)->data_end, &options.scratch_bytes);
+	size_parse(request->memory, index_summary(index)->stored_bytes, &options.memory_bytes);
+	size_parse(request->cache_size, index_summary(index)->stored_bytes, &options.scratch_bytes);
 	if (options.memory_bytes < MIN_BUDGET_BYTES)
 		return error_say(error, -EINVAL, "--memory %s is %s, and a mount needs at least %s",
 		                 request->memory, size_format(options.memory_bytes).text,
 		                 size_format(MIN_BUDGET_BYTES).text);
-	if (options.scratch_bytes && (options.scratch_bytes >= index_summary(index)->data_end ||
+	if (options.scratch_bytes && (options.scratch_bytes >= index_summary(index)->stored_bytes ||
 	                              !scratch_suits(index_summary(index))))
 		return error_say(
 			error, -EINVAL,
@@ -168,7 +168,7 @@ static int use_trace(const struct request *request, const char *location, const 
                      struct error *error)
 {
 	AUTO(image) image = NULL;
-	int status = image_open(location, &(struct store_options){0}, &image, error);
+	int status = source_open_image(location, &(struct source_options){0}, &image, error);
 
 	if (status < 0)
 		return status;

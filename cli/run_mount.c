@@ -14,17 +14,18 @@
 #include "base/log.h"
 #include "cli/run_child.h"
 #include "fs/control.h"
-#include "image/image.h"
+#include "store/file_set.h"
 #include "store/http/http.h"
 
 #define LOCK_WAIT_S 60
+#define LISTING_WAIT_S 3600
 
 /* Goes on without the lock where the file system has none, or a stranger keeps it. */
-static int lock_parent(const char *folder)
+static int lock_parent(const char *folder, unsigned wait_s)
 {
 	AUTO_FREE char *copy = strdup(folder);
 	int fd = copy ? open(dirname(copy), O_RDONLY | O_DIRECTORY | O_CLOEXEC) : -1;
-	uint64_t deadline_ns = clock_now_ns() + LOCK_WAIT_S * NS_PER_S;
+	uint64_t deadline_ns = clock_now_ns() + wait_s * NS_PER_S;
 
 	while (flock(fd, LOCK_EX | LOCK_NB) < 0 && errno == EWOULDBLOCK &&
 	       clock_now_ns() < deadline_ns)
@@ -41,7 +42,7 @@ static int describe(int control, struct mount_description *description, struct e
 /* Removes the folder's mount if it is dead, or temporary and unused. False if runs still use it. */
 static bool try_to_remove(const struct run_mount *mount)
 {
-	UNUSED AUTO_CLOSE int lock = lock_parent(mount->folder);
+	UNUSED AUTO_CLOSE int lock = lock_parent(mount->folder, LOCK_WAIT_S);
 	struct mount_description description;
 	struct error error;
 
@@ -117,16 +118,14 @@ static int refuse(const struct run_mount *mount, const char *what, const char *m
 	                 mount->folder, what, mounted);
 }
 
-/* What the mount shows in place of @image under @options, or NULL if it shows just that. */
+/* What the mount shows in place of that source under @options, or NULL if it shows just that. */
 static const char *find_difference(int control, const struct mount_description *description,
-                                   const struct image *image, const struct mount_options *options)
+                                   uint64_t fingerprint, const struct mount_options *options)
 {
 	struct stat root;
 
-	if (memcmp(description->identity, index_summary(image->index)->identity,
-	           sizeof(description->identity)) != 0 ||
-	    description->stamp != image->stamp)
-		return "another image, an earlier version of";
+	if (description->fingerprint != fingerprint)
+		return "another image or other layers, or an earlier version of";
 	if (fstat(control, &root) < 0 || root.st_ino != ROOT_INODE)
 		return "only a folder of";
 	/* Owners are compared only if they were asked for: the mount may be another user's. */
@@ -134,8 +133,9 @@ static const char *find_difference(int control, const struct mount_description *
 	    (options->gid != getgid() && options->gid != root.st_gid) ||
 	    (options->allow_other && !description->allow_other))
 		return "with another uid, gid or allow_other";
-	if (options->lists_as_source && !description->lists_as_source)
-		return "with sorted listings";
+	if (options->listing == (description->lists_as_source ? LISTING_SORTED : LISTING_AS_SOURCE))
+		return description->lists_as_source ? "with unsorted listings"
+		                                    : "with sorted listings";
 	if (control_call(control, &(struct control_message){.command = CONTROL_PROBE}, NULL) < 0)
 		return "an image that it can no longer read,";
 	return NULL;
@@ -145,11 +145,10 @@ static int join(struct run_mount *mount, const char *mounted, const char *locati
                 struct mount_options options, struct error *error)
 {
 	struct mount_description description;
-	AUTO(image) image = NULL;
+	uint64_t fingerprint;
 
 	if (!may_be_same_place(mounted, location))
 		return refuse(mount, "another image,", mounted, error);
-	options.store.cache_dir = NULL;
 	mount->control = control_open(mount->folder, error);
 	if (mount->control < 0)
 		return mount->control;
@@ -157,11 +156,12 @@ static int join(struct run_mount *mount, const char *mounted, const char *locati
 	int status = describe(mount->control, &description, error);
 
 	if (status >= 0)
-		status = image_open(location, &options.store, &image, error);
+		status = source_find_fingerprint(location, &options.source, &fingerprint, error);
 	if (status < 0)
 		return status;
 
-	const char *difference = find_difference(mount->control, &description, image, &options);
+	const char *difference =
+		find_difference(mount->control, &description, fingerprint, &options);
 
 	if (difference)
 		return refuse(mount, difference, mounted, error);
@@ -173,7 +173,8 @@ static int join(struct run_mount *mount, const char *mounted, const char *locati
 int run_mount_acquire(struct run_mount *mount, const char *location, const char *folder,
                       const struct mount_options *options, struct error *error)
 {
-	UNUSED AUTO_CLOSE int lock = lock_parent(folder);
+	UNUSED AUTO_CLOSE int lock =
+		lock_parent(folder, file_set_is_at(location) ? LISTING_WAIT_S : LOCK_WAIT_S);
 
 	*mount = (struct run_mount){.control = -1, .keeper = -1};
 	mount->removes_folder = mkdir(folder, 0777) == 0;

@@ -65,6 +65,8 @@ const char *run_report_advice(const struct run_snapshot *before, const struct ru
 	    GROWTH(hints.waited_ns) < GROWTH(hints.busy_ns) / 20)
 		return "storage is not what holds this job up; if loading is slow, add DataLoader "
 		       "workers or make decoding cheaper";
+	if (cache->packing_gain > 0)
+		return "each loose file costs a request, and an image from 'stridefs pack' would load at least twice as fast";
 	if (cache->data_fit)
 		return "the data fit in memory, so only their first reading waits; to pay for it once, "
 		       "leave the image mounted between runs, or set cache_dir on a faster disk";
@@ -140,4 +142,8 @@ void run_report_print(int control, const struct run_snapshot *before,
 	if (!after->cache.data_fit && GROWTH(cache.counters.predicted_reads) < reads - reads / 20)
 		print_explanations(control, before->hints.explanations, after->hints.explanations);
 	log_notice("%s", run_report_advice(before, after, shuffled_extents));
+	if (GROWTH(cache.refused_writes))
+		log_notice(
+			"a write to %s was refused, since the dataset is read-only; with -o changes=DIR, writes land in DIR",
+			after->cache.refused_path);
 }

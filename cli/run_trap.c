@@ -1,10 +1,10 @@
 #include "cli/run_trap.h"
 
 #include <fcntl.h>
+#include <poll.h>
 #include <signal.h>
 #include <string.h>
 #include <sys/prctl.h>
-#include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 #include <xxhash.h>
@@ -16,6 +16,8 @@
 #include "cli/run_child.h"
 #include "fs/trap/handle.h"
 #include "fs/trap/trap.h"
+
+#define SILENT_WAIT_MS 3000
 
 /* A request goes on with the working folder, the location, the folder and the settings. */
 struct request_head {
@@ -154,8 +156,6 @@ static _Noreturn void supervise(pid_t run, pid_t relay, int to_relay)
 
 static _Noreturn void be_supervisor(pid_t run, pid_t relay, int to_run, int to_relay)
 {
-	struct rlimit descriptors;
-
 	/* The job cannot open any file without us, so no signal to its group may end us. */
 	setpgid(0, 0);
 	prctl(PR_SET_NAME, "supervisor");
@@ -164,9 +164,7 @@ static _Noreturn void be_supervisor(pid_t run, pid_t relay, int to_run, int to_r
 	descriptors_close(STDERR_FILENO + 1, (int[]){to_run, to_relay, -1});
 	close_for_good(STDIN_FILENO);
 	close_for_good(STDOUT_FILENO);
-	if (getrlimit(RLIMIT_NOFILE, &descriptors) == 0)
-		setrlimit(RLIMIT_NOFILE,
-		          &(struct rlimit){descriptors.rlim_max, descriptors.rlim_max});
+	descriptors_raise_limit();
 
 	int listener = descriptor_receive(to_run);
 
@@ -211,7 +209,11 @@ static int start_supervisor(struct error *error)
 	pid_t relay = getpid();
 	sigset_t all, before;
 
-	handle_numbers();
+	handle_numbers(0);
+	/* The supervisor closes these, so none of its sockets may get their numbers. */
+	for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
+		if (fcntl(fd, F_GETFD) < 0)
+			open("/dev/null", O_RDWR);
 	sigfillset(&all);
 	sigprocmask(SIG_SETMASK, &all, &before);
 
@@ -284,8 +286,13 @@ int run_trap_acquire(struct run_mount *mount, const char *location, const char *
 /* The supervisor closes its end once the folder is gone, or another run has taken it over. */
 void run_trap_release(struct run_mount *mount)
 {
+	struct pollfd end = {.fd = mount->keeper, .events = POLLIN};
+
 	close(take_descriptor(&mount->control));
-	if (shutdown(mount->keeper, SHUT_WR) == 0)
-		TEMP_FAILURE_RETRY(recv(mount->keeper, &(char){0}, 1, 0));
+	if (shutdown(mount->keeper, SHUT_WR) == 0 && poll(&end, 1, SILENT_WAIT_MS) == 0) {
+		log_notice("waiting for the other runs that use %s", mount->folder);
+		while (poll(&end, 1, 0) == 0 && run_child_pause())
+			;
+	}
 	close(take_descriptor(&mount->keeper));
 }

@@ -97,8 +97,10 @@ static int set_fuse(const struct assignment *to)
 
 static int set_listing(const struct assignment *to)
 {
-	*(bool *)to->field = is_one_of(to, "source");
-	return is_one_of(to, "@(sorted|source)") ? 0 : expected(to, "sorted or source");
+	*(enum listing_setting *)to->field = is_one_of(to, "source")   ? LISTING_AS_SOURCE
+	                                     : is_one_of(to, "sorted") ? LISTING_SORTED
+	                                                               : LISTING_AUTO;
+	return is_one_of(to, "@(auto|sorted|source)") ? 0 : expected(to, "auto, sorted or source");
 }
 
 static int set_role(const struct assignment *to)
@@ -124,6 +126,26 @@ static int set_path(const struct assignment *to)
 	int status = path_resolve(to->value, to->folder, &path, to->error);
 
 	return status < 0 ? status : keep(to->settings, path, to->field, to->error);
+}
+
+/* Each adds one, and the default takes them all away. */
+static int set_layer(const struct assignment *to)
+{
+	const char **layers = to->field, *before = *layers ?: "";
+	size_t count = 0;
+
+	for (const char *end = before; (end = strchr(end, '\n')); end++)
+		count++;
+
+	int status = store_is_url(to->value) ? set_text(to) : set_path(to);
+
+	if (status < 0 || !*layers)
+		return status;
+	if (strchr(*layers, '\n') || count == MAX_GIVEN_LAYERS)
+		return error_say(to->error, -EINVAL,
+		                 "there may be %d layers, with no line break in their names",
+		                 MAX_GIVEN_LAYERS);
+	return keep(to->settings, text_format("%s%s\n", before, *layers), layers, to->error);
 }
 
 static int set_memory(const struct assignment *to)
@@ -232,26 +254,29 @@ static const struct setting {
 	size_t field;
 	const char *default_value; /* as the docs print it; a text or a path is then NULL */
 } table[] = {
-	{"memory", set_memory, FIELD(mount.memory_bytes), "auto"},
-	{"cache_dir", set_path, FIELD(mount.store.cache_dir), "none"},
+	{"memory", set_memory, FIELD(mount.source.memory_bytes), "auto"},
+	{"cache_dir", set_path, FIELD(mount.source.store.cache_dir), "none"},
 	{"cache_size", set_cache_size, FIELD(cache_size), "auto"},
+	{"changes", set_path, FIELD(mount.source.changes), "none"},
+	{"layer", set_layer, FIELD(mount.source.layers), "none"},
 	{"storage", set_storage, FIELD(mount.storage), "auto"},
-	{"listing", set_listing, FIELD(mount.lists_as_source), "sorted"},
+	{"listing", set_listing, FIELD(mount.listing), "auto"},
+	{"relist", set_switch, FIELD(mount.source.relists), "no"},
 	{"fuse", set_fuse, FIELD(mount.fuse), "auto"},
 	{"dry_run", set_switch, FIELD(mount.allows_dry_runs), "yes"},
-	{"patience", set_seconds, FIELD(mount.store.patience_s), "2m"},
-	{"ca_bundle", set_path, FIELD(mount.store.ca_bundle), "auto"},
-	{"bearer_token_file", set_path, FIELD(mount.store.bearer_token_file), "none"},
-	{"s3_endpoint", set_text, FIELD(mount.store.s3.endpoint), "none"},
-	{"s3_region", set_text, FIELD(mount.store.s3.region), "none"},
-	{"s3_profile", set_text, FIELD(mount.store.s3.profile), "none"},
-	{"s3_addressing", set_addressing, FIELD(mount.store.s3.addressing), "auto"},
-	{"s3_anonymous", set_switch, FIELD(mount.store.s3.anonymous), "no"},
-	{"s3_requester_pays", set_switch, FIELD(mount.store.s3.requester_pays), "no"},
-	{"s3_part_size", set_part_size, FIELD(mount.store.s3.part_bytes), "auto"},
-	{"s3_role", set_role, FIELD(mount.store.s3.role), "none"},
-	{"s3_role_address", set_text, FIELD(mount.store.s3.role_address), "auto"},
-	{"io_uring", set_opposite, FIELD(mount.store.no_io_uring), "yes"},
+	{"patience", set_seconds, FIELD(mount.source.store.patience_s), "2m"},
+	{"ca_bundle", set_path, FIELD(mount.source.store.ca_bundle), "auto"},
+	{"bearer_token_file", set_path, FIELD(mount.source.store.bearer_token_file), "none"},
+	{"s3_endpoint", set_text, FIELD(mount.source.store.s3.endpoint), "none"},
+	{"s3_region", set_text, FIELD(mount.source.store.s3.region), "none"},
+	{"s3_profile", set_text, FIELD(mount.source.store.s3.profile), "none"},
+	{"s3_addressing", set_addressing, FIELD(mount.source.store.s3.addressing), "auto"},
+	{"s3_anonymous", set_switch, FIELD(mount.source.store.s3.anonymous), "no"},
+	{"s3_requester_pays", set_switch, FIELD(mount.source.store.s3.requester_pays), "no"},
+	{"s3_part_size", set_part_size, FIELD(mount.source.store.s3.part_bytes), "auto"},
+	{"s3_role", set_role, FIELD(mount.source.store.s3.role), "none"},
+	{"s3_role_address", set_text, FIELD(mount.source.store.s3.role_address), "auto"},
+	{"io_uring", set_opposite, FIELD(mount.source.store.no_io_uring), "yes"},
 	{"predict", set_switch, FIELD(mount.predict), "yes"},
 	{"zero_message_open", set_switch, FIELD(mount.zero_message_open), "yes"},
 	{"allow_other", set_switch, FIELD(mount.allow_other), "no"},
@@ -261,7 +286,7 @@ static const struct setting {
 	{"trace_file", set_path, FIELD(mount.trace_file), "none"},
 };
 
-/* What mount(8), fstab and mount.fuse pass along, and means nothing to a read-only image. */
+/* What mount(8), fstab and mount.fuse pass along, and means nothing here. */
 #define IGNORED_OPTIONS                                                                            \
 	"?(rw|ro|defaults|?(no)auto|nofail|_netdev|?(no)user?(s|=*)|owner|group|[xX]-*|comment=*|" \
 	"?(a|dir)sync|?(no)?(rel|strict|dir)atime|?(no)lazytime|silent|loud|nonempty|dev|suid)"
@@ -449,7 +474,7 @@ static int load_option_list(struct settings *settings, const char *list, struct 
 /* A percentage is of the file system that holds cache_dir, or that will once it is made. */
 static int resolve_cache_size(struct settings *settings, struct error *error)
 {
-	struct store_options *store = &settings->mount.store;
+	struct store_options *store = &settings->mount.source.store;
 	struct statvfs disk = {0};
 
 	if (!settings->cache_size || !store->cache_dir)
@@ -488,7 +513,8 @@ int settings_load(struct settings *settings, const struct given_option *options,
 static const char **text_field(const struct settings *settings, const struct setting *setting)
 {
 	bool is_text = setting->set == set_text || setting->set == set_path ||
-	               setting->set == set_addressing || setting->set == set_role;
+	               setting->set == set_addressing || setting->set == set_role ||
+	               setting->set == set_layer;
 
 	return is_text ? (const char **)((char *)settings + setting->field) : NULL;
 }

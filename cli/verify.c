@@ -58,12 +58,12 @@ static void print_intact(const struct image *image)
 
 static int verify(const struct arguments *arguments, struct error *error)
 {
-	struct mount_options settings = arguments->settings.mount;
+	struct source_options settings = arguments->settings.mount.source;
 	AUTO(image) image = NULL;
 
 	settings.store.cache_dir = NULL; /* the image is in question, and not our copy of it */
 
-	int status = image_open(arguments->operands[0], &settings.store, &image, error);
+	int status = source_open_alone(arguments->operands[0], &settings, &image, error);
 
 	if (status < 0)
 		return status;

@@ -40,8 +40,7 @@ enum control_command {
 };
 
 struct mount_description {
-	uint64_t identity[2]; /* of the index */
-	uint64_t stamp;       /* of the image */
+	uint64_t fingerprint; /* of the source */
 	bool allow_other;     /* these four as in mount_options */
 	bool is_temporary;
 	bool removes_folder;

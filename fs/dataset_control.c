@@ -14,6 +14,26 @@ static int reply(struct control_message *message, const void *data, size_t lengt
 	return 0;
 }
 
+static void describe_dataset(struct dataset *dataset, struct cache_stats *stats)
+{
+	const struct image *image = dataset->image;
+	char *end = stats->layers;
+
+	stats->has_changes = dataset->changes;
+	stats->layer_count = MAX(image->layers.count, 1) - 1;
+	for (size_t i = 1; i < image->layers.count; i++) {
+		const char *name = store_name(image->layers.items[i]->store);
+
+		if (end + strlen(name) + 2 > stats->layers + sizeof(stats->layers))
+			break;
+		end = stpcpy(end, name) + 1;
+	}
+
+	AUTO_LOCK(&dataset->refusal_lock);
+	stats->refused_writes = dataset->refused_count;
+	memcpy(stats->refused_path, dataset->refused_path, sizeof(stats->refused_path));
+}
+
 static int reply_stats(struct dataset *dataset, struct control_message *message,
                        const struct control_origin *origin)
 {
@@ -21,9 +41,12 @@ static int reply_stats(struct dataset *dataset, struct control_message *message,
 
 	cache_describe(dataset->cache, &stats);
 	stats.kernel_bytes += origin->kernel_bytes;
-	/* It can name a folder that the sender may not list. */
-	if (origin->sender.folder_mode != 0)
+	describe_dataset(dataset, &stats);
+	/* They can name a folder that the sender may not list. */
+	if (origin->sender.folder_mode != 0) {
 		memset(stats.advice, 0, sizeof(stats.advice));
+		memset(stats.refused_path, 0, sizeof(stats.refused_path));
+	}
 	if (message->command == CONTROL_COUNTERS)
 		return reply(message, &stats, sizeof(stats));
 
@@ -41,7 +64,10 @@ static int start_warming(struct dataset *dataset, struct control_message *messag
                          uint32_t process)
 {
 	struct node scope;
-	int status = index_node(dataset->image->index, node, &scope);
+	/* What is new since the mount is served directly, and so has nothing to load. */
+	int status = node < index_summary(dataset->image->index)->node_count
+	                     ? index_node(dataset->image->index, node, &scope)
+	                     : -ENODATA;
 
 	message->length = 0;
 	return status < 0 ? status : cache_warm(dataset->cache, &scope, process);
@@ -62,13 +88,11 @@ static int describe_mount(const struct dataset *dataset, struct control_message 
 	struct mount_description description;
 
 	memset(&description, 0, sizeof(description));
-	memcpy(description.identity, index_summary(dataset->image->index)->identity,
-	       sizeof(description.identity));
-	description.stamp = dataset->image->stamp;
+	description.fingerprint = source_fingerprint(dataset->image);
 	description.allow_other = dataset->options->allow_other;
 	description.is_temporary = dataset->options->is_temporary;
 	description.removes_folder = dataset->options->removes_folder;
-	description.lists_as_source = dataset->options->lists_as_source;
+	description.lists_as_source = dataset->lists_as_source;
 	return reply(message, &description, sizeof(description));
 }
 
@@ -76,6 +100,8 @@ static int probe_image(const struct dataset *dataset)
 {
 	AUTO_READ_BUFFER struct read_buffer buffer = {0};
 
+	if (index_summary(dataset->image->index)->is_loose)
+		return 0;
 	return read_buffer_fill(&buffer, dataset->image->store, 0, SQUASHFS_SUPERBLOCK_BYTES,
 	                        STORE_FRESH);
 }

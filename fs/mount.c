@@ -9,6 +9,7 @@
 #include <sys/wait.h>
 
 #include "base/descriptors.h"
+#include "base/io.h"
 #include "base/log.h"
 #include "fs/control.h"
 #include "fs/fuse/server.h"
@@ -22,11 +23,7 @@ struct outcome {
 int mount_resolve(const char *folder, char path[PATH_MAX], struct error *error)
 {
 	AUTO_CLOSE int fd = open(folder, O_PATH | O_DIRECTORY | O_CLOEXEC);
-	char link[32];
-
-	snprintf(link, sizeof(link), "/proc/self/fd/%d", fd);
-
-	ssize_t length = fd < 0 ? -1 : readlink(link, path, PATH_MAX - 1);
+	ssize_t length = fd < 0 ? -1 : readlink(io_path(fd).text, path, PATH_MAX - 1);
 
 	if (length < 0)
 		return error_set(error, -errno, "cannot use %s as a mount point", folder);

@@ -4,8 +4,13 @@
 #include <limits.h>
 
 #include "cache/storage_setting.h"
-#include "store/store.h"
+#include "source/source.h"
 
+enum listing_setting {
+	LISTING_AUTO,
+	LISTING_SORTED,
+	LISTING_AS_SOURCE
+};
 enum fuse_setting {
 	FUSE_AUTO,
 	FUSE_ALWAYS,
@@ -14,11 +19,10 @@ enum fuse_setting {
 
 /* What the settings say about a mount. */
 struct mount_options {
-	struct store_options store;
-	uint64_t memory_bytes; /* 0: follow the memory that is free */
+	struct source_options source;
 	enum storage_setting storage;
 	enum fuse_setting fuse;
-	bool lists_as_source;
+	enum listing_setting listing;
 	bool predict;
 	bool allows_dry_runs;
 	bool zero_message_open;

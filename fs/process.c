@@ -82,6 +82,13 @@ void process_skip_parent(pid_t process)
 	fork_servers[server.process % ARRAY_SIZE(fork_servers)] = server;
 }
 
+mode_t process_umask(pid_t thread)
+{
+	AUTO_FREE char *status = read_status(thread);
+
+	return status ? number_after(status, "\nUmask:", 8) : 0;
+}
+
 /* The kernel turns any fatal signal into a SIGKILL for each thread. */
 bool process_is_dying(pid_t thread)
 {

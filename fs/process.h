@@ -12,6 +12,8 @@ struct requester process_identify(pid_t thread);
 /* From now on, the children of this process's parent count as that one's siblings. */
 void process_skip_parent(pid_t process);
 
+mode_t process_umask(pid_t thread);
+
 /* Whether the thread has been killed, and only waits for our answer in order to die. */
 bool process_is_dying(pid_t thread);
 

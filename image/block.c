@@ -8,7 +8,7 @@
 
 bool block_is_intact(const struct index *index, const struct block *block, const void *stored)
 {
-	return block->codec == CODEC_HOLE || !index_summary(index)->has_checksums ||
+	return block->codec == CODEC_HOLE || !index_has_checksum_at(index, block->offset) ||
 	       XXH3_64bits(stored, block->stored_bytes) == block->checksum;
 }
 

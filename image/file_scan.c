@@ -123,7 +123,7 @@ static int read_stored(struct file_scan *files, struct block *block, const uint8
 
 		if (status < 0)
 			return status;
-		if (!index_summary(files->index)->has_checksums)
+		if (!index_has_checksum_at(files->index, block->offset))
 			block->checksum = XXH3_64bits(*stored, block->stored_bytes);
 		if (block_is_intact(files->index, block, *stored))
 			return 0;
@@ -139,7 +139,8 @@ static bool holds(const struct file_scan *files, const struct unpacked *unpacked
 
 	return held->offset == block->offset && held->stored_bytes == block->stored_bytes &&
 	       held->codec == block->codec &&
-	       (held->checksum == block->checksum || !index_summary(files->index)->has_checksums) &&
+	       (held->checksum == block->checksum ||
+	        !index_has_checksum_at(files->index, block->offset)) &&
 	       block->skip_bytes + block->bytes <= unpacked->length;
 }
 

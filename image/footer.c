@@ -50,6 +50,14 @@ static bool decode_sections(const struct disk_footer *disk, struct footer *foote
 	footer->summary.node_count = node_count;
 	footer->summary.disk_order_count = disk_order_count;
 	footer->summary.block_count = footer->blocks.bytes / sizeof(struct disk_block);
+	if (footer->summary.is_loose) {
+		footer->summary.block_count = le64_get(disk->loose_block_count);
+		footer->summary.stored_bytes = footer->summary.file_bytes;
+		if (!find_section(disk, SECTION_PLACES, sizeof(struct disk_place),
+		                  &footer->places) ||
+		    footer->summary.block_count > INT64_MAX / BLOCK_BYTES)
+			return false;
+	}
 	return node_count >= 1 && node_count < UINT32_MAX && disk_order_count < node_count;
 }
 
@@ -64,9 +72,13 @@ static struct index_summary decode_summary(const struct disk_footer *disk)
 		.file_bytes = le64_get(disk->file_bytes),
 		.file_page_count = le64_get(disk->file_page_count),
 		.data_end = le64_get(disk->data_end),
+		.stored_bytes = le64_get(disk->data_end),
+		.whiteout_count = le64_get(disk->whiteout_count),
+		.listed_time = (int64_t)le64_get(disk->listed_time),
 		.index_bytes = le64_get(disk->page_count) * INDEX_PAGE_BYTES + FOOTER_BYTES,
 		.block_halvings = le32_get(disk->block_halvings),
 		.foreign = le32_get(disk->flags) & FOOTER_FOREIGN,
+		.is_loose = le32_get(disk->flags) & FOOTER_LOOSE,
 		.has_checksums = !(le32_get(disk->flags) & FOOTER_NO_CHECKSUMS),
 	};
 }
@@ -81,7 +93,8 @@ static bool totals_are_possible(const struct footer *footer)
 	       summary->file_bytes <= summary->block_count * BLOCK_BYTES &&
 	       summary->file_page_count <=
 	               summary->block_count * (BLOCK_BYTES / COUNTED_PAGE_BYTES) &&
-	       summary->data_end <= (summary->foreign ? INT64_MAX : footer->pages_offset);
+	       summary->data_end <=
+	               (summary->foreign || summary->is_loose ? INT64_MAX : footer->pages_offset);
 }
 
 int footer_decode(const struct disk_footer *disk, uint64_t file_bytes, struct footer *footer,

@@ -21,9 +21,13 @@ struct index_summary {
 	uint64_t file_bytes;
 	uint64_t file_page_count;
 	uint64_t data_end;
+	uint64_t stored_bytes; /* data_end, but for the gaps between loose files */
 	uint64_t index_bytes;
+	uint64_t whiteout_count;
+	int64_t listed_time;
 	uint8_t block_halvings;
 	bool foreign;
+	bool is_loose;
 	bool has_checksums;
 	bool has_source_order;
 };
@@ -37,7 +41,7 @@ struct footer {
 	struct index_summary summary;
 	uint64_t pages_offset;
 	uint32_t page_count;
-	struct section nodes, names, blocks, disk_order, source_order;
+	struct section nodes, names, blocks, disk_order, source_order, places;
 };
 
 /* @disk is the end of a file of @file_bytes. It gives -ENOMSG if that is no footer at all. */

@@ -25,6 +25,12 @@
 /* What one stored block may unpack to. Only foreign images go above BLOCK_BYTES. */
 #define MAX_UNPACKED_BYTES 1048576
 
+/* In a layer, this before a name hides that name in the layers below. */
+#define WHITEOUT_PREFIX ".wh."
+/* These are no whiteouts, and are hidden too. The opaque mark hides all of its folder below. */
+#define LAYER_MARK_PREFIX WHITEOUT_PREFIX WHITEOUT_PREFIX
+#define OPAQUE_MARK LAYER_MARK_PREFIX ".opq"
+
 #define MAX_NAME_BYTES 255
 #define MAX_TARGET_BYTES 4095
 
@@ -43,6 +49,7 @@ enum section_type {
 	SECTION_BLOCKS = 3,       /* disk_block */
 	SECTION_DISK_ORDER = 4,   /* le32 node of each non-empty inode, by offset of its data */
 	SECTION_SOURCE_ORDER = 5, /* optional: an le32 for each node, or none if all is sorted */
+	SECTION_PLACES = 6,       /* with FOOTER_LOOSE: a disk_place for each node */
 };
 
 /*
@@ -87,6 +94,12 @@ struct disk_block {
 };
 static_assert(sizeof(struct disk_block) == 24, "fixed by format 1");
 
+/* Stands for all of a loose file's block records: they are raw, and follow each other. */
+struct disk_place {
+	le64 offset;
+	le32 stamp; /* of the version that was listed */
+};
+
 struct disk_section {
 	le32 type; /* 0: unused slot; an unknown type is skipped */
 	le32 unused;
@@ -97,6 +110,7 @@ struct disk_section {
 enum footer_flag {
 	FOOTER_FOREIGN = 1 << 0,      /* the index lies apart from its image */
 	FOOTER_NO_CHECKSUMS = 1 << 1, /* the blocks' checksums are unset */
+	FOOTER_LOOSE = 1 << 2,        /* a listing of loose files, which no image holds */
 };
 
 #define FOOTER_BYTES 4096
@@ -117,7 +131,10 @@ struct disk_footer {
 	le32 flags;
 	le32 block_halvings; /* a block record covers BLOCK_BYTES >> this */
 	struct disk_section sections[FOOTER_SECTIONS];
-	uint8_t zeros[3124];
+	le64 loose_block_count; /* these two with FOOTER_LOOSE */
+	le64 listed_time;
+	le64 whiteout_count; /* names that begin with WHITEOUT_PREFIX; 0 if that is unknown */
+	uint8_t zeros[3100];
 	le64 checksum; /* XXH3-64 of the footer up to here */
 	le32 version;
 	uint8_t magic[8];

@@ -98,7 +98,7 @@ static int open_own_index(struct image *image, struct error *error)
 	}
 	if (status < 0)
 		return status;
-	if (index_summary(image->index)->foreign)
+	if (index_summary(image->index)->foreign || index_summary(image->index)->is_loose)
 		return refuse(image, -EMEDIUMTYPE, "it is an index; name the image beside it",
 		              error);
 	if (index_fits_superblock(image))
@@ -128,7 +128,8 @@ static int check_index_beside(struct image *image, struct error *error)
 {
 	const struct index_summary *summary = index_summary(image->index);
 	const struct superblock *superblock = &image->superblock;
-	bool fits = index_fits_superblock(image) && summary->data_end <= superblock->tables_offset;
+	bool fits = !summary->is_loose && index_fits_superblock(image) &&
+	            summary->data_end <= superblock->tables_offset;
 	uint64_t checksum = summary->tables_checksum;
 
 	/* A reproducible build can give two trees one superblock. */
@@ -301,6 +302,8 @@ void image_cancel(struct image *image)
 	store_cancel(image->store);
 	if (image->index_store)
 		store_cancel(image->index_store);
+	for (size_t i = 0; i < image->layers.count; i++)
+		image_cancel(image->layers.items[i]);
 }
 
 void image_close(struct image *image)
@@ -309,5 +312,8 @@ void image_close(struct image *image)
 		return;
 	drop_index(image);
 	store_close(image->store);
+	for (size_t i = 0; i < image->layers.count; i++)
+		image_close(image->layers.items[i]);
+	free(image->layers.items);
 	free(image);
 }

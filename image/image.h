@@ -1,6 +1,7 @@
 /* An open image: its bytes and its index, whether packed by us or by mksquashfs. */
 #pragma once
 
+#include "base/array.h"
 #include "base/cleanup.h"
 #include "image/index.h"
 #include "image/superblock.h"
@@ -15,6 +16,8 @@ struct image {
 	struct store *index_store; /* where a foreign image's index lies beside it, else NULL */
 	/* A foreign file can be replaced without its index: this tells the two apart. Else 0. */
 	uint64_t stamp;
+	ARRAY(struct image *)
+	layers; /* if it is made of these, which it owns; the base is the first */
 };
 
 /*

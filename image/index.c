@@ -7,6 +7,7 @@
 #include <sys/mman.h>
 
 #include "base/log.h"
+#include "image/layered.h"
 #include "image/pages.h"
 #include "image/read_buffer.h"
 
@@ -17,7 +18,8 @@ struct index {
 	atomic_bool page_failed;
 	atomic_int outage; /* why the store was last out of reach */
 
-	/* One of these two. */
+	/* One of these three. */
+	struct layered *layered;
 	struct pages *pages;
 	uint8_t *mapping;
 	size_t mapping_bytes;
@@ -90,6 +92,32 @@ int index_open_memory(int fd, struct index **out, struct error *error)
 	return status;
 }
 
+int index_open_layers(struct index *const *layers, size_t count, struct index **out,
+                      struct error *error)
+{
+	AUTO(index) index = calloc(1, sizeof(*index));
+	int status =
+		index ? layered_open(layers, count, &index->layered, &index->footer.summary, error)
+		      : error_no_memory(error);
+
+	if (status < 0)
+		return status;
+	index->name = layers[0]->name;
+	*out = TAKE(index);
+	return 0;
+}
+
+uint64_t index_layer_address(const struct index *index, size_t layer)
+{
+	return layered_address(index->layered, layer);
+}
+
+/* NULL past the last, and if it has none. */
+static struct index *layer_of(const struct index *index, size_t layer)
+{
+	return index->layered ? layered_layer(index->layered, layer) : NULL;
+}
+
 void index_close(struct index *index)
 {
 	if (!index)
@@ -97,6 +125,7 @@ void index_close(struct index *index)
 	if (index->mapping)
 		munmap(index->mapping, index->mapping_bytes);
 	pages_free(index->pages);
+	layered_close(index->layered);
 	free(index);
 }
 
@@ -107,23 +136,41 @@ const struct index_summary *index_summary(const struct index *index)
 
 void index_set_memory_limit(struct index *index, uint64_t limit_bytes)
 {
+	double share = (double)limit_bytes / (double)index_summary(index)->index_bytes;
+
+	for (size_t i = 0; layer_of(index, i); i++)
+		index_set_memory_limit(
+			layer_of(index, i),
+			(uint64_t)(MIN(share, 2) *
+		                   (double)index_summary(layer_of(index, i))->index_bytes));
 	if (index->pages)
 		pages_set_limit(index->pages, limit_bytes);
 }
 
 uint64_t index_memory_bytes(struct index *index)
 {
-	return index->pages ? pages_memory_bytes(index->pages) : index->mapping_bytes;
+	uint64_t bytes = index->pages ? pages_memory_bytes(index->pages) : index->mapping_bytes;
+
+	for (size_t i = 0; layer_of(index, i); i++)
+		bytes += index_memory_bytes(layer_of(index, i));
+	return bytes;
 }
 
 bool index_is_in_memory(struct index *index)
 {
+	for (size_t i = 0; layer_of(index, i); i++)
+		if (!index_is_in_memory(layer_of(index, i)))
+			return false;
 	return index_memory_bytes(index) >= (uint64_t)index->footer.page_count * INDEX_PAGE_BYTES;
 }
 
 int index_preload(struct index *index)
 {
-	return index->pages ? pages_preload(index->pages) : 0;
+	int status = index->pages ? pages_preload(index->pages) : 0;
+
+	for (size_t i = 0; status == 0 && layer_of(index, i); i++)
+		status = index_preload(layer_of(index, i));
+	return status;
 }
 
 int index_damaged(struct index *index, const char *what, uint64_t number)
@@ -136,6 +183,9 @@ int index_damaged(struct index *index, const char *what, uint64_t number)
 
 bool index_has_failed(struct index *index)
 {
+	for (size_t i = 0; layer_of(index, i); i++)
+		if (index_has_failed(layer_of(index, i)))
+			return true;
 	return index->damage_logged || index->page_failed;
 }
 
@@ -143,6 +193,9 @@ int index_outage(struct index *index, struct error *error)
 {
 	int status = index->outage;
 
+	for (size_t i = 0; layer_of(index, i); i++)
+		if ((status = index_outage(layer_of(index, i), error)) < 0)
+			return status;
 	return status < 0 ? error_say(error, status, "%s is out of reach", index->name) : 0;
 }
 
@@ -245,6 +298,9 @@ static int decode_node(struct index *index, const struct disk_node *disk, uint32
 
 int index_node(struct index *index, uint32_t number, struct node *node)
 {
+	if (index->layered)
+		return layered_node(index->layered, number, node);
+
 	struct disk_node disk;
 	int status = read_nodes(index, number, 1, &disk);
 
@@ -299,6 +355,8 @@ int index_name(struct index *index, const struct node *node, char name[MAX_NAME_
 		name[0] = '\0';
 		return 0;
 	}
+	if (index->layered)
+		return index_name(layer_of(index, node->layer), node, name);
 
 	int status = read_text(index, node->name_offset, node->name_bytes, name);
 
@@ -344,6 +402,9 @@ static int read_listed_name(struct index *index, struct name_window *window,
 int index_list(struct index *index, const struct node *folder, uint64_t position,
                index_visitor *visit, void *context)
 {
+	if (index->layered)
+		return layered_list(index->layered, folder, position, false, visit, context);
+
 	struct disk_node batch[LISTED_AT_ONCE];
 	struct name_window window;
 	char name[MAX_NAME_BYTES + 1];
@@ -376,6 +437,8 @@ int index_list_as_source(struct index *index, const struct node *folder, uint64_
 	struct node node;
 	le32 listed;
 
+	if (index->layered)
+		return layered_list(index->layered, folder, position, true, visit, context);
 	if (order->bytes == 0 || !S_ISDIR(folder->mode))
 		return index_list(index, folder, position, visit, context);
 	for (; position < folder->size; position++) {
@@ -398,6 +461,8 @@ int index_target(struct index *index, const struct node *link, char target[MAX_T
 {
 	if (!S_ISLNK(link->mode))
 		return -EINVAL;
+	if (index->layered)
+		return index_target(layer_of(index, link->layer), link, target);
 
 	int status = read_text(index, link->first, link->size, target);
 
@@ -428,6 +493,31 @@ static bool block_is_valid(const struct footer *footer, const struct block *bloc
 	}
 }
 
+int index_place(struct index *index, const struct node *file, struct loose_place *place)
+{
+	struct disk_place disk = {0};
+	int status = read_section(index, &index->footer.places,
+	                          (uint64_t)file->inode * sizeof(disk), sizeof(disk), &disk);
+
+	*place = (struct loose_place){le64_get(disk.offset), le32_get(disk.stamp)};
+	if (status == 0 && (place->offset % STORE_ALIGNMENT ||
+	                    !fits(place->offset, file->size, index->footer.summary.data_end)))
+		return index_damaged(index, "place of node", file->number);
+	return status;
+}
+
+static int loose_block(struct index *index, const struct node *file, uint64_t start,
+                       struct block *block)
+{
+	uint32_t bytes = MIN(file->size - start, node_block_bytes(file));
+	struct loose_place place;
+	int status = index_place(index, file, &place);
+
+	*block = (struct block){place.offset + start, .stored_bytes = bytes, .bytes = bytes,
+	                        .codec = CODEC_RAW};
+	return status;
+}
+
 int index_block(struct index *index, const struct node *file, uint64_t number, struct block *block)
 {
 	uint64_t step = node_block_bytes(file);
@@ -436,6 +526,10 @@ int index_block(struct index *index, const struct node *file, uint64_t number, s
 
 	if (!S_ISREG(file->mode) || number >= node_block_count(file))
 		return -EINVAL;
+	if (index->layered)
+		return layered_block(index->layered, file, number, block);
+	if (index->footer.summary.is_loose)
+		return loose_block(index, file, number * step, block);
 
 	int status = read_section(index, &index->footer.blocks, record * sizeof(disk), sizeof(disk),
 	                          &disk);
@@ -453,8 +547,17 @@ int index_block(struct index *index, const struct node *file, uint64_t number, s
 	return block_is_valid(&index->footer, block) ? 0 : index_damaged(index, "block", record);
 }
 
+bool index_has_checksum_at(const struct index *index, uint64_t offset)
+{
+	return index->layered ? layered_has_checksum_at(index->layered, offset)
+	                      : index->footer.summary.has_checksums;
+}
+
 int index_number_on_disk(struct index *index, uint32_t rank, uint32_t *number)
 {
+	if (index->layered)
+		return layered_number_on_disk(index->layered, rank, number);
+
 	le32 disk = {0};
 	int status = read_section(index, &index->footer.disk_order, (uint64_t)rank * sizeof(disk),
 	                          sizeof(disk), &disk);

@@ -29,6 +29,9 @@ struct node {
 	uint16_t mode;
 	uint8_t name_bytes;
 	uint8_t block_halvings; /* the index's, for node_block_bytes() */
+	uint8_t layer;          /* of an index over layers: the one that has it */
+	bool covers;     /* there: a lower layer has this name too, and no whiteout hides that */
+	bool is_changed; /* never in an index: see fs/changes/changes.h */
 	uint64_t name_offset;
 	uint64_t size;
 	uint64_t first;
@@ -42,6 +45,12 @@ struct block {
 	uint32_t skip_bytes;
 	uint32_t bytes; /* of the file: node_block_bytes(), or less at its end */
 	enum codec codec;
+};
+
+/* The fields are those of disk_place. */
+struct loose_place {
+	uint64_t offset;
+	uint32_t stamp;
 };
 
 /* BLOCK_BYTES, but less in an image made with `mksquashfs -b 32K` or below. */
@@ -74,6 +83,13 @@ int index_open(struct store *store, struct index **out, struct error *error);
  */
 int index_open_memory(int fd, struct index **out, struct error *error);
 
+/* The tree that these make, the first as its base: see merge.h. They must outlive it. */
+int index_open_layers(struct index *const *layers, size_t count, struct index **out,
+                      struct error *error);
+
+/* Where that layer's data begin, among those of such an index. */
+uint64_t index_layer_address(const struct index *index, size_t layer);
+
 void index_close(struct index *index);
 DEFINE_AUTO(index, index_close);
 
@@ -104,13 +120,23 @@ int index_inode(struct index *index, const struct node *node, struct node *inode
 /* The block that holds @file's bytes from @number * node_block_bytes() on. */
 int index_block(struct index *index, const struct node *file, uint64_t number, struct block *block);
 
-/* The non-empty file that is @rank'th on disk, for @rank below disk_order_count. */
+bool index_has_checksum_at(const struct index *index, uint64_t offset);
+
+/* For a listing of loose files. */
+int index_place(struct index *index, const struct node *file, struct loose_place *place);
+
+/* The non-empty file that is @rank'th on disk, for @rank below disk_order_count. -ENODATA if a
+ * layer hides it. */
 int index_file_on_disk(struct index *index, uint32_t rank, struct node *file);
 int index_number_on_disk(struct index *index, uint32_t rank, uint32_t *number);
 
 /* Finds @name in @folder by binary search, or gives -ENOENT. */
 int index_lookup(struct index *index, const struct node *folder, const char *name,
                  struct node *node);
+
+/* The same, which also gives the @position at which the name is, or would be. */
+int index_search(struct index *index, const struct node *folder, const char *name,
+                 uint64_t *position, struct node *node);
 
 /*
  * Finds a path relative to the root. It follows links that stay inside the tree, and gives
@@ -128,6 +154,10 @@ int index_path(struct index *index, uint32_t number, char path[PATH_MAX]);
 /* Everything below @folder, at any depth, is the nodes from *@first up to *@end. */
 int index_descendants(struct index *index, const struct node *folder, uint32_t *first,
                       uint32_t *end);
+
+/* The same for what lies below those of its entries that are the nodes from @from up to @to. */
+int index_below_entries(struct index *index, const struct node *folder, uint32_t from, uint32_t to,
+                        uint32_t *first, uint32_t *end);
 
 /* Whether a folder may hold @name, which has @length bytes and a terminator. */
 bool index_name_is_valid(const char *name, size_t length);

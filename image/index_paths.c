@@ -6,14 +6,15 @@
 
 #define MAX_LINKS_FOLLOWED 40 /* as in Linux */
 
-int index_lookup(struct index *index, const struct node *folder, const char *name,
-                 struct node *node)
+int index_search(struct index *index, const struct node *folder, const char *name,
+                 uint64_t *position, struct node *node)
 {
+	*position = 0;
 	if (!S_ISDIR(folder->mode))
 		return -ENOTDIR;
 
-	for (uint64_t low = 0, high = folder->size; low < high;) {
-		uint64_t middle = low + (high - low) / 2;
+	for (uint64_t high = folder->size; *position < high;) {
+		uint64_t middle = *position + (high - *position) / 2;
 		char found[MAX_NAME_BYTES + 1];
 		struct node entry;
 		int status = index_entry(index, folder, middle, &entry);
@@ -27,14 +28,21 @@ int index_lookup(struct index *index, const struct node *folder, const char *nam
 
 		if (order == 0) {
 			*node = entry;
+			*position = middle;
 			return 0;
 		}
 		if (order < 0)
 			high = middle;
 		else
-			low = middle + 1;
+			*position = middle + 1;
 	}
 	return -ENOENT;
+}
+
+int index_lookup(struct index *index, const struct node *folder, const char *name,
+                 struct node *node)
+{
+	return index_search(index, folder, name, &(uint64_t){0}, node);
 }
 
 static int step(struct index *index, const char *name, struct node *node)
@@ -116,10 +124,11 @@ int index_path(struct index *index, uint32_t number, char path[PATH_MAX])
 	return 0;
 }
 
-/* 1 if node @number lies below @folder, 0 if not, or an error. */
-static int lies_below(struct index *index, uint32_t number, uint32_t folder)
+/* 1 if node @number lies below one of @folder's entries before @entry, 0 if not, or an error. */
+static int lies_before(struct index *index, uint32_t number, const struct node *folder,
+                       uint32_t entry)
 {
-	while (number > folder) {
+	while (number >= folder->first + folder->size) {
 		struct node node;
 		int status = index_node(index, number, &node);
 
@@ -127,7 +136,39 @@ static int lies_below(struct index *index, uint32_t number, uint32_t folder)
 			return status;
 		number = node.parent;
 	}
-	return number == folder;
+	return number >= folder->first && number < entry;
+}
+
+/* Moves *@low past all that does. Gallop, then bisect: a folder without subfolders takes one probe.
+ */
+static int pass_descendants(struct index *index, const struct node *folder, uint32_t entry,
+                            uint32_t *low)
+{
+	for (uint64_t stride = 0, high = index_summary(index)->node_count; *low < high;) {
+		uint64_t probe = *low + MIN(stride, (high - *low) / 2);
+		int before = lies_before(index, probe, folder, entry);
+
+		if (before < 0)
+			return before;
+		if (before) {
+			*low = probe + 1;
+			stride = 2 * stride + 1;
+		} else {
+			high = probe;
+		}
+	}
+	return 0;
+}
+
+int index_below_entries(struct index *index, const struct node *folder, uint32_t from, uint32_t to,
+                        uint32_t *first, uint32_t *end)
+{
+	*first = folder->first + folder->size;
+
+	int status = pass_descendants(index, folder, from, first);
+
+	*end = *first;
+	return status ?: pass_descendants(index, folder, to, end);
 }
 
 int index_descendants(struct index *index, const struct node *folder, uint32_t *first,
@@ -138,25 +179,8 @@ int index_descendants(struct index *index, const struct node *folder, uint32_t *
 	*first = *end = 0;
 	if (folder->size == 0)
 		return 0;
-
-	uint64_t high = index_summary(index)->node_count;
-	uint64_t low = folder->number == ROOT_NODE ? high : folder->first + folder->size;
-
-	/* Gallop, then bisect: a folder without subfolders takes one probe. */
-	for (uint64_t stride = 0; low < high;) {
-		uint64_t probe = low + MIN(stride, (high - low) / 2);
-		int below = lies_below(index, probe, folder->number);
-
-		if (below < 0)
-			return below;
-		if (below) {
-			low = probe + 1;
-			stride = 2 * stride + 1;
-		} else {
-			high = probe;
-		}
-	}
 	*first = folder->first;
-	*end = low;
-	return 0;
+	*end = folder->number == ROOT_NODE ? index_summary(index)->node_count
+	                                   : folder->first + folder->size;
+	return pass_descendants(index, folder, folder->first + folder->size, end);
 }

@@ -84,6 +84,9 @@ static void emit_nodes(struct writer *writer)
 			totals->file_page_count += DIVIDE_UP(node.size, COUNTED_PAGE_BYTES);
 		}
 		totals->folder_count += S_ISDIR(node.mode);
+		totals->whiteout_count +=
+			node.name_bytes > strlen(WHITEOUT_PREFIX) &&
+			memcmp(name, WHITEOUT_PREFIX, strlen(WHITEOUT_PREFIX)) == 0;
 		totals->file_count += S_ISREG(node.mode);
 
 		struct disk_node disk = {
@@ -147,8 +150,29 @@ static void emit_blocks(struct writer *writer)
 	struct node node;
 
 	for (uint32_t number = 0; get_node(writer, number, &node, &name, &target); number++)
-		if (node_has_data(&node))
+		if (node_has_data(&node) && writer->source->block)
 			emit_blocks_of(writer, &node);
+}
+
+static void emit_places(struct writer *writer)
+{
+	const struct index_source *source = writer->source;
+	const char *name, *target;
+	struct node node;
+
+	for (uint32_t number = 0; get_node(writer, number, &node, &name, &target); number++) {
+		struct loose_place place = {0};
+
+		if (node_has_data(&node)) {
+			place = source->place(source->context, &node);
+			writer->totals.data_end =
+				MAX(writer->totals.data_end, place.offset + node.size);
+		}
+
+		struct disk_place disk = {le64_of(place.offset), le32_of(place.stamp)};
+
+		emit(writer, &disk, sizeof(disk));
+	}
 }
 
 static void emit_numbers(struct writer *writer, const uint32_t *numbers, uint32_t count)
@@ -181,9 +205,12 @@ static void emit_stream(struct writer *writer)
 		{SECTION_BLOCKS, emit_blocks},
 		{SECTION_DISK_ORDER, emit_disk_order},
 		{SECTION_SOURCE_ORDER, emit_source_order},
+		{SECTION_PLACES, emit_places},
 	};
-	size_t count = ARRAY_SIZE(sections) - !writer->source->has_source_order;
+	size_t count =
+		ARRAY_SIZE(sections) - !writer->source->place - !writer->source->has_source_order;
 
+	assert(writer->source->has_source_order || !writer->source->place);
 	writer->stream_bytes = 0;
 	writer->totals = (struct index_summary){0};
 	for (size_t i = 0; i < count; i++) {
@@ -224,6 +251,9 @@ static int write_footer(struct writer *writer)
 	footer->folder_count = le64_of(writer->totals.folder_count);
 	footer->file_bytes = le64_of(writer->totals.file_bytes);
 	footer->file_page_count = le64_of(writer->totals.file_page_count);
+	footer->loose_block_count = le64_of(source->place ? writer->totals.block_count : 0);
+	footer->listed_time = le64_of(source->listed_time);
+	footer->whiteout_count = le64_of(writer->totals.whiteout_count);
 	footer->flags = le32_of(source->flags);
 	footer->block_halvings = le32_of(source->block_halvings);
 	footer->tables_checksum = le64_of(source->tables_checksum);

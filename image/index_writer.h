@@ -16,6 +16,7 @@ struct index_source {
 	const uint32_t *source_order; /* by node; NULL if the source was sorted */
 	uint64_t tables_checksum;     /* XXH3-64 from the inode table's start to bytes_used, or 0 */
 	uint64_t identity_seed; /* stands for the content where the blocks have no checksums */
+	int64_t listed_time;
 	uint8_t block_halvings;
 
 	/*
@@ -26,6 +27,8 @@ struct index_source {
 	int (*node)(void *context, uint32_t number, struct node *node, const char **name,
 	            const char **target);
 	int (*block)(void *context, const struct node *file, uint64_t number, struct block *block);
+	/* In place of that, for loose files. */
+	struct loose_place (*place)(void *context, const struct node *file);
 };
 
 int index_write(const struct index_source *source, struct output *output, struct error *error);

@@ -25,6 +25,7 @@ struct batch_file {
 	uint32_t original; /* the first file with these bytes; a copy stores nothing */
 	uint32_t offset;   /* of its bytes in the batch, before encoding */
 	uint32_t bytes;
+	uint64_t file_offset;
 	uint32_t unread_inode; /* unless 0, its bytes are still to be read from the sources */
 	bool starts;           /* both hold but for the parts of a large file */
 	bool ends;

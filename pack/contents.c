@@ -40,8 +40,8 @@ static uint32_t *find_disk_order(const struct packer *packer, uint32_t *count)
 	return order;
 }
 
-static int give_node(void *context, uint32_t number, struct node *node, const char **name,
-                     const char **target)
+int contents_node(void *context, uint32_t number, struct node *node, const char **name,
+                  const char **target)
 {
 	const struct packer *packer = context;
 
@@ -71,7 +71,7 @@ int contents_write(struct packer *packer, const uint32_t *source_order, struct e
 		.disk_order_count = count,
 		.has_source_order = !packer->options->omits_source_order,
 		.source_order = source_order,
-		.node = give_node,
+		.node = contents_node,
 		.block = give_block,
 	};
 

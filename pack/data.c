@@ -82,16 +82,16 @@ static void advance(struct data *data, uint64_t *counter)
 
 static int load(struct data *data, struct batch *batch, struct error *error)
 {
-	int result = 0;
+	const struct sources *sources = &data->packer->sources;
+	int result = sources->bucket ? sources_fetch(sources, batch, error) : 0;
 
 	for (size_t i = 0; i < batch->file_count && result == 0; i++) {
 		struct batch_file *file = &batch->files[i];
 		uint8_t *bytes = batch->buffer + file->offset;
 		struct source_file source;
 
-		if (file->unread_inode) {
-			result = source_open(&data->packer->sources, file->unread_inode, &source,
-			                     error);
+		if (file->unread_inode && !sources->bucket) {
+			result = source_open(sources, file->unread_inode, &source, error);
 			if (result == 0)
 				result = source_read(&source, 0, bytes, file->bytes, error);
 			source_close(&source);
@@ -185,8 +185,7 @@ static int make_room(struct data *data, size_t bytes, struct error *error)
 	return 0;
 }
 
-/* Without a @reader the file is small, and is left to the workers, so several reads are in flight.
- */
+/* Without a @reader the file is left to the workers, so several reads are in flight. */
 int data_add(struct data *data, uint32_t inode, const struct data_reader *reader,
              struct error *error)
 {
@@ -207,6 +206,7 @@ int data_add(struct data *data, uint32_t inode, const struct data_reader *reader
 			.original = data->file_count,
 			.offset = batch->bytes,
 			.bytes = bytes,
+			.file_offset = offset,
 			.unread_inode = reader ? 0 : inode,
 			.starts = offset == 0,
 			.ends = offset + bytes == size,
@@ -294,7 +294,7 @@ int data_add_source(struct data *data, uint32_t inode, struct error *error)
 	uint64_t size = data->packer->tree.inodes.items[inode].size;
 	struct large_file file = {.progress = data->packer->progress};
 
-	if (size <= SMALL_FILE_BYTES) {
+	if (size <= SMALL_FILE_BYTES || data->packer->sources.bucket) {
 		progress_add(data->packer->progress, 0, size);
 		return data_add(data, inode, NULL, error);
 	}

@@ -8,9 +8,6 @@
 #include "pack/ingest.h"
 
 #include <fcntl.h>
-#include <linux/fiemap.h>
-#include <linux/fs.h>
-#include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/statvfs.h>
 
@@ -71,22 +68,9 @@ static uint64_t small_size(const struct packer *packer, uint32_t inode)
 	return size <= SMALL_FILE_BYTES ? size : 0;
 }
 
-/* Leaves *@position alone if the file system does not tell. */
 static bool find_on_disk(const struct source_file *file, uint64_t *position)
 {
-	union {
-		struct fiemap map;
-		uint8_t room[sizeof(struct fiemap) + sizeof(struct fiemap_extent)];
-	} request = {.room = {0}};
-	const struct fiemap_extent *extent = request.map.fm_extents;
-
-	request.map.fm_start = file->offset;
-	request.map.fm_length = file->size;
-	request.map.fm_extent_count = 1;
-	if (ioctl(file->fd, FS_IOC_FIEMAP, &request) < 0)
-		return false;
-	*position = extent->fe_physical + (file->offset - MIN(extent->fe_logical, file->offset));
-	return true;
+	return io_find_on_disk(file->fd, file->size, file->offset, position);
 }
 
 /* Over a network the wait is a round trip, which many reads at once hide better than order. */
@@ -375,7 +359,7 @@ int ingest_files(struct packer *packer, const struct order *order, struct error 
 		size_t files_left = order->inodes.count - done;
 		struct pass pass = {packer, order->inodes.items + done, files_left, .fd = -1};
 
-		if (packer->options->disk_order != DISK_ORDER_NEVER)
+		if (packer->options->disk_order != DISK_ORDER_NEVER && !packer->sources.bucket)
 			result = sweep(&pass, error);
 		if (pass.files || done == 0)
 			progress_phase(packer->progress, "packing", files_left, bytes_left);

@@ -41,6 +41,8 @@ struct pack_options {
 	struct compression compression;
 	int64_t source_date; /* no time in the image is later; negative if there is none */
 
+	const struct listing_options *listing; /* set if nothing is to be packed: see listing.h */
+
 	enum pack_disk_order disk_order;
 	const char *temp_dir; /* NULL: beside the image */
 	unsigned threads;     /* 0: suit the machine */

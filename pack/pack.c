@@ -40,11 +40,33 @@ static const char *choose_temp_dir(const struct pack_options *options, char *ima
 	return dirname(image_copy);
 }
 
+static int add_prefix(struct packer *packer, const char *url, struct error *error)
+{
+	const struct pack_options *options = packer->options;
+
+	if (!file_set_is_at(url))
+		return error_say(error, -EINVAL,
+		                 "a source at a URL must be an s3:// prefix that ends in a slash");
+	if (!packer->sources.is_single || options->nested)
+		return error_say(error, -EINVAL,
+		                 "a prefix must be the only source, and takes no --nested");
+
+	int result = file_set_open(url, &options->store, &packer->bucket, error);
+
+	if (result < 0)
+		return result;
+	packer->bucket->cancelled = options->interrupted;
+	packer->sources.bucket = packer->bucket;
+	return sources_add_path(&packer->sources, url, &(struct stat){.st_mode = S_IFDIR}, error);
+}
+
 static int add_operand(struct packer *packer, const char *path, struct error *error)
 {
 	const char *image = packer->options->image, *suffix = strrchr(path, '.');
 	struct stat status = {0}, old;
 
+	if (store_is_url(path))
+		return add_prefix(packer, path, error);
 	if (strcmp(path, "-") != 0 && stat(path, &status) < 0)
 		return error_set(error, -errno, "cannot read %s", path);
 	if (S_ISREG(status.st_mode) && stat(image, &old) == 0) {
@@ -127,7 +149,9 @@ static uint64_t estimate_image_bytes(const struct packer *packer)
 static int start_image(struct packer *packer, struct error *error)
 {
 	static const struct squash_superblock placeholder;
-	unsigned threads = packer->options->threads ?: default_threads();
+	unsigned threads = packer->options->threads
+	                           ?: packer->bucket ? MAX_DEFAULT_THREADS
+	                                             : default_threads();
 	int result = open_sink(packer, estimate_image_bytes(packer), &packer->output.sink, error);
 
 	if (result == 0)
@@ -201,6 +225,7 @@ static void release(struct packer *packer)
 	tree_release(&packer->tree);
 	catalog_release(&packer->catalog);
 	layout_release(&packer->layout);
+	file_set_close(packer->bucket);
 }
 
 int pack_image(const struct pack_options *options, struct pack_summary *summary,
@@ -215,8 +240,9 @@ int pack_image(const struct pack_options *options, struct pack_summary *summary,
 	AUTO_FREE uint32_t *source_order = NULL;
 	int result = prepare(&packer, error);
 
+	progress_phase(packer.progress, "scanning", 0, 0);
 	if (result == 0)
-		result = scan_folders(&packer, error);
+		result = (packer.bucket ? scan_bucket : scan_folders)(&packer, error);
 	if (result == 0)
 		result = start_image(&packer, error);
 	if (result == 0)
@@ -225,7 +251,7 @@ int pack_image(const struct pack_options *options, struct pack_summary *summary,
 		result = lay_out(&packer, error);
 	if (result == 0)
 		result = store_files(&packer, error);
-	if (result == 0 && !options->omits_source_order &&
+	if (result == 0 && !options->omits_source_order && !packer.bucket &&
 	    source_order_records(&packer.source_order, &packer.layout, &source_order) < 0)
 		result = error_no_memory(error);
 	if (result == 0)

@@ -15,6 +15,7 @@ struct packer {
 	struct warnings warnings;
 	struct excludes excludes;
 	struct tree tree;
+	struct file_set *bucket;
 	struct sources sources;
 	struct source_order source_order;
 	struct layout layout;

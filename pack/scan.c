@@ -1,13 +1,18 @@
 #include "pack/scan.h"
 
-#include <dirent.h>
 #include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
 
+#include "base/size.h"
 #include "pack/copies.h"
 #include "pack/file_type.h"
+#include "pack/folder_reader.h"
+#include "pack/listing.h"
 #include "pack/unpack.h"
+
+/* What a listing takes at its peak, beside the names. */
+#define LISTING_BYTES_PER_ENTRY 88
 
 struct scan {
 	struct packer *packer;
@@ -16,6 +21,8 @@ struct scan {
 	struct copies hard_links; /* files that have more than one name, by device and number */
 	ARRAY(uint32_t) linked_inodes; /* of each of those */
 	ARRAY(uint32_t) folders;
+	struct folder_reader *reader;
+	size_t queued_count;   /* of the folders, with the reader */
 	size_t listed_count;   /* of the folders */
 	ARRAY(uint32_t) links; /* still to be checked */
 };
@@ -42,15 +49,24 @@ static int make_inode(struct scan *scan, const struct stat *status, const char *
 }
 
 /* Notes what is left to do for an entry that has just got its inode. */
-static int follow_up(struct scan *scan, uint32_t entry, const struct stat *status)
+static int follow_up(struct scan *scan, uint32_t entry, const struct stat *status,
+                     uint64_t disk_position)
 {
 	struct packer *packer = scan->packer;
+	bool only_lists = packer->options->listing;
 	bool is_new = packer->tree.entries.items[entry].inode == packer->tree.inodes.count - 1;
 
 	if (S_ISREG(status->st_mode)) {
 		progress_add(packer->progress, 1, 0);
-		return is_new ? sources_note_file(&packer->sources, entry, status, scan->error) : 0;
+		return is_new ? sources_note_file(&packer->sources, entry,
+		                                  only_lists ? disk_position : status->st_ino,
+		                                  (only_lists ? file_stamp : sources_stamp)(status),
+		                                  scan->error)
+		              : 0;
 	}
+
+	if (S_ISLNK(status->st_mode) && only_lists && packer->options->listing->keeps_links)
+		return 0;
 
 	int result = S_ISDIR(status->st_mode) ? array_push(&scan->folders, entry)
 	                                      : array_push(&scan->links, entry);
@@ -59,7 +75,7 @@ static int follow_up(struct scan *scan, uint32_t entry, const struct stat *statu
 }
 
 static int add_entry(struct scan *scan, uint32_t parent, const char *name,
-                     const struct stat *status, const char *target)
+                     const struct stat *status, const char *target, uint64_t disk_position)
 {
 	uint32_t inode, entry = NO_ENTRY;
 	int result = make_inode(scan, status, target, &inode);
@@ -67,7 +83,7 @@ static int add_entry(struct scan *scan, uint32_t parent, const char *name,
 	if (result == 0)
 		result = tree_add_entry(&scan->packer->tree, parent, name, strlen(name), inode,
 		                        &entry, scan->error);
-	return result < 0 ? result : follow_up(scan, entry, status);
+	return result < 0 ? result : follow_up(scan, entry, status, disk_position);
 }
 
 static bool is_same_file(const struct stat *a, const struct stat *b)
@@ -75,25 +91,35 @@ static bool is_same_file(const struct stat *a, const struct stat *b)
 	return a->st_dev == b->st_dev && a->st_ino == b->st_ino;
 }
 
-/* @path ends with @name, which is in @parent, which is open as @fd. */
-static int visit(struct scan *scan, uint32_t parent, int fd, const char *name, const char *path)
+/* A pack must be whole. A mount of a folder that others share must work with what it may read. */
+static int fail_or_leave_out(struct scan *scan, const char *path, int result)
+{
+	if (!scan->packer->options->listing || (result != -EACCES && result != -ENOENT))
+		return error_set(scan->error, result, "cannot read %s", path);
+	warnings_add(&scan->packer->warnings, WARNING_UNREADABLE, "leaving out %s: %s", path,
+	             strerror(-result));
+	return 0;
+}
+
+static int visit(struct scan *scan, uint32_t parent, const struct folder_entry *found,
+                 const char *path)
 {
 	struct packer *packer = scan->packer;
+	const char *name = found->name;
 	char target[MAX_TARGET_BYTES + 2] = "";
-	struct stat status, followed;
-	int result = fstatat(fd, name, &status, AT_SYMLINK_NOFOLLOW) < 0 ? -errno : 0;
+	struct stat status = found->attributes, followed;
+	int result = found->status;
 
-	if (result < 0)
-		status.st_mode = 0;
-	if (!S_ISLNK(status.st_mode) || fstatat(fd, name, &followed, 0) < 0)
+	if (!S_ISLNK(status.st_mode) || stat(path, &followed) < 0)
 		followed = status;
 	if (excludes_match(&packer->excludes, &packer->tree, parent, name, strlen(name),
 	                   S_ISDIR(followed.st_mode)))
 		return 0;
-	if (S_ISLNK(status.st_mode) && readlinkat(fd, name, target, sizeof(target) - 1) < 0)
+	if ((S_ISLNK(status.st_mode) && readlink(path, target, sizeof(target) - 1) < 0) ||
+	    (S_ISDIR(status.st_mode) && packer->options->listing && access(path, R_OK | X_OK) < 0))
 		result = -errno;
 	if (result < 0)
-		return error_set(scan->error, result, "cannot read %s", path);
+		return fail_or_leave_out(scan, path, result);
 
 	if (is_same_file(&followed, &scan->image))
 		return 0;
@@ -105,56 +131,58 @@ static int visit(struct scan *scan, uint32_t parent, int fd, const char *name, c
 		             "leaving out %s: it is a device, FIFO or socket", path);
 		return 0;
 	}
-	result = add_entry(scan, parent, name, &status, *target ? target : NULL);
+	result = add_entry(scan, parent, name, &status, *target ? target : NULL,
+	                   found->disk_position);
 	if (result < 0)
 		error_prefix(scan->error, "%s", path);
 	return result;
 }
 
-static int is_child(const struct dirent *found)
+int scan_may_go_on(const struct packer *packer, const char *path, struct error *error)
 {
-	return strcmp(found->d_name, ".") != 0 && strcmp(found->d_name, "..") != 0;
+	const struct listing_options *listing = packer->options->listing;
+	size_t count = packer->tree.entries.count;
+
+	if (listing &&
+	    count * LISTING_BYTES_PER_ENTRY + packer->tree.names.count > listing->memory_bytes)
+		return error_say(
+			error, -ENOMEM,
+			"%s has over %zu files, and to list them takes more than the %s of memory that the mount has; raise the setting memory, or pack them",
+			packer->sources.paths.items[0], count,
+			size_format(listing->memory_bytes).text);
+	return interrupt_check(packer->options->interrupted, path, error);
 }
 
-static int compare_inode_numbers(const void *left, const void *right)
+static int list_next_folder(struct scan *scan)
 {
-	const struct dirent *const *a = left, *const *b = right;
-
-	return ((*a)->d_ino > (*b)->d_ino) - ((*a)->d_ino < (*b)->d_ino);
-}
-
-/* Names come in the order of their hashes. In the order of their inodes, a disk need not seek. */
-static int list_folder(struct scan *scan, uint32_t entry)
-{
+	struct packer *packer = scan->packer;
 	char path[SOURCE_PATH_BYTES + NAME_MAX + 2];
-	AUTO_CLOSE int fd = open(sources_path(&scan->packer->sources, entry, path),
-	                         O_PATH | O_DIRECTORY | O_CLOEXEC);
-	AUTO_FREE struct dirent **children = NULL;
-	int count = fd < 0 ? -1 : scandir(path, &children, is_child, NULL);
-	int result = count < 0 ? error_set(scan->error, -errno, "cannot read %s", path) : 0;
-	char *name = strchr(path, '\0');
+	const struct folder_entry *found;
+	int result;
 
-	if (name[-1] != '/')
-		*name++ = '/';
-	for (int i = 0; i < count; i++)
-		children[i]->d_off = i;
-	if (count > 0)
-		qsort(children, count, sizeof(struct dirent *), compare_inode_numbers);
-	for (int i = 0; i < count; i++) {
-		AUTO_FREE struct dirent *child = children[i];
-		uint32_t next_entry = scan->packer->tree.entries.count;
+	while (scan->queued_count < MIN(scan->folders.count, scan->listed_count + FOLDERS_AHEAD))
+		if (folder_reader_add(scan->reader,
+		                      sources_path(&packer->sources,
+		                                   scan->folders.items[scan->queued_count++],
+		                                   path)) < 0)
+			return error_no_memory(scan->error);
 
-		snprintf(name, NAME_MAX + 2, "%s", child->d_name);
-		if (result == 0)
-			result = interrupt_check(scan->packer->options->interrupted, path,
-			                         scan->error);
-		if (result == 0)
-			result = visit(scan, entry, fd, name, path);
-		if (result == 0 && next_entry < scan->packer->tree.entries.count &&
-		    source_order_note(&scan->packer->source_order, next_entry, child->d_off) < 0)
-			result = error_no_memory(scan->error);
+	uint32_t folder = scan->folders.items[scan->listed_count++];
+	char *end = strchr(sources_path(&packer->sources, folder, path), '\0');
+
+	while ((result = folder_reader_next(scan->reader, &found)) > 0) {
+		uint32_t next_entry = packer->tree.entries.count;
+
+		snprintf(end, NAME_MAX + 2, "%s%s", end[-1] == '/' ? "" : "/", found->name);
+		result = scan_may_go_on(packer, path, scan->error)
+		                 ?: visit(scan, folder, found, path);
+		if (result < 0)
+			return result;
+		if (next_entry < packer->tree.entries.count &&
+		    source_order_note(&packer->source_order, next_entry, found->position) < 0)
+			return error_no_memory(scan->error);
 	}
-	return result;
+	return result < 0 ? fail_or_leave_out(scan, path, result) : 0;
 }
 
 /* Whether the text of a link's target is enough to tell that it leads out of the tree. */
@@ -225,6 +253,8 @@ static int resolve_link(struct scan *scan, uint32_t entry)
 		fault = "is dangling";
 	else if (code == ELOOP)
 		fault = "is a loop";
+	else if (code == EACCES && packer->options->listing)
+		fault = "leads where we may not look";
 	else if (code)
 		return error_set(scan->error, -code, "cannot follow %s -> %s", path, text);
 	else if (S_ISDIR(target.st_mode) && leads_round(packer, entry, path))
@@ -244,7 +274,7 @@ static int resolve_link(struct scan *scan, uint32_t entry)
 	if (result < 0)
 		return result;
 	tree_set_inode(&packer->tree, entry, inode);
-	return follow_up(scan, entry, &target);
+	return follow_up(scan, entry, &target, 0);
 }
 
 /* Others may lead through a link that plainly leaves the tree, so those are resolved first. */
@@ -295,7 +325,7 @@ static int add_source(struct scan *scan, const char *path)
 		return error_set(scan->error, -errno, "cannot read %s", path);
 	if (scan->packer->sources.folder_is_root) {
 		tree_describe_folder(tree, ROOT_ENTRY, &status);
-		return follow_up(scan, ROOT_ENTRY, &status);
+		return follow_up(scan, ROOT_ENTRY, &status, 0);
 	}
 
 	AUTO_FREE char *name = name_of_source(path);
@@ -307,24 +337,23 @@ static int add_source(struct scan *scan, const char *path)
 		return error_say(scan->error, -EEXIST,
 		                 "two source %s are named %s; the second is %s",
 		                 S_ISDIR(status.st_mode) ? "folders" : "files", name, path);
-	return add_entry(scan, ROOT_ENTRY, name, &status, NULL);
+	return add_entry(scan, ROOT_ENTRY, name, &status, NULL, 0);
 }
 
 int scan_folders(struct packer *packer, struct error *error)
 {
-	struct scan scan = {.packer = packer, .error = error};
+	AUTO(folder_reader) reader = folder_reader_new(packer->options->listing);
+	struct scan scan = {.packer = packer, .error = error, .reader = reader};
 	size_t operand_archives = packer->sources.archives.count;
-	int result = 0;
+	int result = reader ? 0 : error_no_memory(error);
 
-	progress_phase(packer->progress, "scanning", 0, 0);
 	copies_init(&scan.hard_links);
 	stat(packer->options->image, &scan.image);
 	for (size_t i = 0; i < packer->sources.paths.count && result == 0; i++)
 		result = add_source(&scan, packer->sources.paths.items[i]);
 	while (result == 0 && (scan.listed_count < scan.folders.count || scan.links.count > 0))
-		result = scan.listed_count < scan.folders.count
-		                 ? list_folder(&scan, scan.folders.items[scan.listed_count++])
-		                 : resolve_links(&scan);
+		result = scan.listed_count < scan.folders.count ? list_next_folder(&scan)
+		                                                : resolve_links(&scan);
 	sources_sort_archives(&packer->sources, operand_archives);
 	copies_release(&scan.hard_links);
 	free(scan.linked_inodes.items);

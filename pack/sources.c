@@ -1,10 +1,13 @@
 #include "pack/sources.h"
 
 #include <fcntl.h>
+#include <semaphore.h>
 #include <stdio.h>
 #include <string.h>
 
 #include "base/io.h"
+
+#define FETCHES_AT_ONCE 32
 
 /* Places that no file's entry can be. */
 #define PLACE_SPOOL ROOT_ENTRY
@@ -71,7 +74,7 @@ char *sources_path(const struct sources *sources, uint32_t entry, char path[SOUR
 	return path;
 }
 
-static uint32_t stamp_of(const struct stat *status)
+uint32_t sources_stamp(const struct stat *status)
 {
 	int64_t fields[] = {status->st_size, status->st_mtim.tv_sec, status->st_mtim.tv_nsec};
 
@@ -87,18 +90,19 @@ static int note(struct sources *sources, uint32_t inode, struct location locatio
 	return 0;
 }
 
-int sources_note_file(struct sources *sources, uint32_t entry, const struct stat *status,
+int sources_note_file(struct sources *sources, uint32_t entry, uint64_t position, uint32_t stamp,
                       struct error *error)
 {
 	return note(sources, sources->tree->entries.items[entry].inode,
-	            (struct location){status->st_ino, entry, stamp_of(status)}, error);
+	            (struct location){position, entry, stamp}, error);
 }
 
 int sources_note_in_tar(struct sources *sources, uint32_t inode, uint32_t archive,
                         const struct stat *status, uint64_t offset, struct error *error)
 {
 	return note(sources, inode,
-	            (struct location){offset, PLACE_FIRST_TAR + archive, stamp_of(status)}, error);
+	            (struct location){offset, PLACE_FIRST_TAR + archive, sources_stamp(status)},
+	            error);
 }
 
 int sources_spool(struct sources *sources, uint32_t inode, const struct data_reader *reader,
@@ -169,7 +173,7 @@ static bool has_stamp(int fd, uint32_t stamp)
 {
 	struct stat status;
 
-	return fstat(fd, &status) == 0 && stamp_of(&status) == stamp;
+	return fstat(fd, &status) == 0 && sources_stamp(&status) == stamp;
 }
 
 static int changed(const char *path, struct error *error)
@@ -179,7 +183,7 @@ static int changed(const char *path, struct error *error)
 
 int source_check_unchanged(int fd, const struct stat *before, const char *path, struct error *error)
 {
-	return has_stamp(fd, stamp_of(before)) ? 0 : changed(path, error);
+	return has_stamp(fd, sources_stamp(before)) ? 0 : changed(path, error);
 }
 
 /* Reading a hole would fill the page cache with zeros. */
@@ -218,4 +222,60 @@ void source_close(struct source_file *file)
 	if (location_of(file)->place != PLACE_SPOOL)
 		cleanup_descriptor(&file->fd);
 	file->fd = -1;
+}
+
+struct object_fetch {
+	struct store_request request;
+	sem_t *finished;
+	uint32_t entry;
+};
+
+static void note_fetch(struct store_request *request)
+{
+	sem_post(CONTAINER_OF(request, struct object_fetch, request)->finished);
+}
+
+static int fetch_some(const struct sources *sources, struct batch *batch, size_t first,
+                      struct error *error)
+{
+	struct object_fetch fetches[FETCHES_AT_ONCE];
+	size_t count = MIN(batch->file_count - first, FETCHES_AT_ONCE);
+	char path[SOURCE_PATH_BYTES];
+	sem_t finished;
+
+	sem_init(&finished, 0, 0);
+	for (size_t i = 0; i < count; i++) {
+		const struct batch_file *file = &batch->files[first + i];
+		const struct location *location = &sources->by_inode.items[file->unread_inode];
+		struct loose_file object = {
+			tree_path(sources->tree, ROOT_ENTRY, location->place, path),
+			sources->tree->inodes.items[file->unread_inode].size, location->stamp};
+
+		fetches[i] = (struct object_fetch){{file->file_offset, file->bytes,
+		                                    .buffer = batch->buffer + file->offset,
+		                                    .done = note_fetch},
+		                                   &finished,
+		                                   location->place};
+		sources->bucket->read(sources->bucket, &object, &fetches[i].request);
+	}
+	for (size_t i = 0; i < count; i++)
+		TEMP_FAILURE_RETRY(sem_wait(&finished));
+	sem_destroy(&finished);
+	for (const struct object_fetch *fetch = fetches; fetch < fetches + count; fetch++)
+		if (fetch->request.status < 0)
+			return interrupt_check(sources->interrupted,
+			                       sources_path(sources, fetch->entry, path), error)
+			               ?: error_say(error, fetch->request.status,
+			                            "cannot read %s: %s", path,
+			                            fetch->request.error.message);
+	return 0;
+}
+
+int sources_fetch(const struct sources *sources, struct batch *batch, struct error *error)
+{
+	int result = 0;
+
+	for (size_t first = 0; first < batch->file_count && result == 0; first += FETCHES_AT_ONCE)
+		result = fetch_some(sources, batch, first, error);
+	return result;
 }

@@ -8,6 +8,7 @@
 #include "pack/options.h"
 #include "pack/spool.h"
 #include "pack/tree.h"
+#include "store/file_set.h"
 
 #define SOURCE_PATH_BYTES (2 * PATH_MAX)
 
@@ -32,12 +33,13 @@ struct source_archive {
 	uint32_t parent; /* the folder in which it was found, or NO_ENTRY if it was an operand */
 };
 
-/* Initialize the first four, and leave the rest zero. */
+/* Initialize the first five, and leave the rest zero. */
 struct sources {
 	const struct tree *tree;
 	const atomic_int *interrupted;
 	struct spool spool;
-	bool is_single; /* there is one operand */
+	bool is_single;          /* there is one operand */
+	struct file_set *bucket; /* if that is a prefix. It is borrowed */
 
 	/* The operands that are no archives: the image's root, or entries 1, 2 and so on. */
 	ARRAY(const char *) paths;
@@ -60,7 +62,8 @@ void sources_release(struct sources *sources);
 /* The path by which an entry from a source folder is reached there. Returns @path. */
 char *sources_path(const struct sources *sources, uint32_t entry, char path[SOURCE_PATH_BYTES]);
 
-int sources_note_file(struct sources *sources, uint32_t entry, const struct stat *status,
+uint32_t sources_stamp(const struct stat *status);
+int sources_note_file(struct sources *sources, uint32_t entry, uint64_t position, uint32_t stamp,
                       struct error *error);
 int sources_note_in_tar(struct sources *sources, uint32_t inode, uint32_t archive,
                         const struct stat *status, uint64_t offset, struct error *error);
@@ -68,6 +71,9 @@ int sources_note_in_tar(struct sources *sources, uint32_t inode, uint32_t archiv
 /* Copies the bytes aside now. Flush the spool before the first read. */
 int sources_spool(struct sources *sources, uint32_t inode, const struct data_reader *reader,
                   struct error *error);
+
+/* Fetches the batch's files from the bucket, many at once. */
+int sources_fetch(const struct sources *sources, struct batch *batch, struct error *error);
 
 /* A file whose bytes start at @offset of @fd. */
 struct source_file {

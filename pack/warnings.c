@@ -19,6 +19,8 @@ static const struct {
 	[WARNING_COMPOSED_NAME] = {"names of a 7z or RAR that are not ASCII", 1},
 	[WARNING_IGNORED_BYTES] = {"archives with extra bytes", 10},
 	[WARNING_UNKNOWN_PATH] = {"listed paths that are not in the image", 10},
+	[WARNING_ODD_KEY] = {"objects that are left out", 20},
+	[WARNING_UNREADABLE] = {"paths that cannot be read", 10},
 	[WARNING_ADVICE] = {"", UINT64_MAX},
 };
 

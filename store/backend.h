@@ -16,6 +16,8 @@ struct store_operations {
 	void (*close)(struct store *store);
 	/* Fills in what the storage itself has been asked for. */
 	void (*count)(struct store *store, struct store_counters *counters);
+	/* For one that is made of others: that which has *@offset, and the offset in it. */
+	struct store *(*part_at)(struct store *store, uint64_t *offset);
 };
 
 /* The first member of each kind's own struct, which comes from calloc(). */
@@ -37,6 +39,9 @@ struct store {
 	pthread_cond_t drained;
 	unsigned in_flight;
 };
+
+/* For a kind that store_open() does not make: sets up the rest of its store. */
+int store_complete(struct store *store, const struct store_options *options, struct error *error);
 
 /* Checks the request, and passes it to @submit if there is anything to fetch. */
 void store_start(struct store *store, struct store_request *request,

@@ -15,6 +15,8 @@ enum store_flag {
 	STORE_SOLE_COPY = 1 << 0,
 	/* An earlier copy failed its checksum: go past every cache. */
 	STORE_FRESH = 1 << 1,
+	/* The storage has to seek, so these should reach it in the order of their submission. */
+	STORE_IN_ORDER = 1 << 2,
 };
 
 /* The caller owns a request, and leaves it alone from store_submit() until done() is called. */

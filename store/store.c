@@ -19,6 +19,17 @@ int sink_open(const char *location, const struct sink_options *options, struct s
 	return file_sink_open(location, options, out, error);
 }
 
+int store_complete(struct store *store, const struct store_options *options, struct error *error)
+{
+	store->cache_bytes = options->cache_bytes;
+	if (options->cache_dir && !(store->cache_dir = strdup(options->cache_dir)))
+		return error_no_memory(error);
+
+	int status = workers_create(STORE_MAX_THREADS, &store->workers);
+
+	return status < 0 ? error_set(error, status, "cannot start a thread") : 0;
+}
+
 int store_open(const char *location, const struct store_options *options, struct store **out,
                struct error *error)
 {
@@ -26,16 +37,11 @@ int store_open(const char *location, const struct store_options *options, struct
 	int status = store_is_url(location) ? remote_store_open(location, options, &store, error)
 	                                    : file_store_open(location, options, &store, error);
 
-	if (status < 0)
-		return status;
-	store->cache_bytes = options->cache_bytes;
-	if (options->cache_dir && !(store->cache_dir = strdup(options->cache_dir)))
-		return error_no_memory(error);
-	status = workers_create(STORE_MAX_THREADS, &store->workers);
-	if (status < 0)
-		return error_set(error, status, "cannot start a thread");
-	*out = TAKE(store);
-	return 0;
+	if (status == 0)
+		status = store_complete(store, options, error);
+	if (status == 0)
+		*out = TAKE(store);
+	return status;
 }
 
 void store_cancel(struct store *store)
@@ -93,24 +99,33 @@ int store_attach_disk_cache(struct store *store, const uint64_t identity[2], str
 	return store->cache_dir ? disk_cache_open(store, identity, &store->disk_cache, error) : 0;
 }
 
-bool store_has_disk_cache(const struct store *store)
+static struct disk_cache *disk_cache_at(struct store *store, uint64_t *offset)
 {
-	return store->disk_cache != NULL;
+	return (store->operations->part_at ? store->operations->part_at(store, offset) : store)
+	        ->disk_cache;
 }
 
+bool store_has_disk_cache(struct store *store)
+{
+	return disk_cache_at(store, &(uint64_t){0}) != NULL;
+}
+
+/* A part that has none has nothing to be put there. */
 bool store_disk_cache_holds(struct store *store, uint64_t offset, uint64_t length)
 {
-	return disk_cache_holds(store->disk_cache, offset, length);
+	struct disk_cache *cache = disk_cache_at(store, &offset);
+
+	return !cache || disk_cache_holds(cache, offset, length);
 }
 
-uint64_t store_disk_cache_limit(const struct store *store)
+uint64_t store_disk_cache_limit(struct store *store)
 {
-	return disk_cache_limit(store->disk_cache);
+	return disk_cache_limit(disk_cache_at(store, &(uint64_t){0}));
 }
 
 int64_t store_open_scratch(struct store *store, struct scratch_file **out)
 {
-	return disk_cache_open_scratch(store->disk_cache, out);
+	return disk_cache_open_scratch(disk_cache_at(store, &(uint64_t){0}), out);
 }
 
 void store_submit(struct store *store, struct store_request *request)

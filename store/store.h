@@ -47,11 +47,11 @@ int store_read(struct store *store, uint64_t offset, size_t length, void *data,
  */
 int store_attach_disk_cache(struct store *store, const uint64_t identity[2], struct error *error);
 
-bool store_has_disk_cache(const struct store *store);
+bool store_has_disk_cache(struct store *store);
 
 /* For a store that has one. These may wait for the local disk. */
 bool store_disk_cache_holds(struct store *store, uint64_t offset, uint64_t length);
-uint64_t store_disk_cache_limit(const struct store *store);
+uint64_t store_disk_cache_limit(struct store *store);
 
 /* Turns its room into a scratch file, which must be closed before the store. Gives its size. */
 int64_t store_open_scratch(struct store *store, struct scratch_file **out);

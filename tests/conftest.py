@@ -5,7 +5,7 @@ import pytest
 
 from support import is_sanitized, python_with
 
-pytest.register_assert_rewrite("trees")
+pytest.register_assert_rewrite("trees", "operations")
 pytest_plugins = ["stores"]
 
 

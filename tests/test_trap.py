@@ -158,7 +158,7 @@ def test_the_behaviour_of_a_mount_holds(image, tmp_path, tmp_path_factory):
     hook_tests = ("any_sampler_and_dataset", "dry_run", "under_torchrun", "unforked_workers")
     chosen = "not test_hook" + "".join(f" or {name} and current" for name in hook_tests
                                        if not is_sanitized())
-    files = "mount", "listing", "announce", "libraries", "hook"
+    files = "mount", "changes", "listing", "announce", "libraries", "hook"
     result = stridefs("run", "-o", "fuse=no", image, tmp_path / "unused", "--", "env", "-u",
                       "STRIDEFS_MOUNTS", "WITHOUT_FUSE=1", sys.executable, "-m", "pytest", "-q",
                       f"--basetemp={tmp_path_factory.mktemp('t')}", "-mnot fuse_only", "-k", chosen,
@@ -196,7 +196,7 @@ def test_stats_and_warm_reach_a_job_from_outside(small):
         folder = small[1]
         assert not (folder / "file").exists() and stats(folder)["reads"] == 0
         stridefs("warm", folder / "sub")
-        assert stats(folder)["held_bytes"] >= MIB
+        assert stats(folder)["kernel_bytes"] >= MIB
         assert "No such file" in stridefs("warm", folder / "absent", status=1).stderr
         assert "only its job" in stridefs("announce", folder, input="file", status=1).stderr
         task.assert_checkpoints()

@@ -93,8 +93,8 @@ static int next_file(struct fill_walk *walk)
 	                       : index_file_on_disk(walk->index, rank, &walk->file);
 	bool in_scope = walk->file.number >= walk->first && walk->file.number < walk->end;
 
-	walk->next_block = in_scope != in_rest ? 0 : UINT64_MAX;
-	return status;
+	walk->next_block = status == 0 && in_scope != in_rest ? 0 : UINT64_MAX;
+	return status == -ENODATA ? 0 : status;
 }
 
 static int next_of_tail(struct fill_walk *walk, struct piece *piece)

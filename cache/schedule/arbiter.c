@@ -4,6 +4,8 @@
 #include "cache/schedule/prefetch.h"
 
 #define MAX_FLIGHTS 64
+/* Each brings one file, and S3 allows a prefix 5,500 a second. */
+#define MAX_LOOSE_REMOTE_FLIGHTS 128
 #define MAX_SEEKING_FLIGHTS 8
 /* Enough to keep an arm moving, and little enough that a reader is not queued for long. */
 #define SEEKING_FETCH_BYTES (2 * MIB)
@@ -76,10 +78,12 @@ static bool has_room_in_flight(const struct arbiter *arbiter, uint64_t bytes)
 {
 	const struct flights *flights = arbiter->flights;
 	unsigned count = flights[FETCH_DEMAND].count + flights_ahead(arbiter);
+	unsigned most = arbiter->is_loose && arbiter->storage->remote ? MAX_LOOSE_REMOTE_FLIGHTS
+	                                                              : MAX_FLIGHTS;
 
 	bytes += flights[FETCH_DEMAND].bytes + flights[FETCH_PLANNED].bytes +
 	         flights[FETCH_FILL].bytes;
-	return count == 0 || (count < MAX_FLIGHTS && bytes <= arbiter->flight_limit_bytes);
+	return count == 0 || (count < most && bytes <= arbiter->flight_limit_bytes);
 }
 
 /* Windows, laps and the fill take turns of several fetches, so that seeks between them are few. */
@@ -211,6 +215,7 @@ static bool fetch_probe(struct arbiter *arbiter, struct fetch *fetch, uint64_t n
 		uint64_t offset = storage_profile_take_probe(arbiter->storage);
 
 		fetch->terms.purpose = FETCH_PROBE;
+		fetch->terms.is_in_order = false;
 		fetch_cover(fetch, offset, offset + PROBE_BYTES);
 	}
 	return true;
@@ -284,7 +289,8 @@ bool arbiter_begin_fetch(struct arbiter *arbiter, struct fetch *fetch, uint64_t 
 	*fetch = (struct fetch){
 		.terms.max_length = storage->seek_bound ? SEEKING_FETCH_BYTES : deep_fetch_bytes,
 		.terms.fill_number = arbiter->fill->number,
-		.terms.max_gap = storage_profile_gap_bytes(storage),
+		.terms.max_gap = arbiter->is_loose ? 0 : storage_profile_gap_bytes(storage),
+		.terms.is_in_order = storage->seek_bound,
 	};
 
 	/* A loader that is waiting for us has not paused. */

@@ -19,6 +19,7 @@ struct arbiter {
 	struct fill *fill;
 	struct deadlines *deadlines;
 	struct storage_profile *storage;
+	bool is_loose; /* each file takes a request of its own */
 
 	struct flights {
 		unsigned count;

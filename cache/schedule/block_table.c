@@ -7,7 +7,7 @@
 void block_table_init(struct block_table *blocks, const struct index_summary *image)
 {
 	eviction_init(&blocks->eviction,
-	              image->data_end + image->block_count * BLOCK_OVERHEAD_BYTES);
+	              image->stored_bytes + image->block_count * BLOCK_OVERHEAD_BYTES);
 }
 
 static void entry_free(struct map_entry *place)

@@ -20,8 +20,9 @@ struct fetch_terms {
 	uint64_t max_length;
 	uint64_t max_gap;
 	unsigned fill_number;
-	bool is_exact; /* only what one reader needs, so that a failure is that reader's */
-	bool is_retry; /* a block of it failed its checksum before */
+	bool is_exact;    /* only what one reader needs, so that a failure is that reader's */
+	bool is_in_order; /* as STORE_IN_ORDER */
+	bool is_retry;    /* a block of it failed its checksum before */
 };
 
 struct fetched_block {

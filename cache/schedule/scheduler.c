@@ -120,7 +120,7 @@ struct scheduler *scheduler_new(const struct scheduler_options *options,
 	scheduler->deadlines = (struct deadlines){.storage = &scheduler->storage,
 	                                          .blocks = blocks,
 	                                          .handoff = &scheduler->handoff,
-	                                          .image_bytes = options->image->data_end};
+	                                          .image_bytes = options->image->stored_bytes};
 	scheduler->fill = (struct fill){.blocks = blocks, .handoff = &scheduler->handoff};
 	scheduler->demands = (struct demands){.blocks = blocks,
 	                                      .plans = &scheduler->plans,
@@ -132,7 +132,8 @@ struct scheduler *scheduler_new(const struct scheduler_options *options,
 	                                      .demands = &scheduler->demands,
 	                                      .fill = &scheduler->fill,
 	                                      .deadlines = &scheduler->deadlines,
-	                                      .storage = &scheduler->storage};
+	                                      .storage = &scheduler->storage,
+	                                      .is_loose = options->image->is_loose};
 	return TAKE(scheduler);
 }
 
@@ -409,7 +410,8 @@ enum plan_outcome scheduler_remove_plan(struct scheduler *scheduler, struct plan
 static bool is_worth_filling(struct scheduler *scheduler, struct fill_request request)
 {
 	const struct storage_profile *storage = &scheduler->storage;
-	double stream_s = (double)scheduler->options.image->data_end / (double)storage->bytes_per_s;
+	double stream_s =
+		(double)scheduler->options.image->stored_bytes / (double)storage->bytes_per_s;
 	double misses = stream_s * NS_PER_S / (double)storage_profile_seek_ns(storage);
 
 	return !(request.tiers & TIER_MEMORY) || !scheduler->handoff.records ||

@@ -8,7 +8,6 @@
 #include "base/background.h"
 #include "base/clock.h"
 #include "base/process_slots.h"
-#include "fs/dataset.h"
 #include "fs/fuse/guard.h"
 #include "fs/fuse/libfuse.h"
 
@@ -36,6 +35,8 @@ struct fifo {
 struct kernel_copy {
 	struct fuse_session *session;
 	struct cache *cache;
+	struct changes *changes;
+	_Atomic uint32_t pushed_inode; /* ROOT_NODE between pushes */
 	struct guard *guard;
 	struct background thread;
 	bool has_pushed;
@@ -56,8 +57,20 @@ static bool push_pages(void *context, uint32_t inode, uint64_t offset, const str
 	struct fuse_bufvec buffer = FUSE_BUFVEC_INIT(data->iov_len);
 
 	buffer.buf[0].mem = data->iov_base;
-	return fuse_lowlevel_notify_store(copy->session, inode_number(inode), (off_t)offset,
-	                                  &buffer, 0) == 0;
+	copy->pushed_inode = inode;
+
+	bool was_taken = !(copy->changes && changes_have(copy->changes, inode)) &&
+	                 fuse_lowlevel_notify_store(copy->session, inode_number(inode),
+	                                            (off_t)offset, &buffer, 0) == 0;
+
+	copy->pushed_inode = ROOT_NODE;
+	return was_taken;
+}
+
+void kernel_copy_await_push(struct kernel_copy *copy, uint32_t inode)
+{
+	while (inode != ROOT_NODE && copy->pushed_inode == inode)
+		usleep(100);
 }
 
 /* Drops an inode and its names unless they are in use. False if the kernel has no such call. */
@@ -130,8 +143,8 @@ static uint64_t kernel_copy_step(void *context)
 	return clock_now_ns() + NS_PER_S;
 }
 
-int kernel_copy_start(struct fuse_session *session, struct cache *cache, struct kernel_copy **out,
-                      struct error *error)
+int kernel_copy_start(struct fuse_session *session, struct dataset *dataset,
+                      struct kernel_copy **out, struct error *error)
 {
 	AUTO_FREE struct kernel_copy *copy = malloc(sizeof(*copy));
 
@@ -140,8 +153,9 @@ int kernel_copy_start(struct fuse_session *session, struct cache *cache, struct 
 	*copy = (struct kernel_copy){
 		.session = session,
 		.guard = guard_start(fuse_session_fd(session)),
-		.cache = cache,
-		.is_limited = !cache_budget(cache).kernel_holds_data,
+		.cache = dataset->cache,
+		.changes = dataset->changes,
+		.is_limited = !cache_budget(dataset->cache).kernel_holds_data,
 	};
 	list_init(&copy->pages.items);
 	list_init(&copy->names.items);
@@ -240,12 +254,12 @@ void kernel_copy_note_lookup(struct kernel_copy *copy, const struct node *entry,
 		       name);
 }
 
-void kernel_copy_note_read(struct kernel_copy *copy, const struct node *file, uint64_t offset,
-                           uint32_t length)
+void kernel_copy_note_pages(struct kernel_copy *copy, uint32_t inode, uint64_t offset,
+                            uint32_t length)
 {
-	if (copy->is_limited)
+	if (copy->is_limited && length > 0)
 		record(copy,
-		       &(struct cached){.inode = file->inode,
+		       &(struct cached){.inode = inode,
 		                        .offset = offset,
 		                        .bytes = ROUND_UP(length, page_bytes())},
 		       "");

@@ -5,29 +5,19 @@
 #include "fs/fuse/server.h"
 #include "fs/process.h"
 
-/* An image never changes. */
+/* Nothing changes but through the kernel. */
 #define FOREVER_S 1e9
 
 static_assert(ROOT_INODE == FUSE_ROOT_ID,
               "an inode has one number, for the kernel and for programs");
 
-static struct server *server_of(fuse_req_t request)
+bool find_node(fuse_req_t request, fuse_ino_t inode, struct node *node)
 {
-	return fuse_req_userdata(request);
-}
+	int status = dataset_node(dataset_of(request), inode - ROOT_INODE, node);
 
-static struct dataset *dataset_of(fuse_req_t request)
-{
-	return server_of(request)->dataset;
-}
-
-/* Answers the request itself if it fails. */
-static bool find_node(fuse_req_t request, fuse_ino_t inode, struct node *node)
-{
-	if (dataset_node(dataset_of(request), inode - ROOT_INODE, node) == 0)
-		return true;
-	fuse_reply_err(request, EIO);
-	return false;
+	if (status < 0)
+		fuse_reply_err(request, -status);
+	return status == 0;
 }
 
 static struct requester reader_of(fuse_req_t request)
@@ -58,7 +48,7 @@ static void on_init(void *argument, struct fuse_conn_info *connection)
 	const struct index_summary *summary = index_summary(server->dataset->image->index);
 	struct budget budget = cache_budget(server->dataset->cache);
 	unsigned wanted = FUSE_CAP_ASYNC_READ | FUSE_CAP_IOCTL_DIR | FUSE_CAP_PARALLEL_DIROPS |
-	                  FUSE_CAP_CACHE_SYMLINKS;
+	                  FUSE_CAP_CACHE_SYMLINKS | FUSE_CAP_ATOMIC_O_TRUNC;
 
 	/* Keeping a listing of millions would take the kernel half as long again as reading it. */
 	server->caches_listings = budget.kernel_holds_data && inodes_are_cheap(summary);
@@ -76,8 +66,10 @@ static void on_init(void *argument, struct fuse_conn_info *connection)
 	bool is_ample = budget.kernel_holds_data &&
 	                budget_footprint(summary) <= memory_measure().available_bytes / 2;
 
-	/* Under allow_root, it is at their opens that libfuse keeps other users out. */
-	bool checks_opens = strstr(options->fuse_options ?: "", "allow_root");
+	/* It is at an open that a write begins, and that under allow_root libfuse keeps others out.
+	 */
+	bool checks_opens =
+		server->sees_writes || strstr(options->fuse_options ?: "", "allow_root");
 
 	server->skips_opens = is_ample && !checks_opens && options->zero_message_open &&
 	                      connection->capable & FUSE_CAP_NO_OPEN_SUPPORT;
@@ -85,16 +77,13 @@ static void on_init(void *argument, struct fuse_conn_info *connection)
 	                         connection->capable & FUSE_CAP_NO_OPENDIR_SUPPORT;
 }
 
-static struct fuse_entry_param describe(const struct server *server, const struct node *node)
+int describe_entry(const struct server *server, const struct node *node,
+                   struct fuse_entry_param *entry)
 {
-	struct stat attributes = dataset_attributes(server->dataset, node);
-
-	return (struct fuse_entry_param){
-		.ino = attributes.st_ino,
-		.attr = attributes,
-		.attr_timeout = FOREVER_S,
-		.entry_timeout = FOREVER_S,
-	};
+	*entry = (struct fuse_entry_param){.ino = inode_number(node->inode),
+	                                   .attr_timeout = FOREVER_S,
+	                                   .entry_timeout = FOREVER_S};
+	return dataset_attributes(server->dataset, node, &entry->attr);
 }
 
 static void on_lookup(fuse_req_t request, fuse_ino_t parent, const char *name)
@@ -108,28 +97,28 @@ static void on_lookup(fuse_req_t request, fuse_ino_t parent, const char *name)
 
 	int status = dataset_lookup(server->dataset, &folder, name, &node);
 
-	if (status < 0 && status != -ENOENT) {
+	/* The kernel keeps a missing name too. */
+	if (status == -ENOENT) {
+		node = (struct node){.parent = folder.number};
+	} else if (status < 0 || (status = describe_entry(server, &node, &entry)) < 0) {
 		fuse_reply_err(request, -status);
 		return;
 	}
-	if (status == 0)
-		entry = describe(server, &node);
-	else
-		node = (struct node){
-			.parent = folder.number}; /* the kernel keeps a missing name too */
 	kernel_copy_note_lookup(server->kernel_copy, &node, name, fuse_req_ctx(request)->pid);
 	fuse_reply_entry(request, &entry);
 }
 
-static void on_getattr(fuse_req_t request, fuse_ino_t inode, UNUSED struct fuse_file_info *file)
+void on_getattr(fuse_req_t request, fuse_ino_t inode, UNUSED struct fuse_file_info *file)
 {
+	struct stat attributes;
 	struct node node;
+	int status = dataset_node(dataset_of(request), inode - ROOT_INODE, &node)
+	                     ?: dataset_attributes(dataset_of(request), &node, &attributes);
 
-	if (find_node(request, inode, &node)) {
-		struct stat attributes = describe(server_of(request), &node).attr;
-
+	if (status < 0)
+		fuse_reply_err(request, -status);
+	else
 		fuse_reply_attr(request, &attributes, FOREVER_S);
-	}
 }
 
 static void on_readlink(fuse_req_t request, fuse_ino_t inode)
@@ -167,13 +156,12 @@ static void on_releasedir(fuse_req_t request, UNUSED fuse_ino_t inode, struct fu
 struct listing {
 	fuse_req_t request;
 	bool with_attributes;
-	off_t position;
 	char *buffer;
 	size_t used, capacity;
 	struct fuse_entry_param entry;
 };
 
-static bool add_entry(void *context, const struct node *node, const char *name)
+static bool add_entry(void *context, const struct node *node, const char *name, uint64_t next)
 {
 	struct listing *listing = context;
 	struct fuse_entry_param *entry = &listing->entry;
@@ -182,16 +170,18 @@ static bool add_entry(void *context, const struct node *node, const char *name)
 	if (listing->with_attributes) {
 		struct server *server = server_of(listing->request);
 
-		*entry = describe(server, node);
-		if (kernel_copy_is_limited(server->kernel_copy))
+		if (describe_entry(server, node, entry) < 0 ||
+		    kernel_copy_is_limited(server->kernel_copy))
 			entry->ino = 0;
+		entry->attr.st_ino = inode_number(node->inode);
+		entry->attr.st_mode |= node->mode & S_IFMT;
 		length = fuse_add_direntry_plus(listing->request, listing->buffer + listing->used,
-		                                room, name, entry, ++listing->position);
+		                                room, name, entry, (off_t)next);
 	} else {
 		entry->attr.st_ino = inode_number(node->inode);
 		entry->attr.st_mode = node->mode;
 		length = fuse_add_direntry(listing->request, listing->buffer + listing->used, room,
-		                           name, &entry->attr, ++listing->position);
+		                           name, &entry->attr, (off_t)next);
 	}
 	if (length <= room)
 		listing->used += length;
@@ -204,7 +194,6 @@ static void list_folder(fuse_req_t request, fuse_ino_t inode, size_t capacity, o
 	AUTO_FREE char *buffer = malloc(capacity);
 	struct listing listing = {.request = request,
 	                          .with_attributes = with_attributes,
-	                          .position = offset,
 	                          .buffer = buffer,
 	                          .capacity = capacity};
 	struct node folder;
@@ -241,9 +230,14 @@ static void on_open(fuse_req_t request, fuse_ino_t inode, struct fuse_file_info 
 	int status = server_of(request)->skips_opens
 	                     ? -ENOSYS
 	                     : dataset_node(dataset, inode - ROOT_INODE, &node);
+	int fd = status ?: dataset_open_directly(dataset, &node, flags_of(file));
 
-	if (status == 0)
-		status = dataset_note_open(dataset, &node, fuse_req_ctx(request)->pid);
+	status = fd == -ENODATA ? dataset_note_open(dataset, &node, fuse_req_ctx(request)->pid)
+	                        : MIN(fd, 0);
+	if (fd >= 0) {
+		kernel_copy_await_push(server_of(request)->kernel_copy, node.inode);
+		file->fh = fd + 1;
+	}
 	if (status < 0) {
 		fuse_reply_err(request, -status);
 		return;
@@ -254,7 +248,8 @@ static void on_open(fuse_req_t request, fuse_ino_t inode, struct fuse_file_info 
 	 */
 	file->keep_cache = !dataset->options->trace_file &&
 	                   (node.size > WHOLE_FILE_BYTES || cache_budget(dataset->cache).data_fit);
-	fuse_reply_open(request, file);
+	if (fuse_reply_open(request, file) < 0)
+		cleanup_descriptor(&fd);
 }
 
 static void deliver(void *request, const struct iovec *parts, int count)
@@ -268,6 +263,27 @@ static bool is_abandoned(void *request)
 	return dataset_of(request)->is_stopping || process_is_dying(fuse_req_ctx(request)->pid);
 }
 
+/* The file may have been opened before it changed. */
+static void read_directly(fuse_req_t request, struct node *node, size_t length, off_t offset,
+                          const struct fuse_file_info *file)
+{
+	struct fuse_bufvec data = FUSE_BUFVEC_INIT(length);
+
+	node->is_changed = true;
+
+	AUTO_CLOSE int own =
+		file->fh ? -1 : dataset_open_directly(dataset_of(request), node, O_RDONLY);
+
+	data.buf[0].flags = FUSE_BUF_IS_FD | FUSE_BUF_FD_SEEK | FUSE_BUF_FD_RETRY;
+	data.buf[0].fd = file->fh ? descriptor_of(file) : own;
+	data.buf[0].pos = offset;
+	kernel_copy_note_pages(server_of(request)->kernel_copy, node->inode, offset, length);
+	if (data.buf[0].fd < 0)
+		fuse_reply_err(request, EIO);
+	else
+		fuse_reply_data(request, &data, 0);
+}
+
 static void on_read(fuse_req_t request, fuse_ino_t inode, size_t length, off_t offset,
                     struct fuse_file_info *file)
 {
@@ -276,6 +292,10 @@ static void on_read(fuse_req_t request, fuse_ino_t inode, size_t length, off_t o
 
 	if (!find_node(request, inode, &node))
 		return;
+	if (node.is_changed) {
+		read_directly(request, &node, length, offset, file);
+		return;
+	}
 	if ((uint64_t)offset >= node.size || length == 0) {
 		fuse_reply_buf(request, NULL, 0);
 		return;
@@ -292,9 +312,12 @@ static void on_read(fuse_req_t request, fuse_ino_t inode, size_t length, off_t o
 		.deliver = deliver,
 		.is_abandoned = is_abandoned,
 	};
+	int status = dataset_read(server->dataset, &read);
 
-	if (dataset_read(server->dataset, &read) == 0)
-		kernel_copy_note_read(server->kernel_copy, &node, read.offset, read.length);
+	if (status == 0)
+		kernel_copy_note_pages(server->kernel_copy, node.inode, read.offset, read.length);
+	else if (status == -ESTALE)
+		read_directly(request, &node, length, offset, file);
 	else
 		fuse_reply_err(request, EIO);
 }
@@ -328,8 +351,8 @@ static struct hint_sender sender_of(fuse_req_t request)
 
 /* Python asks of every file that it opens whether it is a terminal, and nothing turns that off. */
 static void on_ioctl(fuse_req_t request, fuse_ino_t inode, unsigned command, UNUSED void *address,
-                     struct fuse_file_info *file, UNUSED unsigned flags, const void *in,
-                     size_t in_bytes, UNUSED size_t out_bytes)
+                     struct fuse_file_info *file, unsigned flags, const void *in, size_t in_bytes,
+                     UNUSED size_t out_bytes)
 {
 	if (command != CONTROL_IOCTL || in_bytes != sizeof(struct control_message)) {
 		fuse_reply_err(request, ENOTTY);
@@ -340,7 +363,8 @@ static void on_ioctl(fuse_req_t request, fuse_ino_t inode, unsigned command, UNU
 
 	memcpy(&message, in, sizeof(message));
 
-	struct control_origin origin = {inode - ROOT_INODE, file->fh, sender_of(request),
+	struct control_origin origin = {inode - ROOT_INODE, flags & FUSE_IOCTL_DIR ? file->fh : 0,
+	                                sender_of(request),
 	                                kernel_copy_bytes(server_of(request)->kernel_copy)};
 	int status = dataset_control(dataset_of(request), &message, &origin);
 
@@ -364,4 +388,20 @@ const struct fuse_lowlevel_ops server_operations = {
 	.read = on_read,
 	.statfs = on_statfs,
 	.ioctl = on_ioctl,
+	.create = on_create,
+	.mknod = on_mknod,
+	.mkdir = on_mkdir,
+	.symlink = on_symlink,
+	.link = on_link,
+	.unlink = on_unlink,
+	.rmdir = on_rmdir,
+	.rename = on_rename,
+	.setattr = on_setattr,
+	.write = on_write,
+	.fallocate = on_fallocate,
+	.fsync = on_fsync,
+	.fsyncdir = on_fsyncdir,
+	.release = on_release,
+	.forget = on_forget,
+	.access = on_access,
 };

@@ -7,6 +7,7 @@
 #include <sys/signalfd.h>
 
 #include "base/clock.h"
+#include "base/descriptors.h"
 #include "base/log.h"
 #include "base/text.h"
 #include "fs/fuse/channel.h"
@@ -29,7 +30,7 @@ static void log_for_libfuse(enum fuse_log_level level, const char *format, va_li
 static_assert(MAX_READ_BYTES == 1048576, "before Linux 4.20 only max_read bounds 32 large pages");
 
 /* Without allow_other the kernel admits only the mounting user, who may read everything. */
-static int add_mount_options(char **list, const struct dataset *dataset)
+static int add_mount_options(char **list, const struct dataset *dataset, bool sees_writes)
 {
 	const struct mount_options *options = dataset->options;
 	const char *name = store_name(dataset->image->store);
@@ -38,7 +39,8 @@ static int add_mount_options(char **list, const struct dataset *dataset)
 	AUTO_FREE char *source = text_format("fsname=%.1024s", absolute ? absolute : name);
 
 	return !source || fuse_opt_add_opt_escaped(list, source) ||
-	       fuse_opt_add_opt(list, "ro,subtype=stridefs,max_read=1048576") ||
+	       fuse_opt_add_opt(list, sees_writes ? "rw" : "ro") ||
+	       fuse_opt_add_opt(list, "subtype=stridefs,max_read=1048576") ||
 	       (options->allow_other &&
 	        fuse_opt_add_opt(list, "allow_other,default_permissions")) ||
 	       (options->fuse_options && fuse_opt_add_opt(list, options->fuse_options));
@@ -95,7 +97,7 @@ static int mount_session(struct server *server, const char *path, struct error *
 {
 	AUTO_FREE char *options = NULL;
 
-	if (add_mount_options(&options, server->dataset) != 0)
+	if (add_mount_options(&options, server->dataset, server->sees_writes) != 0)
 		return error_no_memory(error);
 
 	struct fuse_args arguments =
@@ -148,6 +150,7 @@ static void ignore_other_signals(void)
 	signal(SIGUSR2, SIG_IGN);
 	signal(SIGALRM, SIG_IGN);
 	signal(SIGXCPU, SIG_IGN);
+	signal(SIGXFSZ, SIG_IGN);
 	signal(SIGPIPE, SIG_IGN);
 }
 
@@ -163,17 +166,22 @@ int session_open(const char *location, const char *path, const struct mount_opti
 
 	int status = check_device(error);
 
+	descriptors_raise_limit();
 	if (status == 0)
-		status = dataset_open(location, options, UINT64_MAX, &server->dataset, error);
+		status = dataset_open(location, path, options, UINT64_MAX, &server->dataset, error);
 	if (status < 0)
 		return status;
+	if (server->dataset->changes)
+		changes_keep_deleted(server->dataset->changes);
+	/* The kernel would refuse a write without a word to us, and `run` is to name it. */
+	server->sees_writes = server->dataset->changes || options->is_temporary;
 
 	/* From here on, a signal must not leave a dead mount behind. */
 	pthread_sigmask(SIG_BLOCK, &signals, NULL);
 	status = mount_session(server, path, error);
 	if (status == 0)
-		status = kernel_copy_start(server->session, server->dataset->cache,
-		                           &server->kernel_copy, error);
+		status = kernel_copy_start(server->session, server->dataset, &server->kernel_copy,
+		                           error);
 	if (status == 0)
 		*out = TAKE(server);
 	return status;

@@ -36,9 +36,13 @@ extern const struct call_type call_types[];
 void call_table_serve(struct call *call);
 
 /* path_calls.c */
-call_handler serve_open, serve_stat, serve_statx, serve_statfs, serve_access, serve_readlink,
-	serve_chdir, serve_exec, refuse_xattr, refuse_unknown, refuse_new, refuse_removal,
-	refuse_change, refuse_rename;
+call_handler serve_open, serve_creat, serve_stat, serve_statx, serve_statfs, serve_access,
+	serve_readlink, serve_chdir, serve_exec, refuse_xattr, refuse_unknown;
+
+/* write_calls.c */
+call_handler serve_mkdir, serve_symlink, serve_unlink, serve_rmdir, serve_rename, serve_link,
+	serve_truncate, serve_chmod, serve_chown, serve_utimens, refuse_change;
+int create_at_place(struct request *request, struct new_file file);
 
 /* descriptor_calls.c */
 call_handler serve_listing, serve_read, serve_pread, serve_readv, serve_preadv, serve_seek,

@@ -10,6 +10,8 @@
 #define SWEEP_NS (100 * NS_PER_MS)
 /* More than one, so that the closed ones go faster than new ones come. */
 #define SWEPT_AT_AN_OPEN 3
+/* A script may map a large file anew for each batch. */
+#define LARGE_COPY_IDLE_NS (10 * NS_PER_S)
 #define OTHER_DESCRIPTORS 4096
 
 struct copy {
@@ -18,6 +20,7 @@ struct copy {
 	int fd;
 	uint64_t bytes;
 	uint64_t missing_bytes; /* at its end */
+	uint64_t used_ns;
 };
 
 static _Atomic uint64_t copy_count; /* of all datasets */
@@ -35,8 +38,21 @@ static bool is_in_use(const struct copy *copy)
 	return fcntl(copy->fd, F_OFD_GETLK, &lock) < 0 || lock.l_type != F_UNLCK;
 }
 
-static int share(const struct copy *copy)
+/* A small one that is closed is stale at once, since the predictors need each read. */
+static bool is_wanted(struct copy *copy, bool needs_room)
 {
+	if (is_in_use(copy)) {
+		copy->used_ns = clock_now_ns();
+		return true;
+	}
+	return !needs_room && copy->bytes > WHOLE_FILE_BYTES &&
+	       clock_now_ns() - copy->used_ns < LARGE_COPY_IDLE_NS;
+}
+
+static int share(struct copy *copy)
+{
+	copy->used_ns = clock_now_ns();
+
 	AUTO_CLOSE int fd = io_reopen(copy->fd, O_RDONLY);
 	struct flock lock = lock_of(F_RDLCK);
 
@@ -59,22 +75,22 @@ static void drop(struct copies *copies, struct copy *copy)
 {
 	map_remove(&copies->by_inode, &copy->entry);
 	list_remove(&copy->link);
+	charge(copies, -(int64_t)copy->bytes);
 	pthread_mutex_unlock(&copies->lock);
 	close(copy->fd);
-	charge(copies, -(int64_t)copy->bytes);
 	free(copy);
 	copy_count--;
 	pthread_mutex_lock(&copies->lock);
 }
 
-static void sweep(struct copies *copies, size_t count)
+static void sweep(struct copies *copies, size_t count, bool needs_room)
 {
 	for (count = copies->keeps_all ? 0 : MIN(count, copies->by_inode.count);
 	     count > 0 && !list_is_empty(&copies->ready); count--) {
 		struct copy *copy = CONTAINER_OF(copies->ready.next, struct copy, link);
 
 		list_remove(&copy->link);
-		if (!copies->mount->dataset->is_stopping && is_in_use(copy))
+		if (!copies->mount->dataset->is_stopping && is_wanted(copy, needs_room))
 			list_append(&copies->ready, &copy->link);
 		else
 			drop(copies, copy);
@@ -155,7 +171,8 @@ static bool take_pushed(void *context, uint32_t inode, uint64_t offset, const st
 	struct copies *copies = context;
 	struct node file;
 
-	if (dataset_node(copies->mount->dataset, inode, &file) < 0 || file.size > WHOLE_FILE_BYTES)
+	if (dataset_node(copies->mount->dataset, inode, &file) < 0 || file.is_changed ||
+	    file.size > WHOLE_FILE_BYTES)
 		return false;
 
 	AUTO_LOCK(&copies->lock);
@@ -181,7 +198,7 @@ static uint64_t copies_step(void *context)
 	copies->keeps_all = false;
 
 	AUTO_LOCK(&copies->lock);
-	sweep(copies, SIZE_MAX);
+	sweep(copies, SIZE_MAX, false);
 	return clock_now_ns() + SWEEP_NS;
 }
 
@@ -221,15 +238,14 @@ static bool has_room(struct copies *copies, const struct node *file, bool is_nee
 	       copies->bytes + bytes_of(file) <= most_bytes / (is_needed ? 1 : 2);
 }
 
-/* Waits for one that is being filled. One that is closed is stale: the predictors need each read.
- */
+/* Waits for one that is being filled. */
 static struct copy *await_copy(struct copies *copies, struct call *call, const struct node *file)
 {
 	for (struct copy *copy; (copy = find(copies, file->inode));) {
 		if (list_is_empty(&copy->link)) {
 			call_may_wait(call);
 			pthread_cond_wait(&copies->filled, &copies->lock);
-		} else if (copies->keeps_all || is_in_use(copy)) {
+		} else if (copies->keeps_all || is_wanted(copy, false)) {
 			return copy;
 		} else {
 			drop(copies, copy);
@@ -241,12 +257,14 @@ static struct copy *await_copy(struct copies *copies, struct call *call, const s
 int copies_open(struct copies *copies, struct call *call, const struct node *file, bool is_needed)
 {
 	AUTO_LOCK(&copies->lock);
-	sweep(copies, is_needed ? SIZE_MAX : SWEPT_AT_AN_OPEN);
+	sweep(copies, SWEPT_AT_AN_OPEN, false);
+	if (is_needed && !find(copies, file->inode) && !has_room(copies, file, true))
+		sweep(copies, SIZE_MAX, true);
 
 	struct copy *copy = await_copy(copies, call, file);
 
 	if (!copy && !has_room(copies, file, is_needed))
-		return -ENOSPC;
+		return -ENODATA;
 	if (!copy && !(copy = add(copies, file)))
 		return -ENOMEM;
 	if (!copy->missing_bytes && !list_is_empty(&copy->link))
@@ -258,6 +276,8 @@ int copies_open(struct copies *copies, struct call *call, const struct node *fil
 	                            (struct read_sink){append, copy, copies->keeps_all});
 	int fd = length < 0 ? (int)length : share(copy);
 
-	end_filling(copies, copy, fd < 0);
+	/* After a signal the call may come again, and then goes on from here. */
+	copy->used_ns = clock_now_ns();
+	end_filling(copies, copy, fd < 0 && fd != -EIO);
 	return fd;
 }

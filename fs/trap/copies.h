@@ -40,7 +40,7 @@ int copies_start(struct copies *copies, struct trap_mount *mount);
 void copies_stop(struct copies *copies);
 
 /*
- * Opens a copy for reading, or gives -ENOSPC. One that @is_needed may take all the room that the
+ * Opens a copy for reading, or gives -ENODATA. One that @is_needed may take all the room that the
  * cache can spare. Any other is made only of a small file, and within a part of that room.
  */
 int copies_open(struct copies *copies, struct call *call, const struct node *file, bool is_needed);

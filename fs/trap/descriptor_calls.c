@@ -11,9 +11,18 @@
 #define MAX_LISTING_BYTES (64 * KIB)
 #define MAX_TRANSFER_BYTES 0x7ffff000 /* as in Linux */
 
+/* The handle of a file that has changed since is exchanged here for the real file. */
 static bool is_handle(const struct request *request)
 {
-	return request->place.kind == DESCRIPTOR_HANDLE && request->place.status == 0;
+	const struct place *place = &request->place;
+
+	if (place->kind != DESCRIPTOR_HANDLE || place->status < 0)
+		return false;
+	if (!place->node.is_changed || !S_ISREG(place->node.mode))
+		return true;
+	handle_replace(request->call, place->fd,
+	               dataset_open_directly(place->mount->dataset, &place->node, O_RDONLY));
+	return false;
 }
 
 struct listing {
@@ -23,7 +32,7 @@ struct listing {
 	char *buffer;
 };
 
-static bool add_entry(void *context, const struct node *node, const char *name)
+static bool add_entry(void *context, const struct node *node, const char *name, uint64_t next)
 {
 	struct listing *listing = context;
 	const size_t head_bytes = offsetof(struct dirent64, d_name);
@@ -35,7 +44,7 @@ static bool add_entry(void *context, const struct node *node, const char *name)
 	if (listing->is_full)
 		return false;
 	head.d_ino = inode_number(node->inode);
-	head.d_off = (off_t)++listing->position;
+	head.d_off = (off_t)(listing->position = next);
 	head.d_reclen = length;
 	head.d_type = IFTODT(node->mode);
 	strncpy(mempcpy(entry, &head, head_bytes), name, length - head_bytes);
@@ -199,8 +208,8 @@ static int64_t continue_with_copy(struct request *request, const char *action)
 	                            copies_open(&mount->copies, request->call, &place->node, true));
 	char path[PATH_MAX];
 
-	if (status != -ENOSPC)
-		return status ?: CALL_CONTINUE;
+	if (status != -ENODATA)
+		return status == 0 || status == -EBADF ? CALL_CONTINUE : status;
 	if (skeleton_path(mount->folder, mount->dataset, &place->node, path) == 0)
 		log_error(
 			"cannot %s %s: without FUSE that takes a copy of its %s, and the budget has no "
@@ -218,17 +227,16 @@ int64_t serve_map(struct request *request)
 
 int64_t serve_dup(struct request *request)
 {
-	return is_handle(request) ? handle_duplicate(request->call, request->place.fd, false)
+	return is_handle(request) ? handle_duplicate(request->call, request->place.fd, 0, false)
 	                          : CALL_CONTINUE;
 }
 
 int64_t serve_dup_to(struct request *request)
 {
-	struct number_range range = handle_numbers();
 	int number = (int)request->rest[0];
 
 	if (!is_handle(request) || !S_ISREG(request->place.node.mode) || number == STDIN_FILENO ||
-	    (number >= range.first && number < range.end))
+	    handle_may_have(number))
 		return CALL_CONTINUE;
 	return continue_with_copy(request, "renumber the descriptor of");
 }
@@ -244,7 +252,7 @@ int64_t serve_fcntl(struct request *request)
 	int command = is_handle(request) ? (int)request->rest[0] : -1;
 
 	if (command == F_DUPFD || command == F_DUPFD_CLOEXEC)
-		return handle_duplicate(request->call, request->place.fd,
+		return handle_duplicate(request->call, request->place.fd, (int)request->rest[1],
 		                        command == F_DUPFD_CLOEXEC);
 	if (command == F_SETLK || command == F_SETLKW || command == F_OFD_SETLK ||
 	    command == F_OFD_SETLKW)

@@ -44,7 +44,6 @@ static void add_stop_between(struct program *program, uint32_t lowest, uint32_t 
 static void add_call(struct program *program, const struct call_type *type)
 {
 	const char *tested = strpbrk(type->arguments, "hic");
-	struct number_range handles = handle_numbers();
 	unsigned short first = program->count;
 
 	add(program, BPF_JMP | BPF_JEQ | BPF_K, type->number, 0, 0);
@@ -52,8 +51,9 @@ static void add_call(struct program *program, const struct call_type *type)
 		add_load(program, offsetof(struct seccomp_data, args[tested - type->arguments]));
 		if (*tested == 'c')
 			add_stop_between(program, CONTROL_IOCTL, CONTROL_IOCTL);
-		else
-			add_stop_between(program, handles.first, handles.end - 1);
+		for (int range = 0; *tested != 'c' && range < HANDLE_RANGES; range++)
+			add_stop_between(program, handle_numbers(range).first,
+			                 handle_numbers(range).end - 1);
 		if (*tested == 'i')
 			add_stop_between(program, STDIN_FILENO, STDIN_FILENO);
 	}

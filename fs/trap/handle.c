@@ -7,11 +7,12 @@
 #include <sys/resource.h>
 
 #include "base/io.h"
+#include "base/log.h"
 
+#define NUMBERS_TRIED 256
 #define NAME_PREFIX "stridefs:"
 #define NEITHER_READ_NOR_WRITE O_ACCMODE
-/* A process's table of descriptors reaches up to its highest, and every fork copies it. */
-#define HIGHEST_END 16384
+#define ALL_SEALS (F_SEAL_SEAL | F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_WRITE)
 
 int descriptor_create(struct descriptor_name name)
 {
@@ -37,14 +38,23 @@ struct descriptor_name descriptor_parse(const char *link, const struct mount_set
 	return (struct descriptor_name){0};
 }
 
-struct number_range handle_numbers(void)
+/* The first stays within select(). A fork copies a table that reaches up to the highest in use. */
+struct number_range handle_numbers(int range)
 {
-	static int end;
+	static int ends[HANDLE_RANGES] = {0, 4096, 16384};
 	struct rlimit limit;
 
-	if (!end && getrlimit(RLIMIT_NOFILE, &limit) == 0)
-		end = (int)MIN(limit.rlim_cur, HIGHEST_END);
-	return (struct number_range){end / 2, end};
+	if (!ends[0] && getrlimit(RLIMIT_NOFILE, &limit) == 0)
+		ends[0] = (int)MIN(limit.rlim_cur, FD_SETSIZE);
+	return (struct number_range){ends[range] / 4 * 3, ends[range]};
+}
+
+bool handle_may_have(int number)
+{
+	for (int range = 0; range < HANDLE_RANGES; range++)
+		if (number >= handle_numbers(range).first && number < handle_numbers(range).end)
+			return true;
+	return false;
 }
 
 static bool is_free(struct call *call, int fd)
@@ -56,20 +66,41 @@ static bool is_free(struct call *call, int fd)
  * Our threads take turns through the range, so that they do not pick the same number. The caller's
  * own get the lowest that is free, which is another as long as the one before ours is free too.
  */
-static int64_t give(struct call *call, int source, bool closes_on_exec)
+static int find_number(struct call *call, int least)
 {
 	static atomic_uint turn;
-	struct number_range range = handle_numbers();
-	int count = range.end - range.first;
 
-	for (int i = 0; i < count; i++) {
-		int number = range.first + (int)(turn++ % (unsigned)count);
+	for (int i = 0; i < HANDLE_RANGES; i++) {
+		struct number_range range = handle_numbers(i);
+		int count = range.end - range.first;
 
-		if (is_free(call, number) &&
-		    (is_free(call, range.first - 1) || is_free(call, number - 1)))
-			return call_give(call, source, number, closes_on_exec);
+		for (int tried = 0; tried < MIN(count, NUMBERS_TRIED); tried++) {
+			int number = range.first + (int)(turn++ % (unsigned)count);
+
+			if (number >= least && is_free(call, number) &&
+			    (is_free(call, range.first - 1) || is_free(call, number - 1)))
+				return number;
+		}
 	}
-	return -EMFILE;
+	return -1;
+}
+
+static int64_t give(struct call *call, int source, int least, bool closes_on_exec)
+{
+	static atomic_bool has_warned;
+
+	/* A program closes its standard input in order to get a file there. */
+	if (least == 0 && is_free(call, STDIN_FILENO))
+		return call_give(call, source, -1, closes_on_exec);
+
+	int number = find_number(call, least);
+	int64_t result = number < 0 ? -EMFILE : call_give(call, source, number, closes_on_exec);
+
+	if (result == -EMFILE && !atomic_exchange(&has_warned, true))
+		log_error(
+			"process %u can open no more folders or large files: raise its limit on descriptors",
+			call->stopped.thread);
+	return result;
 }
 
 static int create(struct trap_mount *mount, const struct node *node, int64_t position)
@@ -77,7 +108,8 @@ static int create(struct trap_mount *mount, const struct node *node, int64_t pos
 	AUTO_CLOSE int fd =
 		descriptor_create((struct descriptor_name){mount, DESCRIPTOR_HANDLE, node->number});
 
-	if (fd >= 0 && position && ftruncate(fd, position) < 0)
+	if (fd >= 0 &&
+	    (fcntl(fd, F_ADD_SEALS, F_SEAL_WRITE) < 0 || (position && ftruncate(fd, position) < 0)))
 		return -errno;
 	return fd < 0 ? fd : io_reopen(fd, NEITHER_READ_NOR_WRITE);
 }
@@ -87,26 +119,25 @@ int64_t handle_give(struct call *call, struct trap_mount *mount, const struct no
 {
 	AUTO_CLOSE int handle = create(mount, node, 0);
 
-	if (handle < 0)
-		return handle;
-	/* A program closes its standard input in order to open a file there. */
-	if (!closes_on_exec && S_ISREG(node->mode) && is_free(call, STDIN_FILENO))
-		return call_give(call, handle, -1, false);
-	return give(call, handle, closes_on_exec);
+	return handle < 0 ? handle : give(call, handle, 0, closes_on_exec);
 }
 
-int64_t handle_duplicate(struct call *call, int fd, bool closes_on_exec)
+int64_t handle_duplicate(struct call *call, int fd, int least, bool closes_on_exec)
 {
 	AUTO_CLOSE int handle =
 		open(call_descriptor(call, fd).text, NEITHER_READ_NOR_WRITE | O_CLOEXEC);
 
-	return handle < 0 ? -errno : give(call, handle, closes_on_exec);
+	return handle < 0 ? -errno : give(call, handle, least, closes_on_exec);
 }
 
 int handle_lock(struct call *call, int fd, uint64_t *position)
 {
-	AUTO_CLOSE int locked = open(call_descriptor(call, fd).text, O_WRONLY | O_CLOEXEC);
+	AUTO_CLOSE int locked =
+		open(call_descriptor(call, fd).text, O_WRONLY | O_NONBLOCK | O_CLOEXEC);
 
+	/* Another thread may have put something else at that number. */
+	if (locked >= 0 && (fcntl(locked, F_GET_SEALS) & ALL_SEALS) != F_SEAL_WRITE)
+		return -EBADF;
 	if (locked >= 0 && flock(locked, LOCK_EX | LOCK_NB) < 0) {
 		call_may_wait(call);
 		flock(locked, LOCK_EX);

@@ -33,15 +33,20 @@ struct number_range {
 	int first, end;
 };
 
+/* A job may lower its limit on descriptors, or raise it and fill the lower ranges with its own. */
+#define HANDLE_RANGES 3
+
 /* Fixed by the first call, which must come before the job is forked. */
-struct number_range handle_numbers(void);
+struct number_range handle_numbers(int range);
+bool handle_may_have(int number);
 
 /* These two answer the call with a handle: a new one, or a duplicate of the caller's @fd. */
 int64_t handle_give(struct call *call, struct trap_mount *mount, const struct node *node,
                     bool closes_on_exec);
-int64_t handle_duplicate(struct call *call, int fd, bool closes_on_exec);
+int64_t handle_duplicate(struct call *call, int fd, int least, bool closes_on_exec);
 
-/* Opens the caller's handle @fd, whose *@position is ours to move until the result is closed. */
+/* Opens the caller's handle @fd, whose *@position is ours to move until the result is closed.
+ * -EBADF if it is none by now. */
 int handle_lock(struct call *call, int fd, uint64_t *position);
 
 /* Answers the call, and if the caller has got that, moves the locked handle. */

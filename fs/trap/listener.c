@@ -11,12 +11,17 @@
 
 /* A call that waits for storage holds one. */
 #define MAX_THREADS 1024
+#define LONE_CALLS 64
 
 static struct {
 	int fd;
 	struct workers *workers;
 	struct job job;
 	void (*welcome)(int socket);
+
+	/* The waiting thread's. */
+	uint32_t last_thread;
+	uint64_t streak;
 } listener;
 
 static void take_calls(struct job *job);
@@ -50,6 +55,20 @@ static bool has_callers(void)
 	return poll(&event, 1, 0) == 0;
 }
 
+/*
+ * A lone caller sleeps while we work, so to wake another processor would only cost time. But the
+ * kernel would then also draw several callers on to one processor.
+ */
+static void choose_processor(uint32_t thread)
+{
+	bool was_lone = listener.streak >= LONE_CALLS;
+
+	listener.streak = thread == listener.last_thread ? listener.streak + 1 : 0;
+	listener.last_thread = thread;
+	if (was_lone != (listener.streak >= LONE_CALLS))
+		ioctl(listener.fd, LISTENER_SET_FLAGS, was_lone ? 0 : LISTENER_SAME_CPU);
+}
+
 static void take_calls(UNUSED struct job *job)
 {
 	for (;;) {
@@ -62,6 +81,7 @@ static void take_calls(UNUSED struct job *job)
 		} else if (data->nr == SYS_ioctl && (int)data->args[0] == NO_DESCRIPTOR) {
 			connect_caller(&call);
 		} else {
+			choose_processor(call.stopped.thread);
 			call_table_serve(&call);
 		}
 		if (!call.hand_over)
@@ -75,8 +95,6 @@ int trap_listen(int fd, void (*welcome)(int socket))
 
 	listener.fd = fd;
 	listener.welcome = welcome;
-	/* The caller sleeps while we work, so waking another processor would only cost time. */
-	ioctl(fd, LISTENER_SET_FLAGS, LISTENER_SAME_CPU);
 	if (status == 0)
 		hand_over();
 	return status;

@@ -3,6 +3,7 @@
 #include <string.h>
 #include <sys/socket.h>
 
+#include "base/path_list.h"
 #include "base/thread.h"
 #include "fs/process.h"
 #include "fs/trap/trap.h"
@@ -161,7 +162,13 @@ static void *admit_outsiders(void *argument)
 {
 	const struct trap_mount *mount = argument;
 
-	for (int socket; (socket = accept4(mount->socket, NULL, NULL, SOCK_CLOEXEC)) >= 0;) {
+	for (int socket;
+	     (socket = accept4(mount->socket, NULL, NULL, SOCK_CLOEXEC)) >= 0 || errno != EINVAL;) {
+		if (socket < 0) {
+			sleep(1);
+			continue;
+		}
+
 		struct outsider *outsider = malloc(sizeof(*outsider));
 		pthread_t thread;
 
@@ -221,8 +228,8 @@ static void count_open(int change)
 }
 
 /* Gives 0 if it has joined a mount at @folder, and 1 if there is none. */
-static int join(const char *location, const char *folder, struct trap_mount **out,
-                struct error *error)
+static int join(const char *location, const char *folder, const struct source_options *source,
+                struct trap_mount **out, struct error *error)
 {
 	AUTO_FREE char *path = realpath(folder, NULL);
 
@@ -232,7 +239,12 @@ static int join(const char *location, const char *folder, struct trap_mount **ou
 
 		if (strcmp(mount->folder, path) != 0)
 			continue;
-		if (strcmp(mount->location, location) != 0)
+
+		const struct source_options *own = &mount->dataset->options->source;
+
+		if (strcmp(mount->location, location) != 0 ||
+		    strcmp(own->layers ?: "", source->layers ?: "") != 0 ||
+		    strcmp(own->changes ?: "", source->changes ?: "") != 0)
 			return error_say(error, -EBUSY,
 			                 "%s already shows another image, %s; name another folder",
 			                 folder, store_name(mount->dataset->image->store));
@@ -245,10 +257,24 @@ static int join(const char *location, const char *folder, struct trap_mount **ou
 	return 1;
 }
 
+static int check_apart(const char *folder, struct error *error)
+{
+	AUTO_LOCK(&lock);
+	for (size_t i = 0; i < served.count; i++)
+		if (path_below(served.items[i]->folder, folder) ||
+		    path_below(folder, served.items[i]->folder))
+			return error_say(
+				error, -EINVAL,
+				"without FUSE, %s and %s cannot both be served: one lies inside the other",
+				folder, served.items[i]->folder);
+	return 0;
+}
+
 static int open_mount(struct trap_mount *mount, const char *location, const char *folder,
                       const struct mount_options *options, struct error *error)
 {
-	int status = dataset_open(location, options, copies_limit(), &mount->dataset, error);
+	int status =
+		dataset_open(location, folder, options, copies_limit(), &mount->dataset, error);
 
 	if (status < 0)
 		return status;
@@ -260,9 +286,11 @@ static int open_mount(struct trap_mount *mount, const char *location, const char
 	/* From here on, the supervisor must not end before it has cleaned up. */
 	count_open(1);
 	mount->skeleton_lock = skeleton_open(folder, mount->folder, error);
-	if (mount->skeleton_lock < 0) {
+	status =
+		mount->skeleton_lock < 0 ? mount->skeleton_lock : check_apart(mount->folder, error);
+	if (status < 0) {
 		count_open(-1);
-		return mount->skeleton_lock;
+		return status;
 	}
 	open_socket(mount);
 
@@ -290,7 +318,7 @@ int trap_add(const char *location, const char *folder, const struct mount_option
 		.owners = 1,
 	};
 
-	int status = mount->location ? join(mount->location, folder, out, error)
+	int status = mount->location ? join(mount->location, folder, &options->source, out, error)
 	                             : error_no_memory(error);
 
 	if (status == 1 && (status = open_mount(mount, location, folder, options, error)) == 1)

@@ -14,64 +14,97 @@
 static int check_open(const struct place *place, int flags)
 {
 	mode_t mode = place->node.mode;
-	bool writes = (flags & O_ACCMODE) != O_RDONLY || flags & O_TRUNC;
 
 	if (place->status < 0)
-		return flags & O_CREAT && place->lacks_last_name ? -EROFS : place->status;
+		return place->status;
 	if (flags & O_CREAT && flags & O_EXCL)
 		return -EEXIST;
 	if (flags & O_DIRECTORY && !S_ISDIR(mode))
 		return -ENOTDIR;
-	if (flags & O_PATH)
+	if (flags & O_PATH || S_ISREG(mode))
 		return 0;
-	if (S_ISLNK(mode))
-		return -ELOOP;
-	if (S_ISDIR(mode) && (flags & O_TMPFILE) != O_TMPFILE)
-		return writes || flags & O_CREAT ? -EISDIR : 0;
-	return writes ? -EROFS : S_ISREG(mode) ? 0 : -EACCES;
+	if ((flags & O_TMPFILE) == O_TMPFILE)
+		return place->mount->dataset->changes ? -EOPNOTSUPP : -EROFS;
+	if (S_ISDIR(mode))
+		return flags & (O_ACCMODE | O_TRUNC | O_CREAT) ? -EISDIR : 0;
+	return S_ISLNK(mode) ? -ELOOP : -EACCES;
+}
+
+/* Gives -ENODATA where only a handle will do. */
+static int open_file(struct request *request, int flags)
+{
+	struct trap_mount *mount = request->place.mount;
+	const struct node *file = &request->place.node;
+	int fd = dataset_open_directly(mount->dataset, file, flags);
+
+	if (fd != -ENODATA)
+		return fd;
+	return dataset_note_open(mount->dataset, file, (pid_t)request->call->stopped.thread)
+	               ?: copies_open(&mount->copies, request->call, file, false);
+}
+
+static int64_t open_place(struct request *request, int flags, mode_t mode)
+{
+	struct place *place = &request->place;
+	AUTO_CLOSE int fd =
+		flags & O_CREAT && place->lacks_last_name
+			? create_at_place(request, (struct new_file){S_IFREG | (mode & ALLPERMS),
+	                                                             .flags = flags})
+			: -EEXIST;
+
+	/* Another may have made it just now. */
+	if (fd == -EEXIST && flags & O_CREAT && place->lacks_last_name)
+		place->status = dataset_lookup(place->mount->dataset, &place->folder, place->name,
+		                               &place->node);
+	if (fd == -EEXIST)
+		fd = check_open(place, flags)
+		             ?: S_ISREG(place->node.mode) && !(flags & O_PATH)
+		                ? open_file(request, flags)
+		                : -ENODATA;
+	if (fd == -ENODATA)
+		return handle_give(request->call, place->mount, &place->node, flags & O_CLOEXEC);
+	return fd < 0 ? fd : call_give(request->call, fd, -1, flags & O_CLOEXEC);
 }
 
 int64_t serve_open(struct request *request)
 {
-	struct trap_mount *mount = request->place.mount;
-	const struct node *node = &request->place.node;
-	int flags = (int)request->rest[0], status = check_open(&request->place, flags);
-	bool has_data = status == 0 && S_ISREG(node->mode) && !(flags & O_PATH);
-
-	if (has_data)
-		status = dataset_note_open(mount->dataset, node,
-		                           (pid_t)request->call->stopped.thread);
-	if (status < 0)
-		return status;
-
-	AUTO_CLOSE int copy =
-		has_data ? copies_open(&mount->copies, request->call, node, false) : -ENOSPC;
-
-	if (copy == -ENOSPC)
-		return handle_give(request->call, mount, node, flags & O_CLOEXEC);
-	return copy < 0 ? copy : call_give(request->call, copy, -1, flags & O_CLOEXEC);
+	return open_place(request, (int)request->rest[0], request->rest[1]);
 }
 
-static struct stat attributes_of(const struct place *place)
+int64_t serve_creat(struct request *request)
 {
-	struct stat attributes = dataset_attributes(place->mount->dataset, &place->node);
+	return open_place(request, O_WRONLY | O_CREAT | O_TRUNC, request->rest[0]);
+}
 
-	attributes.st_dev = makedev(0, HIGHEST_MINOR - place->mount->id % 1024);
-	return attributes;
+/* A changed file is given out as it really is, and its path must say the same as its descriptor. */
+static int find_attributes(const struct place *place, struct stat *attributes)
+{
+	struct dataset *dataset = place->mount->dataset;
+
+	if (place->status < 0)
+		return place->status;
+	if (place->node.is_changed && S_ISREG(place->node.mode))
+		return changes_stat(dataset->changes, &place->node, attributes);
+
+	int status = dataset_attributes(dataset, &place->node, attributes);
+
+	attributes->st_dev = makedev(0, HIGHEST_MINOR - place->mount->id % 1024);
+	return status;
 }
 
 int64_t serve_stat(struct request *request)
 {
-	struct stat attributes = attributes_of(&request->place);
+	struct stat attributes;
 
-	return request->place.status
+	return find_attributes(&request->place, &attributes)
 	               ?: call_write(request->call, request->rest[0], &attributes,
 	                             sizeof(attributes));
 }
 
 int64_t serve_statx(struct request *request)
 {
-	struct stat old = attributes_of(&request->place);
+	struct stat old = {0};
+	int status = find_attributes(&request->place, &old);
 	struct statx attributes = {
 		.stx_mask = STATX_BASIC_STATS,
 		.stx_blksize = old.st_blksize,
@@ -85,10 +118,11 @@ int64_t serve_statx(struct request *request)
 		.stx_atime = {old.st_atim.tv_sec, old.st_atim.tv_nsec},
 		.stx_ctime = {old.st_ctim.tv_sec, old.st_ctim.tv_nsec},
 		.stx_mtime = {old.st_mtim.tv_sec, old.st_mtim.tv_nsec},
+		.stx_dev_major = major(old.st_dev),
 		.stx_dev_minor = minor(old.st_dev),
 	};
 
-	return request->place.status
+	return status
 	               ?: call_write(request->call, request->rest[2], &attributes,
 	                             sizeof(attributes));
 }
@@ -101,9 +135,14 @@ int64_t serve_statfs(struct request *request)
 		.f_bsize = (long)totals.f_bsize,
 		.f_frsize = (long)totals.f_frsize,
 		.f_blocks = totals.f_blocks,
+		.f_bfree = totals.f_bfree,
+		.f_bavail = totals.f_bavail,
 		.f_files = totals.f_files,
+		.f_ffree = totals.f_ffree,
 		.f_namelen = (long)totals.f_namemax,
-		.f_flags = STATFS_FLAGS_ARE_VALID | ST_RDONLY | ST_NOSUID | ST_NODEV | ST_NOEXEC,
+		.f_flags = STATFS_FLAGS_ARE_VALID |
+	                   (request->place.mount->dataset->changes ? 0 : ST_RDONLY) | ST_NOSUID |
+	                   ST_NODEV | ST_NOEXEC,
 	};
 
 	return request->place.status
@@ -118,7 +157,8 @@ int64_t serve_access(struct request *request)
 		return request->place.status;
 	if (wanted & X_OK && !S_ISDIR(request->place.node.mode))
 		return -EACCES;
-	return wanted & W_OK ? -EROFS : 0;
+	return dataset_check_access(request->place.mount->dataset, &request->place.node,
+	                            (int)wanted);
 }
 
 int64_t serve_readlink(struct request *request)
@@ -165,26 +205,4 @@ int64_t refuse_xattr(struct request *request)
 int64_t refuse_unknown(UNUSED struct request *request)
 {
 	return -ENOSYS;
-}
-
-int64_t refuse_removal(struct request *request)
-{
-	return request->place.lacks_last_name ? -EROFS : request->place.status ?: -EROFS;
-}
-
-int64_t refuse_new(struct request *request)
-{
-	return request->place.status == 0 ? -EEXIST : refuse_removal(request);
-}
-
-int64_t refuse_change(struct request *request)
-{
-	return request->place.status ?: -EROFS;
-}
-
-int64_t refuse_rename(struct request *request)
-{
-	if (request->place.mount && request->place.status < 0)
-		return request->place.status;
-	return request->place.mount == request->second_place.mount ? -EROFS : -EXDEV;
 }

@@ -30,10 +30,12 @@ static int arrive(struct walk *walk)
 
 static int enter(struct walk *walk, struct trap_mount *mount, uint32_t node)
 {
-	if (walk->makes_real || !index_is_in_memory(mount->dataset->image->index))
+	if (walk->makes_real || mount->dataset->changes ||
+	    !index_is_in_memory(mount->dataset->image->index))
 		call_may_wait(walk->call);
 	walk->place.mount = mount;
 	walk->place.has_entered = true;
+	walk->place.name[0] = '\0';
 	return dataset_node(mount->dataset, node, &walk->place.node) ?: arrive(walk);
 }
 
@@ -57,6 +59,8 @@ static int step_inside(struct walk *walk, const char *name, bool follows_link, c
 	struct node folder = walk->place.node;
 	int status = dataset_lookup(dataset, &folder, name, &walk->place.node) ?: arrive(walk);
 
+	walk->place.folder = folder;
+	snprintf(walk->place.name, sizeof(walk->place.name), "%s", name);
 	if (status < 0 || !follows_link || !S_ISLNK(walk->place.node.mode))
 		return status;
 	status = dataset_target(dataset, &walk->place.node, target);
@@ -131,7 +135,9 @@ static int follow(struct walk *walk, char *path, bool follows_link, bool asks_fo
 			return -ENOTDIR;
 		if (strcmp(name, "..") == 0)
 			status = go_up(walk);
-		else if (name[0] == '\0' || strcmp(name, ".") == 0)
+		else if (strcmp(name, ".") == 0)
+			walk->place.name[0] = '\0';
+		else if (name[0] == '\0')
 			continue;
 		else if (walk->place.mount)
 			status = step_inside(walk, name, follows, target);

@@ -16,9 +16,10 @@ struct place {
 	struct trap_mount *mount; /* NULL if it lies outside, and then only has_entered counts */
 	bool has_entered;         /* the way there touches a dataset */
 	int status;
-	bool lacks_last_name; /* the status is -ENOENT, and the node the folder that would hold it
-	                       */
+	bool lacks_last_name; /* the status is -ENOENT, and only for that */
 	struct node node;
+	struct node folder;
+	char name[NAME_MAX + 1]; /* in that folder; empty if the path ends in none */
 
 	bool is_link_in_proc;
 	int fd;                    /* the call's */

@@ -102,7 +102,7 @@ int skeleton_path(const char *root, struct dataset *dataset, const struct node *
                   char path[PATH_MAX])
 {
 	char inner[PATH_MAX];
-	int status = index_path(dataset->image->index, node->number, inner);
+	int status = dataset_path(dataset, node, inner);
 	bool is_root = node->number == ROOT_NODE;
 
 	if (status == 0 && snprintf(path, PATH_MAX, "%s%s%s", root, is_root ? "" : "/",

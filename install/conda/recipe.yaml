@@ -26,6 +26,7 @@ requirements:
     - make
     - pkg-config
   host:
+    - expat
     - jansson
     - libarchive
     - libcurl

@@ -39,7 +39,7 @@ int cache_file_open(struct cache_folder *folder, const uint64_t identity[2], uin
 		return -ENOMEM;
 	snprintf(name, sizeof(name), CACHE_NAME_FORMAT, identity[1], identity[0], image_bytes);
 
-	int fd = cache_folder_use(folder, name);
+	int fd = cache_folder_use(folder, name, true);
 
 	if (fd < 0)
 		return fd;

@@ -11,6 +11,7 @@
 #include <stdbool.h>
 #include <string.h>
 #include <sys/file.h>
+#include <sys/random.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
 
@@ -154,7 +155,7 @@ void cache_folder_unlock(struct cache_folder *folder)
 	pthread_mutex_unlock(&folder->lock);
 }
 
-int cache_folder_use(struct cache_folder *folder, const char *name)
+int cache_folder_use(struct cache_folder *folder, const char *name, bool may_create)
 {
 	/* Should the bound have been lowered, this file is the last to shrink. */
 	utimensat(dirfd(folder->listing), name, NULL, AT_SYMLINK_NOFOLLOW);
@@ -163,11 +164,32 @@ int cache_folder_use(struct cache_folder *folder, const char *name)
 
 	if (status < 0)
 		return status;
-	AUTO_CLOSE int fd = open_file(folder, name, O_CREAT);
+	AUTO_CLOSE int fd = open_file(folder, name, may_create ? O_CREAT : 0);
 
 	status = fd < 0 || flock(fd, LOCK_SH | LOCK_NB) < 0 ? -errno : take_descriptor(&fd);
 	cache_folder_unlock(folder);
 	return status;
+}
+
+int cache_folder_draft(struct cache_folder *folder, uint64_t bytes, char name[NAME_MAX + 1])
+{
+	int64_t room_bytes = cache_folder_lock_room(folder, bytes);
+	uint64_t number;
+
+	if (room_bytes < 0)
+		return (int)room_bytes;
+	cache_folder_unlock(folder);
+	if ((uint64_t)room_bytes < bytes)
+		return -ENOSPC;
+	if (getrandom(&number, sizeof(number), 0) < 0)
+		return -errno;
+	snprintf(name, NAME_MAX + 1, SCRATCH_NAME_FORMAT, number);
+	return cache_folder_use(folder, name, true);
+}
+
+void cache_folder_rename(struct cache_folder *folder, const char *name, const char *new_name)
+{
+	renameat(dirfd(folder->listing), name, dirfd(folder->listing), new_name);
 }
 
 void cache_folder_remove(struct cache_folder *folder, const char *name)

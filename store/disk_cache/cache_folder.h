@@ -1,6 +1,8 @@
 /* The disk cache's folder, whose files share one bound with those of other mounts. */
 #pragma once
 
+#include <limits.h>
+#include <stdbool.h>
 #include <stdint.h>
 
 #include "base/error.h"
@@ -12,8 +14,12 @@ int cache_folder_open(const char *path, uint64_t limit_bytes, struct cache_folde
                       struct error *error);
 void cache_folder_close(struct cache_folder *folder);
 
-/* Opens or creates a file, which nobody evicts until it is closed. Returns it, or an errno. */
-int cache_folder_use(struct cache_folder *folder, const char *name);
+/* Opens a file, which nobody evicts until it is closed. Returns it, or an errno. */
+int cache_folder_use(struct cache_folder *folder, const char *name, bool may_create);
+
+/* Uses a new file that is of no use to others, once there is room for @bytes. Gives its @name. */
+int cache_folder_draft(struct cache_folder *folder, uint64_t bytes, char name[NAME_MAX + 1]);
+void cache_folder_rename(struct cache_folder *folder, const char *name, const char *new_name);
 void cache_folder_remove(struct cache_folder *folder, const char *name);
 
 /* The bound on all its files together. */

@@ -23,6 +23,9 @@
 #define SCRATCH_SUFFIX "-0.v0"
 #define SCRATCH_NAME_FORMAT "%016" PRIx64 SCRATCH_SUFFIX
 
+/* The identity of a folder or prefix. Its index, which every release counts and may evict. */
+#define LISTING_NAME_FORMAT "%016" PRIx64 "-1.v0"
+
 /* Where page 0 lies. No folio of the checksums, which are buffered, reaches into the pages. */
 static inline uint64_t cache_pages_offset(uint64_t image_bytes)
 {

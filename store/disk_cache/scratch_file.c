@@ -3,7 +3,6 @@
 #include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/random.h>
 #include <sys/statvfs.h>
 #include <xxhash.h>
 
@@ -16,19 +15,13 @@
 struct scratch_file {
 	struct cache_folder *folder;
 	struct direct_file pages;
-	char name[32];
+	char name[NAME_MAX + 1];
 };
 
 int scratch_file_open(struct cache_folder *folder, struct scratch_file **out)
 {
 	AUTO_FREE struct scratch_file *file = malloc(sizeof(*file));
-	uint64_t number;
-
-	if (!file || getrandom(&number, sizeof(number), 0) < 0)
-		return -errno;
-	snprintf(file->name, sizeof(file->name), SCRATCH_NAME_FORMAT, number);
-
-	int fd = cache_folder_use(folder, file->name);
+	int fd = file ? cache_folder_draft(folder, 0, file->name) : -ENOMEM;
 
 	if (fd < 0)
 		return fd;

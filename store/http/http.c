@@ -58,7 +58,8 @@ static size_t receive_text(struct http_exchange *exchange, const char *data, siz
 	char *text;
 
 	/* This is also what stops a server that answers a range with the whole object. */
-	exchange->body_is_too_long = reply->text_bytes > MAX_TEXT_BYTES;
+	exchange->body_is_too_long =
+		reply->text_bytes > (exchange->request.max_text_bytes ?: MAX_TEXT_BYTES);
 	if (exchange->body_is_too_long)
 		return 0;
 	text = realloc(reply->text, reply->text_bytes + length + 1);

@@ -33,6 +33,7 @@ struct http_request {
 	const void *body;
 	size_t body_bytes;
 	struct http_range range;
+	size_t max_text_bytes; /* of the reply; 0 is enough for an error's */
 	bool avoids_proxy;
 };
 
@@ -113,3 +114,6 @@ char *http_url_resolve(const char *base, const char *reference);
 /* A copy of @text, percent-encoded as one component of a URL. NULL if memory is short. */
 char *http_escape(const char *text);
 char *http_escape_except(const char *text, const char *kept);
+
+/* Decodes in place, a plus as a space too, and gives the new length. False if memory is short. */
+bool http_unescape_form(char *text, size_t *length);

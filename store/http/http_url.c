@@ -92,3 +92,20 @@ char *http_escape(const char *text)
 {
 	return http_escape_except(text, "");
 }
+
+bool http_unescape_form(char *text, size_t *length)
+{
+	int bytes = 0;
+
+	for (char *plus = text; (plus = strchr(plus, '+'));)
+		*plus = ' ';
+
+	char *decoded = curl_easy_unescape(NULL, text, 0, &bytes);
+
+	if (!decoded)
+		return false;
+	memcpy(text, decoded, bytes + 1);
+	*length = bytes;
+	curl_free(decoded);
+	return true;
+}

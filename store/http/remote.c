@@ -226,6 +226,7 @@ static void start_attempt(struct remote *remote, struct remote_call *call)
 	request->body = call->body;
 	request->body_bytes = call->body_bytes;
 	request->range = call->range;
+	request->max_text_bytes = call->max_text_bytes;
 	for (size_t i = 0; i < REMOTE_MAX_HEADERS; i++)
 		has_memory &=
 			http_add_header(request, call->headers[i].name, call->headers[i].value);
@@ -328,6 +329,13 @@ int remote_perform(struct remote *remote, struct remote_call *call)
 	TEMP_FAILURE_RETRY(sem_wait(&call->finished));
 	sem_destroy(&call->finished);
 	return call->status;
+}
+
+void remote_count(const struct remote *remote, struct store_counters *counters)
+{
+	counters->requests = remote->requests;
+	counters->retries = remote->retries;
+	counters->bytes = remote->bytes;
 }
 
 void remote_call_release(struct remote_call *call)

@@ -12,6 +12,7 @@
 #include "store/http/http.h"
 #include "store/http/rate_limit.h"
 #include "store/options.h"
+#include "store/request.h"
 
 #define REMOTE_MAX_HEADERS 2
 #define REMOTE_SEND_AGAIN 1
@@ -27,13 +28,15 @@ struct remote_route {
 /* The caller zeroes a call, fills in its first part, and leaves it alone until done(). */
 struct remote_call {
 	const char *method;
+	const char *key;   /* on S3: encoded, in place of the address's; or NULL */
 	const char *query; /* sorted and encoded, or NULL */
 	struct http_header headers[REMOTE_MAX_HEADERS];
 	const void *body;
 	size_t body_bytes;
 	struct http_range range;
-	bool may_be_slow; /* the server may think for long, so silence is no stall */
-	bool is_brief;    /* gets seconds, not the whole patience */
+	size_t max_text_bytes; /* as in an http_request */
+	bool may_be_slow;      /* the server may think for long, so silence is no stall */
+	bool is_brief;         /* gets seconds, not the whole patience */
 	/* Optional. Once this is set, the call ends with -ECANCELED within a tenth of a second. */
 	const atomic_int *cancelled;
 	/*
@@ -116,6 +119,8 @@ void remote_submit(struct remote *remote, struct remote_call *call);
 
 /* Submits and waits. Returns the call's status. */
 int remote_perform(struct remote *remote, struct remote_call *call);
+
+void remote_count(const struct remote *remote, struct store_counters *counters);
 
 /* Frees the reply. */
 void remote_call_release(struct remote_call *call);

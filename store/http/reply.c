@@ -3,49 +3,37 @@
 #include <fnmatch.h>
 #include <inttypes.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
+
+#include "store/http/xml.h"
 
 #define MAX_CODE_BYTES 48
 #define MAX_MESSAGE_BYTES 600
 
-/* Gives the character that starts at *@in, and moves past it. */
-static char decode_character(const char **in)
+struct search {
+	const char *element;
+	char *text;
+	size_t capacity;
+	bool is_found;
+};
+
+static void visit(void *context, const char *name, UNUSED int depth, const char *value)
 {
-	static const char *const entities[] = {"&&amp;", "<&lt;", ">&gt;", "\"&quot;", "'&apos;"};
-	char *end;
+	struct search *search = context;
 
-	for (size_t i = 0; i < ARRAY_SIZE(entities); i++) {
-		const char *name = entities[i] + 1;
-
-		if (strncmp(*in, name, strlen(name)) == 0) {
-			*in += strlen(name);
-			return entities[i][0];
-		}
-	}
-	if (strncmp(*in, "&#", 2) == 0) {
-		bool is_hex = (*in)[2] == 'x';
-		long code = strtol(*in + 2 + is_hex, &end, is_hex ? 16 : 10);
-
-		if (*end == ';' && code > 0 && code < 128) {
-			*in = end + 1;
-			return code;
-		}
-	}
-	return *(*in)++;
+	if (!search->text[0] && strcmp(name, search->element) == 0)
+		search->is_found = (size_t)snprintf(search->text, search->capacity, "%s", value) <
+		                           search->capacity &&
+		                   *value;
 }
 
 bool reply_find(const char *xml, const char *element, char *text, size_t capacity)
 {
-	char tag[32];
-	int tag_bytes = snprintf(tag, sizeof(tag), "<%s>", element);
-	const char *in = strstr(xml, tag);
-	size_t length = 0;
+	struct search search = {element, text, capacity, false};
 
-	for (in = in ? in + tag_bytes : ""; *in && *in != '<' && length < capacity - 1;)
-		text[length++] = decode_character(&in);
-	text[length] = '\0';
-	return length > 0 && (!*in || *in == '<');
+	text[0] = '\0';
+	xml_read(xml, strlen(xml), visit, &search);
+	return search.is_found;
 }
 
 bool reply_has_code(const struct http_reply *reply, const char *pattern)
@@ -64,6 +52,7 @@ static const struct explanation {
 } explanations[] = {
 	{"NoSuchKey", 0, ENOENT, "the bucket has no such key"},
 	{"@(NoSuchBucket|InvalidBucketName)", 0, ENOENT, "there is no such bucket"},
+	{"InvalidObjectState", 0, EACCES, "the object is in cold storage, and must be restored"},
 	{"InvalidAccessKeyId", 0, EACCES, "the store does not know the access key id"},
 	{"SignatureDoesNotMatch", 0, EACCES, "the signature is refused; check the secret key"},
 	{"@(*Token*|RequestExpired)", 0, EACCES, "the credentials have expired or are invalid"},

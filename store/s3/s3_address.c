@@ -60,9 +60,6 @@ static int parse_location(const char *location, struct s3_address *address, stru
 			error, -EINVAL,
 			"expected s3://BUCKET/KEY, with only letters, digits, dots, hyphens "
 			"and underscores in the bucket's name; a host goes in s3_endpoint");
-	if (matches("?(*/)", address->key))
-		return error_say(error, -EINVAL, "%s names no object: expected s3://BUCKET/KEY",
-		                 location);
 	return 0;
 }
 
@@ -158,7 +155,7 @@ static const char *domain_of(const char *region)
 	return "amazonaws.com";
 }
 
-char *s3_address_url(const struct s3_address *address, const char *query)
+char *s3_address_url(const struct s3_address *address, const char *key, const char *query)
 {
 	const char *endpoint = address->endpoint, *mark = query ? "?" : "";
 	char aws[128];
@@ -169,13 +166,13 @@ char *s3_address_url(const struct s3_address *address, const char *query)
 		endpoint = aws;
 	}
 	if (address->is_path_style)
-		return text_format("%s/%s/%s%s%s", endpoint, address->bucket, address->key, mark,
-		                   query ?: "");
+		return text_format("%s/%s/%s%s%s", endpoint, address->bucket, key ?: address->key,
+		                   mark, query ?: "");
 
 	const char *host = strchr(endpoint, ':') + strlen("://");
 
 	return text_format("%.*s%s.%s/%s%s%s", (int)(host - endpoint), endpoint, address->bucket,
-	                   host, address->key, mark, query ?: "");
+	                   host, key ?: address->key, mark, query ?: "");
 }
 
 char *aws_sts_url(const struct aws_profile *profile)

@@ -26,8 +26,8 @@ void s3_address_release(struct s3_address *address);
  */
 int s3_address_learn_region(struct s3_address *address, const char *region, struct error *error);
 
-/* To be freed. NULL if memory is short. @query may be NULL. */
-char *s3_address_url(const struct s3_address *address, const char *query);
+/* To be freed. NULL if memory is short. @key is NULL for the address's, and @query for none. */
+char *s3_address_url(const struct s3_address *address, const char *key, const char *query);
 
 /* Where a web identity gets its keys. To be freed. NULL if memory is short. */
 char *aws_sts_url(const struct aws_profile *profile);

@@ -3,6 +3,7 @@
 
 #include <string.h>
 #include <strings.h>
+#include <xxhash.h>
 
 #include "store/http/reply.h"
 #include "store/s3/aws_credentials.h"
@@ -32,7 +33,7 @@ static bool s3_prepare(struct remote_call *call, struct http_request *request)
 	struct s3_remote *s3 = s3_of(call->remote);
 	const char *payer = s3->requester_pays ? "requester" : NULL;
 	const struct aws_keys *keys = aws_credentials_lock(s3->credentials);
-	bool is_ready = (request->url = s3_address_url(&s3->address, call->query));
+	bool is_ready = (request->url = s3_address_url(&s3->address, call->key, call->query));
 
 	s3->has_keys = keys->access_key != NULL;
 	if (is_ready && s3->has_keys)
@@ -49,7 +50,11 @@ static int s3_steer(struct remote_call *call, int status)
 	const struct http_reply *reply = &call->exchange.reply;
 	char region[sizeof(s3->address.region)];
 
-	if (status == -EACCES && s3->remote.is_established && !call->is_brief) {
+	/* Among many objects, one that is closed to us is no sign of bad credentials. */
+	bool concerns_object =
+		call->key && reply_has_code(reply, "@(AccessDenied|InvalidObjectState)");
+
+	if (status == -EACCES && s3->remote.is_established && !call->is_brief && !concerns_object) {
 		aws_credentials_distrust(s3->credentials);
 		return -EAGAIN;
 	}
@@ -77,8 +82,8 @@ static void s3_close(struct remote *remote)
 	aws_profile_free(s3->profile);
 }
 
-int s3_remote_open(const char *location, const struct store_options *options, struct remote **out,
-                   struct error *error)
+static int open_remote(const char *location, bool is_prefix, const struct store_options *options,
+                       struct remote **out, struct error *error)
 {
 	static const struct remote_operations operations = {
 		.prepare = s3_prepare, .steer = s3_steer, .close = s3_close, .server = "endpoint"};
@@ -99,6 +104,12 @@ int s3_remote_open(const char *location, const struct store_options *options, st
 
 	if (status == 0)
 		status = s3_address_parse(location, &options->s3, s3->profile, &s3->address, error);
+	if (status == 0 && !is_prefix &&
+	    (!s3->address.key[0] || location[strlen(location) - 1] == '/'))
+		status = error_say(
+			error, -EINVAL,
+			"%s names no object: expected s3://BUCKET/KEY, or where loose files will do, a prefix that ends in a slash",
+			location);
 	if (status == 0)
 		status = remote_start(remote, options, aws_profile_get(s3->profile, "ca_bundle"),
 		                      error);
@@ -107,4 +118,24 @@ int s3_remote_open(const char *location, const struct store_options *options, st
 	if (status == 0)
 		*out = TAKE(remote);
 	return status;
+}
+
+int s3_remote_open(const char *location, const struct store_options *options, struct remote **out,
+                   struct error *error)
+{
+	return open_remote(location, false, options, out, error);
+}
+
+int s3_remote_open_prefix(const char *location, const struct store_options *options,
+                          struct remote **out, struct error *error)
+{
+	return open_remote(location, true, options, out, error);
+}
+
+uint64_t s3_remote_identity(struct remote *remote)
+{
+	const char *endpoint = s3_of(remote)->address.endpoint ?: "";
+
+	return XXH3_64bits_withSeed(remote->name, strlen(remote->name),
+	                            XXH3_64bits(endpoint, strlen(endpoint)));
 }

@@ -10,7 +10,7 @@
 
 #define ALGORITHM "AWS4-HMAC-SHA256"
 #define HEX_BYTES (2 * SHA256_DIGEST_LENGTH + 1)
-#define MAX_NAME_BYTES 32
+#define MAX_NAME_BYTES 48
 
 static int compare_names(const void *left, const void *right)
 {

@@ -17,8 +17,8 @@ static void load(int option, const char *argument)
 	    0)
 		CHECK(error.message[0] != '\0');
 	else
-		CHECK(settings.mount.memory_bytes == 0 ||
-		      settings.mount.memory_bytes >= MIN_BUDGET_BYTES);
+		CHECK(settings.mount.source.memory_bytes == 0 ||
+		      settings.mount.source.memory_bytes >= MIN_BUDGET_BYTES);
 	settings_release(&settings);
 }
 

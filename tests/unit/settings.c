@@ -67,8 +67,9 @@ static void sizes_read_as_people_type_them(void)
 static void defaults_need_no_file(void)
 {
 	CHECK(load(NULL, NULL) == 0);
-	CHECK(mount->memory_bytes == 0 && mount->predict && mount->zero_message_open);
-	CHECK(!mount->allow_other && !mount->store.no_io_uring && !mount->store.cache_dir);
+	CHECK(mount->source.memory_bytes == 0 && mount->predict && mount->zero_message_open);
+	CHECK(!mount->allow_other && !mount->source.store.no_io_uring &&
+	      !mount->source.store.cache_dir);
 	CHECK(mount->uid == getuid() && mount->gid == getgid() && !mount->fuse_options);
 }
 
@@ -78,9 +79,10 @@ static void every_setting_reaches_its_field(void)
 	           "memory=1g,cache_dir=/c,cache_size=2G,patience=5m,io_uring=no,predict=off,"
 	           "zero_message_open=0,allow_other,uid=7,gid=root,log_file=/l,trace_file=/t") ==
 	      0);
-	CHECK(mount->memory_bytes == GIB && strcmp(mount->store.cache_dir, "/c") == 0);
-	CHECK(mount->store.cache_bytes == 2 * GIB && mount->store.patience_s == 300);
-	CHECK(mount->store.no_io_uring && !mount->predict && !mount->zero_message_open);
+	CHECK(mount->source.memory_bytes == GIB &&
+	      strcmp(mount->source.store.cache_dir, "/c") == 0);
+	CHECK(mount->source.store.cache_bytes == 2 * GIB && mount->source.store.patience_s == 300);
+	CHECK(mount->source.store.no_io_uring && !mount->predict && !mount->zero_message_open);
 	CHECK(mount->allow_other && mount->uid == 7 && mount->gid == 0);
 	CHECK(strcmp(mount->log_file, "/l") == 0 && strcmp(mount->trace_file, "/t") == 0);
 }
@@ -88,9 +90,9 @@ static void every_setting_reaches_its_field(void)
 static void auto_is_a_region_and_default_is_a_profile(void)
 {
 	CHECK(load(NULL, "s3_region=auto,s3_profile=default,cache_dir=./none") == 0);
-	CHECK(strcmp(mount->store.s3.region, "auto") == 0);
-	CHECK(strcmp(mount->store.s3.profile, "default") == 0);
-	CHECK(is_here(mount->store.cache_dir, "/./none"));
+	CHECK(strcmp(mount->source.store.s3.region, "auto") == 0);
+	CHECK(strcmp(mount->source.store.s3.profile, "default") == 0);
+	CHECK(is_here(mount->source.store.cache_dir, "/./none"));
 }
 
 static void later_sources_win(void)
@@ -100,7 +102,7 @@ static void later_sources_win(void)
 	CHECK(setenv("XDG_CONFIG_HOME", here, 1) == 0 && mkdir("stridefs", 0700) == 0);
 	save("stridefs/stridefs.conf", "memory = 100M\nuid = 1\ngid = 1\nlog_file = /log\n");
 	CHECK(load("uid = 2\ngid = 2\nlog_file =\n", "gid=4,gid=3") == 0);
-	CHECK(mount->memory_bytes == 100 * MIB && mount->uid == 2 && mount->gid == 3);
+	CHECK(mount->source.memory_bytes == 100 * MIB && mount->uid == 2 && mount->gid == 3);
 	CHECK(!mount->log_file);
 }
 
@@ -118,8 +120,8 @@ static void untidy_files_read_like_clean_ones(void)
 	};
 
 	for (size_t i = 0; i < ARRAY_SIZE(files); i++) {
-		CHECK(load(files[i], NULL) == 0 && mount->memory_bytes == 128 * MIB);
-		CHECK(strcmp(mount->store.cache_dir, "/a b#c") == 0);
+		CHECK(load(files[i], NULL) == 0 && mount->source.memory_bytes == 128 * MIB);
+		CHECK(strcmp(mount->source.store.cache_dir, "/a b#c") == 0);
 	}
 }
 
@@ -131,10 +133,11 @@ static void long_lines_stay_whole(void)
 		snprintf(text, sizeof(text), "# %0*d uid=9\ncache_dir = /%0*d=x\nuid = x y\n",
 		         width, 0, width, 0);
 		CHECK(load(text, NULL) < 0 && strstr(error.message, "test.conf:3: uid"));
-		CHECK(strlen(mount->store.cache_dir) == (size_t)width + 3 && mount->uid != 9);
+		CHECK(strlen(mount->source.store.cache_dir) == (size_t)width + 3 &&
+		      mount->uid != 9);
 	}
 	snprintf(text, sizeof(text), "cache_dir = /%010000d\n", 0);
-	CHECK(load(text, NULL) == 0 && strlen(mount->store.cache_dir) == 10001);
+	CHECK(load(text, NULL) == 0 && strlen(mount->source.store.cache_dir) == 10001);
 }
 
 static void files_that_are_not_settings_are_refused(void)
@@ -184,13 +187,13 @@ static void paths_become_absolute(void)
 {
 	CHECK(setenv("HOME", "/home/someone", 1) == 0);
 	CHECK(load(NULL, "cache_dir=~/c,log_file=a\\,b,trace_file=\"c,d\"") == 0);
-	CHECK(strcmp(mount->store.cache_dir, "/home/someone/c") == 0);
+	CHECK(strcmp(mount->source.store.cache_dir, "/home/someone/c") == 0);
 	CHECK(is_here(mount->log_file, "/a,b") && is_here(mount->trace_file, "/c,d"));
 
 	CHECK(mkdir("project", 0700) == 0);
 	save("project/a.conf", "cache_dir = cache\n");
 	CHECK(load_file("project/a.conf") == 0);
-	CHECK(is_here(mount->store.cache_dir, "/project/cache"));
+	CHECK(is_here(mount->source.store.cache_dir, "/project/cache"));
 }
 
 static void percentages_are_of_memory_and_of_the_cache_disk(void)
@@ -198,9 +201,9 @@ static void percentages_are_of_memory_and_of_the_cache_disk(void)
 	struct statvfs disk;
 
 	CHECK(load(NULL, "memory=50%,cache_size=50%,cache_dir=not/made/yet") == 0);
-	CHECK(mount->memory_bytes == memory_measure().limit_bytes / 2);
+	CHECK(mount->source.memory_bytes == memory_measure().limit_bytes / 2);
 	CHECK(statvfs(".", &disk) == 0);
-	CHECK(mount->store.cache_bytes == disk.f_blocks * disk.f_frsize / 2);
+	CHECK(mount->source.store.cache_bytes == disk.f_blocks * disk.f_frsize / 2);
 }
 
 static void options_from_fstab_are_accepted(void)
@@ -208,7 +211,7 @@ static void options_from_fstab_are_accepted(void)
 	CHECK(load(NULL, "rw,ro,defaults,noatime,nofail,_netdev,user,x-systemd.automount,dev,suid,,"
 	                 "nosuid,noexec,auto_unmount,context=\"a:b:c0,c1\",memory=64M") == 0);
 	CHECK(strcmp(mount->fuse_options, "nosuid,noexec,auto_unmount,context=\"a:b:c0,c1\"") == 0);
-	CHECK(mount->memory_bytes == 64 * MIB);
+	CHECK(mount->source.memory_bytes == 64 * MIB);
 }
 
 TEST_MAIN(CASE(sizes_read_as_people_type_them), CASE(defaults_need_no_file),

@@ -70,7 +70,7 @@ int main(int argc, char **argv)
 		settings_load(&settings, &(struct given_option){'o', .value = argv[3]}, 1, &error);
 
 	if (status == 0)
-		status = store_open(argv[1], &settings.mount.store, &store, &error);
+		status = store_open(argv[1], &settings.mount.source.store, &store, &error);
 	if (status == 0)
 		status = store_attach_disk_cache(store, (uint64_t[]){atoi(argv[2]), 7}, &error);
 	printf("%d %s\n", status, status ? error.message : store_name(store));

@@ -17,7 +17,7 @@ static void check_url(const char *location, struct s3_options options, const cha
 	CHECK(aws_profile_load(NULL, &profile, &error) == 0);
 
 	int status = s3_address_parse(location, &options, profile, &address, &error);
-	AUTO_FREE char *url = status == 0 ? s3_address_url(&address, NULL) : NULL;
+	AUTO_FREE char *url = status == 0 ? s3_address_url(&address, NULL, NULL) : NULL;
 
 	puts(url ? url : error.message);
 	CHECK(expected ? url && strcmp(url, expected) == 0 : status == -EINVAL);

@@ -1,0 +1,7 @@
+/* A folder or a prefix as an image: its listing is the index, and its files are the store. */
+#pragma once
+
+#include "source/source.h"
+
+int loose_open(const char *location, const struct source_options *options, bool keeps_links,
+               struct image **out, struct error *error);
