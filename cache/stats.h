@@ -11,6 +11,7 @@
 #define ADVICE_BYTES 512
 #define LAYER_NAMES_BYTES 2048
 #define REFUSED_PATH_BYTES 512
+#define FAILURE_BYTES 1024
 
 enum activity {
 	ACTIVITY_IDLE,
@@ -84,6 +85,7 @@ struct cache_stats {
 	bool has_changes; /* they are the last of those */
 	uint64_t refused_writes;
 	char refused_path[REFUSED_PATH_BYTES]; /* of the first */
+	char failure[FAILURE_BYTES];           /* why the latest read that failed did */
 };
 
 /* Of the latest request to load a file or folder ahead of time. Sizes are those of the files. */

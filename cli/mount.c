@@ -14,11 +14,12 @@ static int mount_main(const struct arguments *arguments, struct error *error)
 
 const struct command mount_command = {
 	.name = "mount",
-	.summary = "show an image as a read-only folder",
+	.summary = "show an image, a folder or an S3 prefix as a fast folder",
 	.help = "Usage: stridefs mount [OPTION]... IMAGE DIR\n"
 		"       stridefs IMAGE DIR [-o KEY=VALUE,...]\n"
 		"Mount IMAGE on DIR, and return once DIR is usable. IMAGE is a path,\n"
-		"s3://BUCKET/KEY or an http(s) URL. The second form is the one that fstab uses.\n\n"
+		"s3://BUCKET/KEY or an http(s) URL, or loose files: a folder or s3://BUCKET/PREFIX/.\n"
+		"DIR is read-only without -o changes=FOLDER. The second form is the one for fstab.\n\n"
 		"  -f, --foreground  serve in this process, until it is interrupted\n" SETTINGS_HELP
 		"\nExample:\n"
 		"  stridefs mount imagenet.sqfs /mnt/imagenet -o memory=8G\n",

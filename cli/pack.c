@@ -272,6 +272,7 @@ const struct command pack_command = {
 	.help = "Usage: stridefs pack [OPTION]... SOURCE... IMAGE\n"
 		"Pack folders and archives into one image: a SquashFS with an index behind it.\n\n"
 		"A SOURCE is a folder, a file, an archive (tar, zip, 7z, RAR), or - for standard input.\n"
+		"It may also be s3://bucket/prefix/.\n"
 		"A single folder is the image's root; otherwise a folder or file keeps its name.\n"
 		"IMAGE is a path or s3://bucket/key.\n\n"
 		"  --order ORDER         how files lie in the image: path, shuffled, or as listed in\n"

@@ -3,12 +3,14 @@
 #include <fcntl.h>
 #include <libgen.h>
 #include <signal.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/file.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/vfs.h>
+#include <xxhash.h>
 
 #include "base/clock.h"
 #include "base/log.h"
@@ -20,17 +22,34 @@
 #define LOCK_WAIT_S 60
 #define LISTING_WAIT_S 3600
 
-/* Goes on without the lock where the file system has none, or a stranger keeps it. */
-static int lock_parent(const char *folder, unsigned wait_s)
+/*
+ * A mount point comes and goes, so its lock is one byte of its parent. A folder takes only shared
+ * locks: whoever then finds no other holder has it. Goes on without the lock where the file system
+ * has none, or a stranger keeps it.
+ */
+static int lock_mount_point(const char *folder, unsigned wait_s)
 {
-	AUTO_FREE char *copy = strdup(folder);
-	int fd = copy ? open(dirname(copy), O_RDONLY | O_DIRECTORY | O_CLOEXEC) : -1;
+	char path[PATH_MAX];
+
+	if (mount_resolve(folder, path, NULL) < 0)
+		snprintf(path, sizeof(path), "%s", folder);
+
+	const char *name = basename(path);
+	off_t byte = XXH3_64bits(name, strlen(name)) % INT32_MAX;
+	int fd = open(dirname(path), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
 	uint64_t deadline_ns = clock_now_ns() + wait_s * NS_PER_S;
 
-	while (flock(fd, LOCK_EX | LOCK_NB) < 0 && errno == EWOULDBLOCK &&
-	       clock_now_ns() < deadline_ns)
-		usleep(20000);
-	return fd;
+	for (;;) {
+		struct flock ours = {.l_type = F_RDLCK, .l_start = byte, .l_len = 1}, other = ours;
+
+		other.l_type = F_WRLCK;
+		if (fcntl(fd, F_OFD_SETLK, &ours) < 0 || fcntl(fd, F_OFD_GETLK, &other) < 0 ||
+		    other.l_type == F_UNLCK || clock_now_ns() >= deadline_ns)
+			return fd;
+		ours.l_type = F_UNLCK;
+		fcntl(fd, F_OFD_SETLK, &ours);
+		usleep(10000 + clock_now_ns() % 20000);
+	}
 }
 
 static int describe(int control, struct mount_description *description, struct error *error)
@@ -42,7 +61,7 @@ static int describe(int control, struct mount_description *description, struct e
 /* Removes the folder's mount if it is dead, or temporary and unused. False if runs still use it. */
 static bool try_to_remove(const struct run_mount *mount)
 {
-	UNUSED AUTO_CLOSE int lock = lock_parent(mount->folder, LOCK_WAIT_S);
+	UNUSED AUTO_CLOSE int lock = lock_mount_point(mount->folder, LOCK_WAIT_S);
 	struct mount_description description;
 	struct error error;
 
@@ -174,7 +193,7 @@ int run_mount_acquire(struct run_mount *mount, const char *location, const char 
                       const struct mount_options *options, struct error *error)
 {
 	UNUSED AUTO_CLOSE int lock =
-		lock_parent(folder, file_set_is_at(location) ? LISTING_WAIT_S : LOCK_WAIT_S);
+		lock_mount_point(folder, file_set_is_at(location) ? LISTING_WAIT_S : LOCK_WAIT_S);
 
 	*mount = (struct run_mount){.control = -1, .keeper = -1};
 	mount->removes_folder = mkdir(folder, 0777) == 0;

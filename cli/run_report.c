@@ -55,7 +55,7 @@ const char *run_report_advice(const struct run_snapshot *before, const struct ru
 	const struct cache_stats *cache = &after->cache;
 
 	if (GROWTH(cache.counters.failed_reads) > 0)
-		return "some reads failed; the mount's log says why, and 'stridefs verify' checks the image";
+		return "some reads failed; the mount's log names them all, and 'stridefs verify' checks an image";
 	if (reads_are_scattered(before, after))
 		return "that is the sign of badly shaped HDF5 chunks, which no file system can make up for: "
 		       "rechunk to one sample a chunk (see the troubleshooting page)";
@@ -141,6 +141,8 @@ void run_report_print(int control, const struct run_snapshot *before,
 		            "(python -I, -E and -S skip the hook)");
 	if (!after->cache.data_fit && GROWTH(cache.counters.predicted_reads) < reads - reads / 20)
 		print_explanations(control, before->hints.explanations, after->hints.explanations);
+	if (GROWTH(cache.counters.failed_reads) && after->cache.failure[0])
+		log_error("cannot read %s", after->cache.failure);
 	log_notice("%s", run_report_advice(before, after, shuffled_extents));
 	if (GROWTH(cache.refused_writes))
 		log_notice(

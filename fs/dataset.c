@@ -58,16 +58,15 @@ static int check_places(struct image *image, const char *folder, bool has_change
 
 	for (size_t i = 0; i < count; i++) {
 		const char *name = store_name(layers[i]->store);
+		AUTO_FREE char *real = realpath(name, NULL);
 
-		if (!index_summary(layers[i]->index)->is_loose)
-			continue;
-		if (lies_inside(mount_point, name))
+		if (lies_inside(mount_point, real))
 			return error_say(
 				error, -EINVAL,
 				"%s lies inside %s, which it is to show; name a folder outside it",
 				folder, name);
-		if (changes && name != changes &&
-		    (path_below(name, changes) || path_below(changes, name)))
+		if (changes && real && name != changes &&
+		    (path_below(real, changes) || path_below(changes, real)))
 			return error_say(error, -EINVAL,
 			                 "the folder for changes, %s, must lie apart from %s",
 			                 changes, name);
@@ -289,6 +288,10 @@ int dataset_read(struct dataset *dataset, const struct cache_read *read)
 			snprintf(path, sizeof(path), "file %u", (unsigned)read->file->number);
 		log_error("%s: cannot read %s: %s", store_name(dataset->image->store), path,
 		          error.message);
+
+		AUTO_LOCK(&dataset->report_lock);
+		snprintf(dataset->failure, sizeof(dataset->failure), "%.400s: %.600s", path,
+		         error.message);
 	}
 	return -EIO;
 }

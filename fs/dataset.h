@@ -24,8 +24,10 @@ struct dataset {
 	struct dry_runs dry_runs;
 	atomic_bool is_stopping;
 
-	pthread_mutex_t refusal_lock; /* dataset_write.c has these */
-	uint64_t refused_count;
+	/* For the report of `run`. */
+	pthread_mutex_t report_lock;
+	char failure[FAILURE_BYTES];
+	uint64_t refused_count; /* dataset_write.c has these two */
 	char refused_path[REFUSED_PATH_BYTES];
 };
 

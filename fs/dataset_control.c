@@ -29,7 +29,8 @@ static void describe_dataset(struct dataset *dataset, struct cache_stats *stats)
 		end = stpcpy(end, name) + 1;
 	}
 
-	AUTO_LOCK(&dataset->refusal_lock);
+	AUTO_LOCK(&dataset->report_lock);
+	memcpy(stats->failure, dataset->failure, sizeof(stats->failure));
 	stats->refused_writes = dataset->refused_count;
 	memcpy(stats->refused_path, dataset->refused_path, sizeof(stats->refused_path));
 }
@@ -45,6 +46,7 @@ static int reply_stats(struct dataset *dataset, struct control_message *message,
 	/* They can name a folder that the sender may not list. */
 	if (origin->sender.folder_mode != 0) {
 		memset(stats.advice, 0, sizeof(stats.advice));
+		memset(stats.failure, 0, sizeof(stats.failure));
 		memset(stats.refused_path, 0, sizeof(stats.refused_path));
 	}
 	if (message->command == CONTROL_COUNTERS)

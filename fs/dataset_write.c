@@ -1,6 +1,8 @@
 /* What programs may change in a dataset, and the refusal if it is read-only. */
 #include <fcntl.h>
+#include <linux/capability.h>
 #include <string.h>
+#include <sys/syscall.h>
 
 #include "base/io.h"
 #include "fs/dataset.h"
@@ -17,7 +19,7 @@ static int check_writable(struct dataset *dataset, const struct node *node, cons
 
 	bool names_folder = !name || node->number != ROOT_NODE;
 
-	AUTO_LOCK(&dataset->refusal_lock);
+	AUTO_LOCK(&dataset->report_lock);
 	if (!dataset->refused_count++)
 		snprintf(dataset->refused_path, sizeof(dataset->refused_path), "%.255s%s%s",
 		         names_folder ? path : "", names_folder && name ? "/" : "", name ?: "");
@@ -28,6 +30,15 @@ static int check_writable(struct dataset *dataset, const struct node *node, cons
 static mode_t safe_mode(const struct dataset *dataset, mode_t mode)
 {
 	return dataset->options->allow_other && !S_ISDIR(mode) ? mode & ~(S_ISUID | S_ISGID) : mode;
+}
+
+static bool overrides_modes(void)
+{
+	struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
+	struct __user_cap_data_struct sets[_LINUX_CAPABILITY_U32S_3] = {0};
+
+	return syscall(SYS_capget, &header, sets) == 0 &&
+	       sets->effective & CAP_TO_MASK(CAP_DAC_OVERRIDE);
 }
 
 int dataset_check_access(struct dataset *dataset, const struct node *node, int wanted)
@@ -42,7 +53,7 @@ int dataset_check_access(struct dataset *dataset, const struct node *node, int w
 		return status;
 	if (!dataset->changes)
 		return -EROFS;
-	return attributes.st_mode & S_IWUSR || geteuid() == 0 ? 0 : -EACCES;
+	return attributes.st_mode & S_IWUSR || overrides_modes() ? 0 : -EACCES;
 }
 
 int dataset_open_directly(struct dataset *dataset, const struct node *file, int flags)
@@ -103,6 +114,7 @@ static int set_owner(const struct dataset *dataset, int file, uid_t uid, gid_t g
 int dataset_change(struct dataset *dataset, const struct node *node, struct attribute_change change)
 {
 	AUTO_CLOSE int file = check_writable(dataset, node, NULL)
+	                              ?: dataset_check_access(dataset, node, change.has_size && !change.writer ? W_OK : 0)
 	                              ?: changes_adopt(dataset->changes, node,
 	                                               change.has_size && change.size == 0);
 	int status = MIN(file, 0);

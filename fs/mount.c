@@ -3,6 +3,7 @@
 
 #include <fcntl.h>
 #include <mntent.h>
+#include <signal.h>
 #include <string.h>
 #include <sys/socket.h>
 #include <sys/vfs.h>
@@ -150,17 +151,34 @@ static void detach(const struct mount_options *options, int log)
 	dup2(log, STDERR_FILENO);
 }
 
-static int run_daemon(const char *location, const char *path, const struct mount_options *options,
+static atomic_int is_abandoned;
+
+static void abandon(int signal)
+{
+	is_abandoned = signal;
+}
+
+/* A daemon gets no Ctrl-C, and a listing can take minutes and cost money. */
+static const atomic_int *watch_for_hangup(int socket)
+{
+	sigaction(SIGIO, &(struct sigaction){.sa_handler = abandon, .sa_flags = SA_RESTART}, NULL);
+	fcntl(socket, F_SETOWN, getpid());
+	fcntl(socket, F_SETFL, O_ASYNC);
+	return &is_abandoned;
+}
+
+static int run_daemon(const char *location, const char *path, struct mount_options options,
                       int report)
 {
 	struct outcome outcome = {0};
 	AUTO(server) server = NULL;
-	AUTO_CLOSE int log = mount_open_log(options, &outcome.error);
+	AUTO_CLOSE int log = mount_open_log(&options, &outcome.error);
 
+	options.source.abandoned = watch_for_hangup(report);
 	outcome.status =
-		log < 0 ? log : session_open(location, path, options, &server, &outcome.error);
+		log < 0 ? log : session_open(location, path, &options, &server, &outcome.error);
 	if (outcome.status == 0)
-		detach(options, log);
+		detach(&options, log);
 
 	/* If the user gave up while the image was being opened, no mount should turn up later. */
 	if (write(report, &outcome, sizeof(outcome)) < 0 || outcome.status < 0)
@@ -186,7 +204,7 @@ int mount_detached(const char *location, const char *folder, const struct mount_
 	if (status < 0)
 		return error_set(error, status, "cannot start the daemon");
 	if (status == 0)
-		_exit(run_daemon(location, path, options, report) < 0);
+		_exit(run_daemon(location, path, *options, report) < 0);
 	if (TEMP_FAILURE_RETRY(read(report, &outcome, sizeof(outcome))) != sizeof(outcome))
 		return error_say(error, -ECHILD, "the daemon ended while it was opening the image");
 	if (outcome.status < 0) {

@@ -90,11 +90,12 @@ static int write_index(struct packer *packer, const struct file_set *files, time
 	return output.fd < 0 ? output.fd : index_write(&source, &output, error);
 }
 
-int listing_write(struct file_set *files, const struct listing_options *options,
-                  struct error *error)
+int listing_write(const struct listing_options *options, struct error *error)
 {
+	struct file_set *files = options->files;
 	static const atomic_int never;
-	struct pack_options pack_options = {.image = "", .interrupted = &never, .listing = options};
+	struct pack_options pack_options = {
+		.image = "", .interrupted = options->abandoned ?: &never, .listing = options};
 	struct packer packer = {&pack_options, .progress = progress_start()};
 	time_t listed_time = time(NULL);
 

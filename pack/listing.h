@@ -4,8 +4,9 @@
 #include "store/file_set.h"
 
 struct listing_options {
-	bool keeps_links; /* as they are, wherever they lead */
+	struct file_set *files;
 	uint64_t memory_bytes;
+	const atomic_int *abandoned; /* or NULL */
 
 	void *context;
 	/* Lends an empty file for an index of about @bytes, or gives a negative errno. */
@@ -13,5 +14,4 @@ struct listing_options {
 };
 
 /* Shows its progress on a terminal, and logs what it leaves out. */
-int listing_write(struct file_set *files, const struct listing_options *options,
-                  struct error *error);
+int listing_write(const struct listing_options *options, struct error *error);

@@ -27,6 +27,16 @@ struct scan {
 	ARRAY(uint32_t) links; /* still to be checked */
 };
 
+static bool lists_changes(const struct packer *packer)
+{
+	return packer->options->listing && packer->options->listing->files->holds_changes;
+}
+
+static bool lists_others_files(const struct packer *packer)
+{
+	return packer->options->listing && !lists_changes(packer);
+}
+
 /* Gives the inode for @status: a new one, or that of an earlier hard link. */
 static int make_inode(struct scan *scan, const struct stat *status, const char *target,
                       uint32_t *inode)
@@ -60,12 +70,12 @@ static int follow_up(struct scan *scan, uint32_t entry, const struct stat *statu
 		progress_add(packer->progress, 1, 0);
 		return is_new ? sources_note_file(&packer->sources, entry,
 		                                  only_lists ? disk_position : status->st_ino,
-		                                  (only_lists ? file_stamp : sources_stamp)(status),
+		                                  file_stamp(status, lists_others_files(packer)),
 		                                  scan->error)
 		              : 0;
 	}
 
-	if (S_ISLNK(status->st_mode) && only_lists && packer->options->listing->keeps_links)
+	if (!S_ISDIR(status->st_mode) && lists_changes(packer))
 		return 0;
 
 	int result = S_ISDIR(status->st_mode) ? array_push(&scan->folders, entry)
@@ -91,10 +101,11 @@ static bool is_same_file(const struct stat *a, const struct stat *b)
 	return a->st_dev == b->st_dev && a->st_ino == b->st_ino;
 }
 
-/* A pack must be whole. A mount of a folder that others share must work with what it may read. */
+/* A pack and the changes must be whole. Of a folder that others share, we show what we may read. */
 static int fail_or_leave_out(struct scan *scan, const char *path, int result)
 {
-	if (!scan->packer->options->listing || (result != -EACCES && result != -ENOENT))
+	if (!lists_others_files(scan->packer) ||
+	    (result != -EACCES && result != -ENOENT && result != -ESTALE))
 		return error_set(scan->error, result, "cannot read %s", path);
 	warnings_add(&scan->packer->warnings, WARNING_UNREADABLE, "leaving out %s: %s", path,
 	             strerror(-result));
@@ -126,7 +137,8 @@ static int visit(struct scan *scan, uint32_t parent, const struct folder_entry *
 	if (packer->options->nested && S_ISREG(followed.st_mode) && file_type_stem_bytes(name) &&
 	    unpack_is_archive(packer, path, followed.st_size, false))
 		return sources_add_archive(&packer->sources, path, &followed, parent, scan->error);
-	if (!S_ISREG(status.st_mode) && !S_ISDIR(status.st_mode) && !S_ISLNK(status.st_mode)) {
+	if (!S_ISREG(status.st_mode) && !S_ISDIR(status.st_mode) && !S_ISLNK(status.st_mode) &&
+	    !lists_changes(packer)) {
 		warnings_add(&packer->warnings, WARNING_SPECIAL_FILE,
 		             "leaving out %s: it is a device, FIFO or socket", path);
 		return 0;

@@ -68,6 +68,14 @@ static int add_file(struct packer *packer, uint32_t folder, const char *name,
 	               ?: sources_note_file(&packer->sources, entry, 0, object->stamp, error);
 }
 
+static bool is_the_image(const struct packer *packer, const char *key)
+{
+	const char *image = packer->options->image, *prefix = packer->sources.bucket->name;
+
+	return strncmp(image, prefix, strlen(prefix)) == 0 &&
+	       strcmp(image + strlen(prefix), key) == 0;
+}
+
 static int add_object(void *context, const struct listed_object *object, struct error *error)
 {
 	struct packer *packer = context;
@@ -75,6 +83,8 @@ static int add_object(void *context, const struct listed_object *object, struct 
 	uint32_t folder = ROOT_ENTRY;
 	int status = scan_may_go_on(packer, packer->sources.bucket->name, error);
 
+	if (is_the_image(packer, name))
+		return status;
 	for (size_t bytes; status == 0 && !fault && *name; name += bytes + 1) {
 		bytes = strcspn(name, "/");
 		if (excludes_match(&packer->excludes, &packer->tree, folder, name, bytes,

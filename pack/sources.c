@@ -74,13 +74,6 @@ char *sources_path(const struct sources *sources, uint32_t entry, char path[SOUR
 	return path;
 }
 
-uint32_t sources_stamp(const struct stat *status)
-{
-	int64_t fields[] = {status->st_size, status->st_mtim.tv_sec, status->st_mtim.tv_nsec};
-
-	return XXH3_64bits(fields, sizeof(fields));
-}
-
 static int note(struct sources *sources, uint32_t inode, struct location location,
                 struct error *error)
 {
@@ -101,7 +94,7 @@ int sources_note_in_tar(struct sources *sources, uint32_t inode, uint32_t archiv
                         const struct stat *status, uint64_t offset, struct error *error)
 {
 	return note(sources, inode,
-	            (struct location){offset, PLACE_FIRST_TAR + archive, sources_stamp(status)},
+	            (struct location){offset, PLACE_FIRST_TAR + archive, file_stamp(status, false)},
 	            error);
 }
 
@@ -173,7 +166,7 @@ static bool has_stamp(int fd, uint32_t stamp)
 {
 	struct stat status;
 
-	return fstat(fd, &status) == 0 && sources_stamp(&status) == stamp;
+	return fstat(fd, &status) == 0 && file_stamp(&status, false) == stamp;
 }
 
 static int changed(const char *path, struct error *error)
@@ -183,7 +176,7 @@ static int changed(const char *path, struct error *error)
 
 int source_check_unchanged(int fd, const struct stat *before, const char *path, struct error *error)
 {
-	return has_stamp(fd, sources_stamp(before)) ? 0 : changed(path, error);
+	return has_stamp(fd, file_stamp(before, false)) ? 0 : changed(path, error);
 }
 
 /* Reading a hole would fill the page cache with zeros. */

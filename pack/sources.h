@@ -62,7 +62,6 @@ void sources_release(struct sources *sources);
 /* The path by which an entry from a source folder is reached there. Returns @path. */
 char *sources_path(const struct sources *sources, uint32_t entry, char path[SOURCE_PATH_BYTES]);
 
-uint32_t sources_stamp(const struct stat *status);
 int sources_note_file(struct sources *sources, uint32_t entry, uint64_t position, uint32_t stamp,
                       struct error *error);
 int sources_note_in_tar(struct sources *sources, uint32_t inode, uint32_t archive,

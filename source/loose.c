@@ -24,6 +24,7 @@ struct listing {
 	struct cache_folder *folder; /* where it is kept; NULL if it is not */
 	char name[NAME_MAX + 1], draft_name[NAME_MAX + 1];
 	uint64_t memory_bytes;
+	const atomic_int *abandoned;
 	int fd;
 	bool is_in_memory;
 };
@@ -62,9 +63,14 @@ static int open_index(const struct listing *listing, struct image *image, struct
 {
 	if (listing->is_in_memory)
 		return index_open_memory(listing->fd, &image->index, error);
-	return store_open(io_path(listing->fd).text, &(struct store_options){0},
-	                  &image->index_store, error)
-	               ?: index_open(image->index_store, &image->index, error);
+
+	int status = store_open(io_path(listing->fd).text, &(struct store_options){0},
+	                        &image->index_store, error);
+
+	if (status < 0)
+		return status;
+	store_rename(image->index_store, "the listing, which -o relist makes anew");
+	return index_open(image->index_store, &image->index, error);
 }
 
 static void tell_age(const char *name, time_t listed_time)
@@ -95,13 +101,13 @@ static bool open_kept(struct listing *listing, struct image *image)
 	return false;
 }
 
-static int list(struct listing *listing, struct file_set *files, bool keeps_links,
-                struct image *image, struct error *error)
+static int list(struct listing *listing, struct file_set *files, struct image *image,
+                struct error *error)
 {
-	int status = listing_write(
-		files,
-		&(struct listing_options){keeps_links, listing->memory_bytes, listing, open_output},
-		error);
+	int status =
+		listing_write(&(struct listing_options){files, listing->memory_bytes,
+	                                                listing->abandoned, listing, open_output},
+	                      error);
 
 	malloc_trim(0);
 	if (status == 0 && listing->draft_name[0] && fsync(listing->fd) == 0)
@@ -136,11 +142,12 @@ static int find_file(void *index, uint64_t offset, struct placed_loose_file *fou
 	return index_path(index, file.number, found->path);
 }
 
-int loose_open(const char *location, const struct source_options *options, bool keeps_links,
+int loose_open(const char *location, const struct source_options *options, bool holds_changes,
                struct image **out, struct error *error)
 {
 	__attribute__((cleanup(listing_release))) struct listing listing = {
 		.memory_bytes = options->memory_bytes ?: memory_measure().available_bytes,
+		.abandoned = options->abandoned,
 		.fd = -1};
 	const struct store_options *store = &options->store;
 	AUTO(image) image = calloc(1, sizeof(*image));
@@ -149,18 +156,21 @@ int loose_open(const char *location, const struct source_options *options, bool 
 
 	if (status < 0)
 		return status;
-	image->stamp = files->identity;
+	files->holds_changes = holds_changes;
+	image->stamp = file_set_fingerprint(files);
 	snprintf(listing.name, sizeof(listing.name), LISTING_NAME_FORMAT, files->identity);
 	/* If this fails, the disk cache will say why. */
 	if (store->cache_dir)
 		cache_folder_open(store->cache_dir, store->cache_bytes, &listing.folder, NULL);
 	if (listing.folder && !options->relists && open_kept(&listing, image))
 		tell_age(files->name, index_summary(image->index)->listed_time);
-	else if ((status = list(&listing, files, keeps_links, image, error)) < 0)
+	else if ((status = list(&listing, files, image, error)) < 0)
 		return status;
 
 	const struct index_summary *summary = index_summary(image->index);
-	struct loose_layout layout = {summary->data_end, image->index, find_file};
+	/* Its lock keeps the disk cache from evicting the listing. */
+	struct loose_layout layout = {summary->data_end, take_descriptor(&listing.fd), image->index,
+	                              find_file};
 
 	status = loose_store_open(TAKE(files), layout, store, &image->store, error)
 	                 ?: store_attach_disk_cache(image->store, summary->identity, error);

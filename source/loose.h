@@ -3,5 +3,5 @@
 
 #include "source/source.h"
 
-int loose_open(const char *location, const struct source_options *options, bool keeps_links,
+int loose_open(const char *location, const struct source_options *options, bool holds_changes,
                struct image **out, struct error *error);

@@ -156,8 +156,8 @@ int source_find_fingerprint(const char *location, const struct source_options *o
 		else if ((status = file_set_is_at(layer)
 		                           ? file_set_open(layer, &store, &files, error)
 		                           : image_open(layer, &store, &image, error)) == 0)
-			*fingerprint = chain(*fingerprint,
-			                     files ? files->identity : own_fingerprint(image));
+			*fingerprint = chain(*fingerprint, files ? file_set_fingerprint(files)
+			                                         : own_fingerprint(image));
 	}
 	return status;
 }

@@ -1,6 +1,8 @@
 /* What a command reads: an image or loose files, and any layers over them, as one image. */
 #pragma once
 
+#include <stdatomic.h>
+
 #include "image/image.h"
 
 /* One layer is the base, and one the changes. */
@@ -8,10 +10,11 @@
 
 struct source_options {
 	struct store_options store;
-	uint64_t memory_bytes; /* 0: follow the memory that is free */
-	bool relists;          /* loose files, even if cache_dir has their listing */
-	const char *layers;    /* their locations, each ended by a line break; or NULL */
-	const char *changes;   /* a folder that is the last layer, links and all; or NULL */
+	uint64_t memory_bytes;       /* 0: follow the memory that is free */
+	bool relists;                /* loose files, even if cache_dir has their listing */
+	const char *layers;          /* their locations, each ended by a line break; or NULL */
+	const char *changes;         /* a folder that is the last layer, links and all; or NULL */
+	const atomic_int *abandoned; /* optional: once this is set, a listing gives up */
 };
 
 /* As image_open(), and @location may be a folder or a prefix too. */

@@ -38,13 +38,18 @@ void file_set_close(struct file_set *set)
 	free(set);
 }
 
-uint32_t file_stamp(const struct stat *attributes)
+uint64_t file_set_fingerprint(const struct file_set *set)
+{
+	return set->is_remote ? set->identity : XXH3_64bits(set->name, strlen(set->name));
+}
+
+uint32_t file_stamp(const struct stat *attributes, bool is_strict)
 {
 	le64 fields[] = {le64_of(attributes->st_size), le64_of(attributes->st_mtim.tv_sec),
 	                 le64_of(attributes->st_mtim.tv_nsec), le64_of(attributes->st_ctim.tv_sec),
 	                 le64_of(attributes->st_ctim.tv_nsec)};
 
-	return XXH3_64bits(fields, sizeof(fields));
+	return XXH3_64bits(fields, sizeof(*fields) * (is_strict ? 5 : 3));
 }
 
 void file_set_finish(struct store_request *request, int status)

@@ -32,7 +32,10 @@ struct file_set {
 	bool is_remote;
 	uint64_t identity; /* of the place, whatever it holds */
 
-	const atomic_int *cancelled; /* its owner may set this, to end the waits */
+	/* Its owner may set these. */
+	bool holds_changes; /* it is a mount's own: all that it has counts, and nobody else writes
+	                     */
+	const atomic_int *cancelled; /* ends the waits */
 };
 
 /* Whether @location is a folder, or an s3:// address that ends in a slash. */
@@ -45,8 +48,11 @@ int file_set_open(const char *location, const struct store_options *options, str
 void file_set_close(struct file_set *set);
 DEFINE_AUTO(file_set, file_set_close);
 
-/* Of a file in a folder. No write leaves it as it was. */
-uint32_t file_stamp(const struct stat *attributes);
+/* As its identity, but the same once a folder has been mounted over. */
+uint64_t file_set_fingerprint(const struct file_set *set);
+
+/* Of a file in a folder. If it @is_strict, no write leaves it as it was, nor a chmod or a link. */
+uint32_t file_stamp(const struct stat *attributes, bool is_strict);
 
 /* For the kinds. The first two set @out as soon as there is a set to close. */
 int folder_files_open(const char *path, struct file_set **out, struct error *error);

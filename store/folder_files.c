@@ -3,6 +3,7 @@
  * nothing that we have brought into it.
  */
 #include <fcntl.h>
+#include <limits.h>
 #include <string.h>
 #include <sys/resource.h>
 #include <sys/uio.h>
@@ -10,8 +11,11 @@
 #include <xxhash.h>
 
 #include "base/io.h"
+#include "base/path_list.h"
 #include "store/backend.h"
 #include "store/file_set.h"
+
+#define MAX_LINKS 8
 
 struct folder_files {
 	struct file_set set;
@@ -45,17 +49,46 @@ static long blocks_read(void)
 	return usage.ru_inblock;
 }
 
-/* Without O_NONBLOCK, a FIFO that has taken the file's place would hang us. */
+static bool is_as_listed(const struct file_read *read, const struct stat *attributes)
+{
+	return file_stamp(attributes, !read->folder->set.holds_changes) == read->stamp;
+}
+
+/*
+ * Without O_NONBLOCK, a FIFO that has taken the file's place would hang us. So would a read of our
+ * own mount, into which an absolute link leads once that covers the folder.
+ */
+static int open_listed(const struct file_read *read)
+{
+	const char *path = read->path;
+	char reached[PATH_MAX];
+
+	for (int links = 0; path && links < MAX_LINKS; links++) {
+		AUTO_CLOSE int fd =
+			openat(read->folder->root, path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+		struct stat attributes;
+
+		if (fd < 0 || fstat(fd, &attributes) < 0)
+			return errno == ENOTDIR ? -ENOENT : -errno;
+		if (is_as_listed(read, &attributes))
+			return take_descriptor(&fd);
+
+		ssize_t length = readlink(io_path(fd).text, reached, sizeof(reached) - 1);
+
+		reached[MAX(length, 0)] = '\0';
+		path = path_below(read->folder->set.name, reached);
+	}
+	return -ESTALE;
+}
+
 static void begin_read(struct file_read *read)
 {
 	const struct store_request *request = read->request;
 
 	read->has_begun = true;
-	read->fd = openat(read->folder->root, read->path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
-	if (read->fd < 0) {
-		read->fd = errno == ENOTDIR ? -ENOENT : -errno;
+	read->fd = open_listed(read);
+	if (read->fd < 0)
 		return;
-	}
 	posix_fadvise(read->fd, 0, 0, POSIX_FADV_RANDOM);
 
 	/* This starts the reading of what is missing, and a quick disk has finished it in time. */
@@ -70,7 +103,7 @@ static void begin_read(struct file_read *read)
 		              request->offset + read->done_bytes);
 }
 
-/* A write changes the file's times before its bytes, so the stamp is checked last. */
+/* A write changes the file's times before its bytes, so the stamp is checked again. */
 static int read_rest(struct file_read *read)
 {
 	struct store_request *request = read->request;
@@ -90,7 +123,7 @@ static int read_rest(struct file_read *read)
 		request->length;
 	if (fstat(read->fd, &attributes) < 0)
 		return -errno;
-	return file_stamp(&attributes) == read->stamp ? status : -ESTALE;
+	return is_as_listed(read, &attributes) ? status : -ESTALE;
 }
 
 static void run_read(struct job *job)

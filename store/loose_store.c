@@ -67,6 +67,7 @@ static void loose_close(struct store *store)
 {
 	workers_destroy(loose_of(store)->dispatcher);
 	file_set_close(loose_of(store)->files);
+	cleanup_descriptor(&loose_of(store)->layout.held_fd);
 }
 
 int loose_store_open(struct file_set *files, struct loose_layout layout,
@@ -81,6 +82,7 @@ int loose_store_open(struct file_set *files, struct loose_layout layout,
 
 	if (!loose) {
 		file_set_close(files);
+		cleanup_descriptor(&layout.held_fd);
 		return error_no_memory(error);
 	}
 	AUTO(store) store = &loose->store;

@@ -14,11 +14,12 @@ struct placed_loose_file {
 
 struct loose_layout {
 	uint64_t size;
+	int held_fd; /* stays open as long as the store does; or -1 */
 	void *context;
 	/* The first file that ends after @offset, which is below the size. It may block. */
 	int (*find)(void *context, uint64_t offset, struct placed_loose_file *found);
 };
 
-/* Takes @files over, whatever the outcome. */
+/* Takes @files and the layout's descriptor over, whatever the outcome. */
 int loose_store_open(struct file_set *files, struct loose_layout layout,
                      const struct store_options *options, struct store **out, struct error *error);

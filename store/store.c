@@ -71,6 +71,16 @@ const char *store_name(const struct store *store)
 	return store->name;
 }
 
+void store_rename(struct store *store, const char *name)
+{
+	char *copy = strdup(name);
+
+	if (copy) {
+		free(store->name);
+		store->name = copy;
+	}
+}
+
 const char *store_engine(const struct store *store)
 {
 	return store->engine;

@@ -24,6 +24,7 @@ DEFINE_AUTO(store, store_close);
 
 /* The location without any secret in it, for messages and the mount table. */
 const char *store_name(const struct store *store);
+void store_rename(struct store *store, const char *name); /* before its first request */
 
 /* "io_uring", "pread", "http" or "s3". */
 const char *store_engine(const struct store *store);

@@ -170,14 +170,14 @@ def timm_repeated(root, see):
         torch.distributed.destroy_process_group()
 
 
-def hugging_face_dataset(root):
+def hugging_face_dataset(root, **options):
     from datasets import load_dataset
 
     def transform(rows):
         return {"x": [pixels(image) for image in rows["image"]]}
 
-    return load_dataset("imagefolder", data_dir=str(root / "images"))["train"].with_transform(
-        transform)
+    return load_dataset("imagefolder", data_dir=str(root / "images"),
+                        **options)["train"].with_transform(transform)
 
 
 def hugging_face_trainer(see, train, validation=None, **options):
@@ -199,6 +199,10 @@ def hugging_face_trainer(see, train, validation=None, **options):
 
 def trainer(root, see):
     hugging_face_trainer(see, hugging_face_dataset(root)).train()
+
+
+def trainer_cached_beside(root, see):
+    hugging_face_trainer(see, hugging_face_dataset(root, cache_dir=str(root / "cache"))).train()
 
 
 def trainer_split(root, see):

@@ -4,6 +4,7 @@ import errno
 import fcntl
 import os
 import random
+import shutil
 import signal
 import stat
 import subprocess
@@ -40,7 +41,8 @@ def mount(small, work, tmp_path):
 
 
 def names_in(folder):
-    return sorted(str(path.relative_to(folder)) for path in folder.rglob("*"))
+    return sorted(str(path.relative_to(folder)) for path in folder.rglob("*")
+                  if path.name != ".wh..wh.lock")
 
 
 @pytest.mark.parametrize("seed", range(8))
@@ -102,6 +104,79 @@ def test_refusals_change_nothing(mount, source, action, code):
         action(mount)
     assert raised.value.errno == code
     assert describe(mount, False) == describe(source, False)
+
+
+def test_a_loop_that_renames_each_entry_ends(source, work, tmp_path):
+    image = pack(make_image_folder(source, 1500, 10, classes=1))
+    with mounted(image, tmp_path / "mount", f"changes={work}") as mount:
+        for _ in range(2):
+            renamed = 0
+            with os.scandir(mount / "class000") as entries:
+                for renamed, entry in zip(range(1, 2000), entries):
+                    os.rename(entry.path, entry.path + "x")
+            assert renamed == 1500 == len(os.listdir(mount / "class000"))
+
+
+def test_earlier_changes_outlast_a_snapshot_and_their_other_names(source, work, tmp_path):
+    for name in "ab":
+        (source / name).mkdir(parents=True)
+    (source / "a/x").write_text("x")
+    os.link(source / "a/x", source / "b/y")
+    image = pack(source)
+    with mounted(image, tmp_path / "mount", f"changes={work}") as mount:
+        (mount / "a/new").write_text("new")
+    os.mkfifo(work / "a/pipe")
+    with mounted(image, tmp_path / "mount", f"changes={work}") as mount:
+        os.link(work / "a/new", tmp_path / "snapshot")
+        with open(mount / "a/new") as file:
+            assert file.read() == "new" and (mount / "a/pipe").is_fifo()
+            shutil.rmtree(mount / "a")
+            assert os.fstat(file.fileno()).st_size == 3
+        append_durably(mount / "b/y", b"y")
+        assert read(mount / "b/y") == b"xy" and os.listdir(mount) == ["b"]
+
+
+def test_a_link_that_leads_outside_can_be_turned(mount, tmp_path):
+    for name in "one", "other":
+        (tmp_path / name).write_text(name)
+        subprocess.run(["ln", "-sfn", tmp_path / name, mount / "link"], check=True)
+        assert (mount / "link").read_text() == name
+
+
+@pytest.mark.fuse_only
+def test_a_rename_whose_process_is_killed_is_seen_as_it_ends(web, source, work, tmp_path):
+    source.mkdir()
+    (source / "large").write_bytes(random.Random(1).randbytes(8 * MIB))
+    pack(source).rename(web.folder / "image")
+    with mounted(f"{web.url}/image", tmp_path / "mount", f"changes={work}") as mount:
+        assert not (mount / "moved").exists()
+        web.delay_s = 0.5
+        with subprocess.Popen(["mv", mount / "large", mount / "moved"]) as mover:
+            wait_until((work / ".wh..wh.draft").exists)
+            mover.kill()
+        wait_until((work / "moved").exists)
+        assert (mount / "moved").exists() and not (mount / "large").exists()
+
+
+@pytest.mark.fuse_only
+def test_what_a_user_may_not_do_loses_nothing(source, work, tmp_path):
+    need_root()
+    (source / "folder").mkdir(parents=True)
+    (source / "folder/kept").write_text("kept")
+    (source / "folder/kept").chmod(0o444)
+    image = pack(source)
+
+    def run(code):
+        return subprocess.run(
+            ["setpriv", "--securebits=+noroot", "--bounding-set=-all", STRIDEFS, "run",
+             f"-ofuse=no,changes={work}", image, "m", "--", sys.executable, "-c", code],
+            cwd=tmp_path, text=True, capture_output=True, timeout=60)
+
+    assert "PermissionError" in run("import os; os.truncate('m/folder/kept', 0)").stderr
+    assert run("print(open('m/folder/kept').read())").stdout == "kept\n"
+    assert "No locks" in run("import os, fcntl; fcntl.flock(os.open('m', 0), fcntl.LOCK_EX)").stderr
+    assert run("import os; os.unlink('m/folder/kept'); os.chmod('m/folder', 0o644)").returncode == 0
+    assert f"cannot read {work}/folder: Permission denied" in run("").stderr
 
 
 def test_locks_exclude(mount):
@@ -172,8 +247,9 @@ def test_a_second_mount_is_refused_and_a_second_run_joins(mount, small, work, tm
     assert "another image" in stridefs("run", small, mount, "--", "true", status=1).stderr
 
 
-def test_changes_must_lie_apart_from_a_loose_source(source, tmp_path):
-    source.mkdir()
+def test_changes_must_lie_apart_from_the_source(small, source, tmp_path, tmp_path_factory):
+    assert "must lie apart" in stridefs("run", "-ochanges=.", small.name, tmp_path_factory.mktemp("m"),
+                                        "--", "true", cwd=tmp_path, status=1).stderr
     result = stridefs("run", f"-ochanges={source}/work", source, tmp_path / "m", "--", "true", status=1)
     assert "must lie apart" in result.stderr
 
@@ -194,7 +270,7 @@ def test_a_full_disk_leaves_the_old_state(source, work, tmp_path):
     work.mkdir(parents=True)
     source.mkdir()
     (source / "large").write_bytes(data := random.Random(1).randbytes(3 * MIB))
-    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=2M,nr_inodes=3", "full", work], check=True)
+    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=2M,nr_inodes=4", "full", work], check=True)
     try:
         with mounted(pack(source), tmp_path / "mount", f"changes={work}") as mount:
             for action in (lambda: open(mount / "large", "a"),

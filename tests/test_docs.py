@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from support import BUILD_DIR, SOURCE_DIR, need, pack, stridefs, tool
+from support import BUILD_DIR, SOURCE_DIR, need, pack, stridefs
 
 READ_ALL = """
 import pathlib, sys
@@ -99,12 +99,19 @@ def test_a_script_is_run_with_either_shuffle(shell, tmp_path):
     assert shell(extents).endswith("x\n")
 
 
-def test_an_overlay_takes_writes_and_keeps_them(shell, tmp_path):
-    tool("unshare")
+def test_changes_are_kept_and_become_a_layer_and_an_image(shell, tmp_path):
     (tmp_path / "train.py").write_text(WRITE_BESIDE)
-    for _ in range(2):
-        shell(*blocks("overlay.md"))
-    assert (tmp_path / "written/images/labels.cache").read_text() == "xx"
+    [commands] = blocks("changes.md")
+    shell(commands.splitlines()[0])
+    shell(commands)
+    shell("stridefs extract train-v2.sqfs out")
+    assert {path.name: path.read_text() for path in (tmp_path / "out/images").iterdir()} == {
+        "sample": "x", "labels.cache": "xx"}
+
+
+def test_a_folder_is_run_as_it_is(shell, tmp_path):
+    [commands] = blocks("loose.md")
+    assert shell(commands.splitlines()[1].replace("/nfs", ".")) == "x\n"
 
 
 def test_each_command_is_listed_and_has_help_with_an_example():

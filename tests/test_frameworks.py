@@ -128,3 +128,26 @@ def test_extents_replace_their_shuffles_and_resume(ranks, photos, tmp_path):
         assert max(runs_of(epoch[:len(epoch) // 2]) for epoch in epochs) < 200, name
         if name.startswith("with"):
             assert [results[name]["resumed"] for results in by_rank] == epochs, name
+
+
+@pytest.mark.timeout(1800)
+@pytest.mark.parametrize("fuse", ["yes", "no"])
+def test_loaders_write_beside_their_data(fuse, photos, tmp_path):
+    folder, work = tmp_path / "mount", tmp_path / "work"
+    prefix = under_run(photos[1], folder, f"-ofuse={fuse},changes={work}")
+    cases = ["ultralytics", "trainer_cached_beside"]
+    rounds, written = [], []
+    for name in "first", "second":
+        [results], warnings = run_cases(prefix, ALL_PYTHON, 1, "frameworks.py", folder, cases,
+                                        tmp_path / name)
+        assert not warnings
+        assert all(each["predicted_reads"] >= 0.95 * each["reads"] > 0 for each in results.values())
+        rounds.append(results["trainer_cached_beside"]["digest"])
+        written.append({path: path.stat().st_mtime_ns for path in work.rglob("*")
+                        if path.suffix in (".cache", ".arrow")})
+    assert {path.suffix for path in written[0]} == {".cache", ".arrow"}
+    assert written[0] == written[1] and rounds[0] == rounds[1]
+
+
+if not ALL_PYTHON:
+    del test_loaders_write_beside_their_data

@@ -120,6 +120,28 @@ def test_a_listing_is_kept_until_it_is_asked_for_again(source, tmp_path):
     assert b"was listed" not in run().stderr
 
 
+def test_a_listing_outlasts_a_full_disk_cache_and_its_damage_names_the_cure(source, tmp_path):
+    make_image_folder(source, 600, 10_000)
+
+    def run(status=0):
+        return stridefs("run", f"-ocache_dir={tmp_path}/cache,cache_size=3M,log_file=log", source, "m", "--",
+                        "sh", "-c", "cat m/*/* > /dev/null", cwd=tmp_path, status=status).stderr
+
+    assert "was listed" not in run() and "was listed" in run()
+    listing, = tmp_path.glob("cache/*/*-1.v0")
+    with open(listing, "r+b") as file:
+        file.write(b"damage")
+    run(status=1)
+    assert "-o relist makes anew" in (tmp_path / "log").read_text()
+
+
+def test_the_report_gives_the_cause_of_a_failed_read(source, tmp_path):
+    path, = make_image_folder(source, 1, 100, classes=1).glob("*/*")
+    result = stridefs("run", source, "m", "--", "sh", "-c", 'rm "$0"; cat m/*/*', path,
+                      cwd=tmp_path, status=1)
+    assert f"{path.name}: it has gone since it was listed; mount again" in result.stderr
+
+
 def test_a_run_joins_a_mount_of_the_same_folder_and_no_other(source, tmp_path):
     make_image_folder(source, 10, 100)
     with mounted(source, tmp_path / "mount") as mount:
@@ -133,6 +155,11 @@ def test_a_folder_can_be_shown_in_its_own_place_but_not_inside_itself(source):
     expected = describe(make_tree(source, 4, entries=30))
     with mounted(source, source):
         assert describe(source) == expected and stats(source)["reads"] > 0
+    (source / "real").write_text("x")
+    (source / "absolute").symlink_to(source / "real")
+    (source / "further").symlink_to(source / "absolute")
+    with mounted(source, source):
+        assert stridefs("run", source, source, "--", "cat", source / "further").stdout == "x"
     assert "lies inside" in stridefs("run", source, source / "m", "--", "true", status=1).stderr
 
 

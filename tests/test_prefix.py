@@ -5,14 +5,15 @@ import itertools
 import json
 import os
 import random
+import re
 import subprocess
 
 import pytest
 
 from bench.listed_bucket import ListedBucket, contents
-from bench.proxy import reply
+from bench.proxy import Fault, reply
 from stores import failing
-from support import MIB, STRIDEFS, is_sanitized, mounted, pack, stats, stridefs
+from support import MIB, STRIDEFS, is_sanitized, mounted, pack, stats, stridefs, wait_until
 from trees import assert_same_tree, make_image_folder, read
 
 ODD_KEYS = ["a b", "a+b", "100%", "%41", "日本語/é.jpg", "a&b<c>'\"", "q?x=1#y", "a/b", "a-b", "a.b/c"]
@@ -107,6 +108,46 @@ def test_an_object_that_is_closed_to_us_fails_at_once_and_alone(photos, s3, tmp_
     assert "a-b: access is denied" in stridefs("pack", prefix, tmp_path / "i", status=1).stderr
 
 
+def test_an_object_without_ranges_fails_alone(photos, s3, tmp_path):
+    s3.fault = lambda request: Fault.IGNORE_RANGE if request.target.endswith("/a-b") else None
+    result = stridefs("extract", photos[1], tmp_path / "out", status=1)
+    assert "a-b" in result.stderr and read(tmp_path / "out/a+b") == b"a+b"
+
+
+def test_an_image_inside_its_prefix_is_not_packed_again(seaweed, s3, source):
+    prefix = upload(seaweed, make_image_folder(source, 2, 100), "with-image")
+    for _ in range(2):
+        stridefs("pack", "--force", prefix, prefix + "x.sqfs")
+    assert "x.sqfs" not in stridefs("ls", prefix + "x.sqfs").stdout
+
+
+def test_a_stalled_page_is_asked_for_again(s3):
+    faults = iter([None, Fault.STALL])
+    s3.fault = lambda request: next(faults, None) or ListedBucket([b"keys/a"], 9)(request)
+    assert listed("-opatience=30s")[0] == ["a"]
+
+
+def test_a_listing_holds_up_no_other_run_and_ends_with_its_own(s3, source, tmp_path):
+    def page(request):
+        return reply(200, b"<ListBucketResult>%s<IsTruncated>true</IsTruncated><NextContinuationToken>"
+                     b"%d</NextContinuationToken></ListBucketResult>"
+                     % (contents(b"keys/a").encode(), len(s3.requests)))
+
+    def is_running():
+        return subprocess.run(["pgrep", "-f", f"{tmp_path}/endless"]).returncode == 0
+
+    s3.fault, s3.delay_s = page, 0.02
+    image = pack(make_image_folder(source, 1, 100))
+    with subprocess.Popen([STRIDEFS, "run", "s3://data/keys/", tmp_path / "endless", "--",
+                           "true"]) as endless:
+        try:
+            wait_until(lambda: len(s3.requests) > 3)
+            stridefs("run", image, tmp_path / "other", "--", "true", timeout=30)
+        finally:
+            endless.kill()
+    wait_until(lambda: not is_running())
+
+
 def test_stats_say_when_packing_would_pay(photos, s3, tmp_path):
     source, prefix = photos
     s3.delay_s = 0.1
@@ -132,7 +173,7 @@ def random_keys(rng):
     shape = rng.choice([
         lambda n: f"img_{n:07}.jpg", lambda n: hashlib.md5(b"%d" % n).hexdigest(),
         lambda n: f"n{n % 37:08}/n{n % 37:08}_{n}.JPEG", lambda n: f"{n}.png",
-        lambda n: "".join(rng.choices("猫犬鳥é~", k=6)) + f"{n}",
+        lambda n: f"{'-.'[n % 2]}{n}", lambda n: "".join(rng.choices("猫犬鳥é~", k=6)) + f"{n}",
         lambda n: "/".join(rng.choices(["a", "a-", "a-1", "a.1", "a0", "a 1"], k=3)) + f"/{n}"])
     return [shape(number) for number in range(rng.choice([1, 50, 4000]))]
 
@@ -146,6 +187,7 @@ def test_a_parallel_listing_finds_every_key(s3, order):
         s3.fault = ListedBucket([b"k", b"keys0", *(f"keys/{key}".encode() for key in keys)], 40, order)
         assert set(keys) <= set(listed()[0]), seed
         assert len(s3.requests) <= (3 if order is bytes else 6) * len(keys) / 40 + 20, seed
+        assert not any(re.search(r"(%2F|/)(\.+|%2F|/)$", each.target) for each in s3.requests), seed
         assert len(keys) < 4000 or len({request.connection for request in s3.requests}) > 1
 
 

@@ -14,7 +14,7 @@
 #include "image/merge.h"
 
 struct changes {
-	int root;
+	int root, root_lock;
 	struct lower_layers lower;
 	uint32_t index_count; /* of its nodes; new inodes are numbered from there on */
 
@@ -24,6 +24,7 @@ struct changes {
 
 	pthread_rwlock_t lock; /* a visitor may take it again */
 	struct change_table table;
+	ARRAY(uint32_t) forgotten; /* inodes to drop when nobody writes */
 };
 
 static void unlock(pthread_rwlock_t **lock)
@@ -39,7 +40,8 @@ static void unlock(pthread_rwlock_t **lock)
 int changes_open(const char *folder, struct changes **out, struct error *error)
 {
 	AUTO_FREE struct changes *changes = calloc(1, sizeof(*changes));
-	int root = changes ? upper_open(folder, error) : error_no_memory(error);
+	int root =
+		changes ? upper_open(folder, &changes->root_lock, error) : error_no_memory(error);
 
 	if (root < 0)
 		return root;
@@ -54,6 +56,8 @@ void changes_close(struct changes *changes)
 		return;
 	table_clear(&changes->table);
 	close(changes->root);
+	close(changes->root_lock);
+	free(changes->forgotten.items);
 	free(changes);
 }
 
@@ -166,22 +170,29 @@ static bool visit_index_entry(void *context, const struct node *entry, const cha
 	return listing->wants_more;
 }
 
-/* New names come last, so that a listing which is under way loses no other. */
+/*
+ * New names come last, so that a listing which is under way loses no other. The upper half of a
+ * position has how many there were at its start, or a loop that renames each entry would never end.
+ */
 int changes_list(struct changes *changes, const struct node *folder, uint64_t position,
                  entry_visitor *visit, void *context)
 {
 	AUTO_LOOK(changes);
-	struct listing listing = {table_inode(&changes->table, folder->inode), position, visit,
-	                          context, true};
+	const struct changed_inode *changed = table_inode(&changes->table, folder->inode);
+	uint64_t added_count =
+		MIN(changed ? changed->added.count : 0, position ? position >> 32 : INT32_MAX);
+	struct listing listing = {changed, added_count << 32 | (uint32_t)position, visit, context,
+	                          true};
 	struct node own;
 	int status = folder_in_index(changes, folder, &own);
 
-	if (status == 0 && position < own.size)
+	if (status == 0 && (uint32_t)position < own.size)
 		status = (changes->lower.lists_as_source ? index_list_as_source : index_list)(
-			changes->lower.index, &own, position, visit_index_entry, &listing);
-	while (status == 0 && listing.wants_more && listing.folder &&
-	       listing.position - own.size < listing.folder->added.count)
-		visit_name(&listing, listing.folder->added.items[listing.position - own.size]);
+			changes->lower.index, &own, (uint32_t)position, visit_index_entry,
+			&listing);
+	while (status == 0 && listing.wants_more && changed &&
+	       (uint32_t)listing.position - own.size < added_count)
+		visit_name(&listing, changed->added.items[(uint32_t)listing.position - own.size]);
 	return status;
 }
 
@@ -218,6 +229,9 @@ int changes_stat(struct changes *changes, const struct node *node, struct stat *
 	const struct changed_inode *inode = table_inode(&changes->table, node->inode);
 	AUTO_CLOSE int fd = changes_find(changes, node);
 
+	/* Without FUSE, a file can be open and yet have left the table. */
+	if (fd == -ENOENT && !inode)
+		return -ENODATA;
 	if (fd < 0 || fstat(fd, attributes) < 0)
 		return fd < 0 ? fd : -errno;
 	/* The disk knows only some of its subfolders, and 1 says that the count is unknown. */
@@ -237,6 +251,11 @@ enum adoption {
 
 static int adopt(struct changes *changes, const struct node *node, enum adoption how,
                  struct changed_inode **out);
+
+static bool is_gone(const struct changed_inode *inode)
+{
+	return inode->entry.key != ROOT_NODE && !table_first_name(inode);
+}
 
 static int make_draft(struct changes *changes, const struct node *node, enum adoption how)
 {
@@ -294,8 +313,7 @@ static int find_names(struct changes *changes, const struct node *node, adopted_
 		name.covers = link.covers || !is_on_disk(changes, &link);
 		status = index_name(index, &link, name.text) ?: index_node(index, link.parent, &folder)
 		                 ?: adopt(changes, &folder, ADOPT_WHOLE, &name.folder);
-		if (status == 0 && name.folder->deleted_fd < 0 &&
-		    !table_name(name.folder, name.text))
+		if (status == 0 && !is_gone(name.folder) && !table_name(name.folder, name.text))
 			status = merge_is_whiteout(name.text) ? -EPERM : array_push(names, name);
 	}
 	return status;
@@ -344,6 +362,17 @@ static int enter_inode(struct changes *changes, const struct node *node, const a
 	return 0;
 }
 
+/* A later fdatasync() of the file need not commit its name, and the next mount discards a draft. */
+static void sync_names(const struct changes *changes, const adopted_names *names)
+{
+	for (size_t i = 0; i < names->count; i++) {
+		AUTO_CLOSE int found = find_inode(changes, names->items[i].folder);
+		AUTO_CLOSE int folder = io_reopen(found, O_RDONLY);
+
+		fsync(folder);
+	}
+}
+
 static int adopt(struct changes *changes, const struct node *node, enum adoption how,
                  struct changed_inode **out)
 {
@@ -361,6 +390,8 @@ static int adopt(struct changes *changes, const struct node *node, enum adoption
 		                             : enter_inode(changes, node, &names, draft, out);
 	if (copies && (status < 0 || names.count == 0))
 		upper_discard_draft(changes->root);
+	else if (copies && S_ISREG(node->mode) && how != ADOPT_EMPTY)
+		sync_names(changes, &names);
 	free(names.items);
 	return status;
 }
@@ -407,8 +438,7 @@ static int open_slot(struct changes *changes, const struct node *folder, const c
 		return -EPERM;
 	status = adopt(changes, folder, ADOPT_WHOLE, &slot->folder);
 	if (status == 0)
-		slot->fd =
-			slot->folder->deleted_fd >= 0 ? -ENOENT : find_inode(changes, slot->folder);
+		slot->fd = is_gone(slot->folder) ? -ENOENT : find_inode(changes, slot->folder);
 	return status ?: MIN(slot->fd, 0);
 }
 
@@ -626,15 +656,22 @@ void changes_keep_deleted(struct changes *changes)
 	changes->keeps_deleted = true;
 }
 
+/* It must not wait for a copy. */
 void changes_forget(struct changes *changes, uint32_t inode)
 {
 	if (!is_deleted(changes, inode))
 		return;
 
-	AUTO_LOCK(&changes->writer);
 	AUTO_CHANGE(changes);
-	struct changed_inode *found = table_inode(&changes->table, inode);
+	if (array_push(&changes->forgotten, inode) < 0 ||
+	    pthread_mutex_trylock(&changes->writer) != 0)
+		return;
+	while (changes->forgotten.count > 0) {
+		struct changed_inode *found = table_inode(
+			&changes->table, changes->forgotten.items[--changes->forgotten.count]);
 
-	if (found)
-		table_drop_inode(&changes->table, found);
+		if (found)
+			table_drop_inode(&changes->table, found);
+	}
+	pthread_mutex_unlock(&changes->writer);
 }

@@ -5,12 +5,15 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/file.h>
+#include <sys/sysmacros.h>
 
 #include "base/io.h"
+#include "base/log.h"
 #include "image/merge.h"
 
 #define DRAFT LAYER_MARK_PREFIX "draft"
 #define DRAFT_LINK LAYER_MARK_PREFIX "link"
+#define LOCK LAYER_MARK_PREFIX "lock"
 /* The daemon of a mount that was just killed or detached may take a moment to go. */
 #define LOCK_ATTEMPTS 50
 #define LOCK_PAUSE_US 20000
@@ -18,34 +21,6 @@
 static int result_of(int returned)
 {
 	return returned < 0 ? -errno : returned;
-}
-
-int upper_open(const char *path, struct error *error)
-{
-	AUTO_FREE char *parents = strdup(path);
-
-	for (char *slash = parents; slash && (slash = strchr(slash + 1, '/')); *slash = '/') {
-		*slash = '\0';
-		mkdir(parents, 0777);
-	}
-	if (mkdir(path, 0777) < 0 && errno != EEXIST)
-		return error_set(error, -errno, "cannot make the folder for changes %s", path);
-
-	AUTO_CLOSE int root = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-
-	if (root < 0)
-		return error_set(error, -errno, "cannot keep changes in %s", path);
-	for (int attempt = 1; flock(root, LOCK_EX | LOCK_NB) < 0 && errno == EWOULDBLOCK;
-	     attempt++) {
-		if (attempt == LOCK_ATTEMPTS)
-			return error_say(
-				error, -EBUSY,
-				"another mount keeps its changes in %s, and two would spoil each other's; share that mount, or name another folder",
-				path);
-		usleep(LOCK_PAUSE_US);
-	}
-	upper_discard_draft(root);
-	return take_descriptor(&root);
 }
 
 int upper_find(int root, const char *path)
@@ -125,6 +100,53 @@ static void give_back(const struct loan *loan)
 	                (struct timespec[]){loan->before.st_atim, loan->before.st_mtim});
 }
 #define AUTO_LOAN UNUSED __attribute__((cleanup(give_back))) struct loan
+
+/* A network file system shares the locks of files between machines, but not those of folders. */
+static int open_lock(int root)
+{
+	struct stat attributes;
+
+	if (fstat(root, &attributes) == 0 && major(attributes.st_dev) != 0)
+		return io_reopen(root, O_RDONLY);
+
+	AUTO_LOAN loan = borrow(root);
+
+	return result_of(openat(root, LOCK, O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0666));
+}
+
+int upper_open(const char *path, int *lock, struct error *error)
+{
+	AUTO_FREE char *parents = strdup(path);
+
+	for (char *slash = parents; slash && (slash = strchr(slash + 1, '/')); *slash = '/') {
+		*slash = '\0';
+		mkdir(parents, 0777);
+	}
+	if (mkdir(path, 0777) < 0 && errno != EEXIST)
+		return error_set(error, -errno, "cannot make the folder for changes %s", path);
+
+	AUTO_CLOSE int root = result_of(open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+	AUTO_CLOSE int locked = root < 0 ? root : open_lock(root);
+	int status;
+
+	if (locked < 0)
+		return error_set(error, locked, "cannot keep changes in %s", path);
+	for (int attempt = 1;
+	     (status = result_of(flock(locked, LOCK_EX | LOCK_NB))) == -EWOULDBLOCK; attempt++) {
+		if (attempt == LOCK_ATTEMPTS)
+			return error_say(
+				error, -EBUSY,
+				"another mount keeps its changes in %s, and two would spoil each other's; share that mount, or name another folder",
+				path);
+		usleep(LOCK_PAUSE_US);
+	}
+	if (status < 0)
+		log_warning("%s cannot be locked, so see that no other mount uses it: %s", path,
+		            strerror(-status));
+	upper_discard_draft(root);
+	*lock = take_descriptor(&locked);
+	return take_descriptor(&root);
+}
 
 int upper_create_draft(int root, struct new_file file)
 {

@@ -12,8 +12,8 @@
 
 #include "base/error.h"
 
-/* Makes the folder if it is missing, and locks it for as long as the descriptor is open. */
-int upper_open(const char *path, struct error *error);
+/* Makes the folder if it is missing, and locks it for as long as *@lock is open. */
+int upper_open(const char *path, int *lock, struct error *error);
 
 /* An O_PATH descriptor of what lies at @path below the root. */
 int upper_find(int root, const char *path);

@@ -20,7 +20,7 @@ struct worker {
 	pthread_t thread; /* these two under the lock */
 	bool is_running;
 	void *buffer;
-	_Atomic uint64_t request; /* 0 while it waits for the next */
+	_Atomic uint64_t request; /* 0 unless it serves one that may be broken off */
 	_Atomic uint32_t sender;
 };
 
@@ -67,6 +67,26 @@ int channel_open(struct fuse_session *session)
 
 static int add_worker(void);
 
+/* Of any other, the kernel would remember that it had failed, while the change went ahead. */
+static bool changes_nothing(const struct fuse_in_header *header)
+{
+	switch (header->opcode) {
+	case FUSE_OPEN:
+		return !(((const struct fuse_open_in *)(header + 1))->flags & O_TRUNC);
+	case FUSE_READ:
+	case FUSE_LOOKUP:
+	case FUSE_GETATTR:
+	case FUSE_ACCESS:
+	case FUSE_READLINK:
+	case FUSE_READDIR:
+	case FUSE_READDIRPLUS:
+	case FUSE_IOCTL:
+		return true;
+	default:
+		return false;
+	}
+}
+
 /* False if the thread is to end. */
 static bool serve_one(struct worker *worker)
 {
@@ -89,7 +109,7 @@ static bool serve_one(struct worker *worker)
 	if (--channel.idle_count == 0)
 		add_worker();
 	worker->sender = header->pid;
-	worker->request = header->unique;
+	worker->request = changes_nothing(header) ? header->unique : 0;
 	handle(worker->buffer, length);
 	worker->request = 0;
 	if (channel.idle_count >= MAX_IDLE_THREADS)

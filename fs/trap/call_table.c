@@ -17,6 +17,8 @@ const struct call_type call_types[] = {
 	{SYS_getdents64, "d", serve_listing},
 	{SYS_fcntl, "i", serve_fcntl},
 	{SYS_flock, "h", serve_lock},
+	{SYS_fsync, "h", serve_sync},
+	{SYS_fdatasync, "h", serve_sync},
 	{SYS_dup, "i", serve_dup},
 	{SYS_dup3, "i", serve_dup_to},
 	{SYS_readv, "i", serve_readv},

@@ -46,4 +46,5 @@ int create_at_place(struct request *request, struct new_file file);
 
 /* descriptor_calls.c */
 call_handler serve_listing, serve_read, serve_pread, serve_readv, serve_preadv, serve_seek,
-	serve_map, serve_dup, serve_dup_to, serve_fcntl, serve_lock, serve_control, refuse_transfer;
+	serve_map, serve_dup, serve_dup_to, serve_fcntl, serve_lock, serve_sync, serve_control,
+	refuse_transfer;

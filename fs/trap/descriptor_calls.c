@@ -241,10 +241,22 @@ int64_t serve_dup_to(struct request *request)
 	return continue_with_copy(request, "renumber the descriptor of");
 }
 
-/* Nobody can write, so a lock has nothing to keep out. */
+/* A handle's lock keeps nobody out, which matters only where somebody can write. */
 int64_t serve_lock(struct request *request)
 {
-	return is_handle(request) ? 0 : CALL_CONTINUE;
+	if (!is_handle(request))
+		return CALL_CONTINUE;
+	return request->place.mount->dataset->changes && request->rest[0] & LOCK_EX ? -ENOLCK : 0;
+}
+
+int64_t serve_sync(struct request *request)
+{
+	const struct place *place = &request->place;
+
+	if (!is_handle(request))
+		return CALL_CONTINUE;
+	call_may_wait(request->call);
+	return place->status ?: dataset_sync(place->mount->dataset, &place->node);
 }
 
 int64_t serve_fcntl(struct request *request)
@@ -256,7 +268,7 @@ int64_t serve_fcntl(struct request *request)
 		                        command == F_DUPFD_CLOEXEC);
 	if (command == F_SETLK || command == F_SETLKW || command == F_OFD_SETLK ||
 	    command == F_OFD_SETLKW)
-		return serve_lock(request);
+		return 0;
 	return command == F_GETFL ? O_RDONLY : CALL_CONTINUE;
 }
 

@@ -118,12 +118,16 @@ static int make_link(struct dataset *dataset, const struct node *link, const cha
 
 	if (status < 0)
 		return status;
+	if (readlink(path, present, MAX_TARGET_BYTES) > 0 && strcmp(present, target) != 0 &&
+	    is_marked(AT_FDCWD, path, &(struct stat){0}))
+		unlink(path);
 	if (symlink(target, path) == 0) {
 		utimensat(AT_FDCWD, path, (struct timespec[]){{0, 0}, {LINK_TIME, 0}},
 		          AT_SYMLINK_NOFOLLOW);
 		return 0;
 	}
 	status = -errno;
+	memset(present, 0, sizeof(present));
 	return readlink(path, present, MAX_TARGET_BYTES) > 0 && strcmp(present, target) == 0
 	               ? 0
 	               : status;

@@ -6,6 +6,8 @@
 #include <strings.h>
 #include <xxhash.h>
 
+#define WHOLE_ANSWERS_TO_BEAR 3
+
 struct transfer {
 	struct ranged_get get;
 	struct remote_call call; /* its range is what is still missing */
@@ -68,6 +70,9 @@ static int check_range(struct remote_call *call, struct error *error)
 
 	if (reply->outcome != HTTP_ANSWERED && reply->range_bytes == 0)
 		return -EAGAIN;
+	/* GCS does that for good with an object that it unpacks, and the others must not wait. */
+	if (call->key && reply->status == 200 && call->failures >= WHOLE_ANSWERS_TO_BEAR)
+		return say_no_ranges(reply, -EIO, error);
 	/* OSS answers a range that passes the end of a new, shorter object with all of it. */
 	if (!parse_content_range(reply, &range) || range.first != call->range.offset)
 		return is_same_version || !stamp_of(reply) ? say_no_ranges(reply, -EAGAIN, error)

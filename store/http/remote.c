@@ -191,8 +191,9 @@ static void set_stall_limit(const struct remote *remote, struct remote_call *cal
 	uint64_t stall_ns = MAX(wait_ns, MIN_STALL_NS) << MIN(call->failures, 5);
 
 	stall_ns = is_upload(call) ? MAX_STALL_NS : MIN(stall_ns, MAX_STALL_NS);
-	call->stall_ns = call->may_be_slow ? left_ns : MIN(stall_ns, left_ns);
-	call->stall_bytes = call->may_be_slow ? 1 : STALL_BYTES;
+	stall_ns = MAX(stall_ns, call->think_s * NS_PER_S << MIN(call->failures, 5));
+	call->stall_ns = MIN(stall_ns, left_ns);
+	call->stall_bytes = call->think_s ? 1 : STALL_BYTES;
 	if (call->attempts == 1 && call->range.length > 0)
 		call->stall_bytes = MAX(STALL_BYTES, remote->usual_bytes_per_s / STRAGGLER_FACTOR);
 	call->checkpoint_ns = start_ns;

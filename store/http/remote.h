@@ -26,6 +26,8 @@ struct remote_route {
 };
 
 /* The caller zeroes a call, fills in its first part, and leaves it alone until done(). */
+#define REMOTE_THINKS_LONG_S 86400 /* so that the patience is the bound */
+
 struct remote_call {
 	const char *method;
 	const char *key;   /* on S3: encoded, in place of the address's; or NULL */
@@ -35,8 +37,9 @@ struct remote_call {
 	size_t body_bytes;
 	struct http_range range;
 	size_t max_text_bytes; /* as in an http_request */
-	bool may_be_slow;      /* the server may think for long, so silence is no stall */
-	bool is_brief;         /* gets seconds, not the whole patience */
+	unsigned
+		think_s; /* silence for this long is no stall, nor twice that at the next attempt */
+	bool is_brief;   /* gets seconds, not the whole patience */
 	/* Optional. Once this is set, the call ends with -ECANCELED within a tenth of a second. */
 	const atomic_int *cancelled;
 	/*

@@ -234,7 +234,7 @@ int aws_ask_sts(struct aws_sources *sources, struct aws_web_identity identity, c
 	                 .headers = {{"content-type", "application/x-www-form-urlencoded"}},
 	                 .body = form,
 	                 .body_bytes = strlen(form),
-	                 .may_be_slow = true},
+	                 .think_s = REMOTE_THINKS_LONG_S},
 		.url = url,
 	};
 

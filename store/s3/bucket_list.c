@@ -10,6 +10,7 @@
 
 #define MAX_RANGES 32
 #define CUTS_A_PAGE 3
+#define PAGE_THINK_S 8
 #define MAX_PAGE_BYTES (16 * MIB)
 
 struct lister {
@@ -71,7 +72,7 @@ static int make_query(const struct bucket *bucket, struct range *range, const ch
 	                                   .key = "",
 	                                   .query = range->query,
 	                                   .max_text_bytes = MAX_PAGE_BYTES,
-	                                   .may_be_slow = true};
+	                                   .think_s = PAGE_THINK_S};
 	return range->query ? 0 : -ENOMEM;
 }
 
@@ -130,12 +131,14 @@ static int add_range(struct lister *lister, const char *after, const char *until
 	return status;
 }
 
-/* Whether the key stays UTF-8 if it ends here, with one added to this byte. */
+/* Whether the key stays UTF-8 if it ends here, with one added to this byte. MinIO refuses a bound
+ * that ends in a name of dots, or an empty one. */
 static bool can_raise(const char *byte)
 {
 	unsigned value = (unsigned char)byte[0];
 
-	return (byte[1] & 0xc0) != 0x80 && (value < '~' || (value >= 0x80 && value < 0xbf));
+	return value != '-' && value != '.' && (byte[1] & 0xc0) != 0x80 &&
+	       (value < '~' || (value >= 0x80 && value < 0xbf));
 }
 
 /*

@@ -274,7 +274,7 @@ static int complete_upload(struct s3_sink *upload, struct error *error)
 	                    {"if-none-match", upload->replace ? NULL : "*"}},
 		.body = list,
 		.body_bytes = strlen(list),
-		.may_be_slow = true,
+		.think_s = REMOTE_THINKS_LONG_S,
 		.cancelled = upload->interrupted,
 	};
 	const struct http_reply *reply = &call.exchange.reply;

@@ -1,6 +1,6 @@
 /*
  * An input is the start of a footer and then a stream. They replace the index of the format 1
- * fixture, under right checksums, and the image is opened, verified and queried.
+ * fixture, under right checksums, and the image is opened, verified, queried and merged.
  */
 #include <fcntl.h>
 #include <sys/stat.h>
@@ -10,6 +10,7 @@
 #include "image/verify.h"
 #include "tests/fuzz/fuzz.h"
 #include "tests/fuzz/memory_store.h"
+#include "tests/fuzz/tree.h"
 
 #define HEAD_BYTES offsetof(struct disk_footer, sections[5])
 #define SQUASHFS_BYTES 4096
@@ -79,6 +80,24 @@ static void query(struct index *index, uint32_t number, bool verified)
 		CHECK(status == 0 && found.number == number);
 }
 
+/* Between two others, and as the base. */
+static void query_as_layer(struct index *index, bool verified)
+{
+	struct index *const orders[] = {fuzz_tree(), index, fuzz_tree(), index};
+
+	for (size_t first = 0; first < 2; first++) {
+		AUTO(index) merged = NULL;
+
+		if (index_open_layers(orders + first, 3, &merged, &(struct error){0}) < 0) {
+			CHECK(!verified);
+			continue;
+		}
+		for (uint32_t number = 0; number < MIN(index_summary(merged)->node_count, 1000);
+		     number++)
+			query(merged, number, verified);
+	}
+}
+
 static void ignore(UNUSED const struct verify_result *so_far, UNUSED enum damage damage,
                    UNUSED const char *path)
 {
@@ -104,5 +123,6 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 
 	for (uint32_t number = 0; number < index_summary(image->index)->node_count; number++)
 		query(image->index, number, verified);
+	query_as_layer(image->index, verified);
 	return 0;
 }

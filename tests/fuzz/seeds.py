@@ -51,6 +51,12 @@ def main(folder):
         "index": indexes(),
         "block": blocks(),
         "hint": hints(),
+        "page": [b"<ListBucketResult><EncodingType>url</EncodingType><IsTruncated>true"
+                 b"</IsTruncated><NextContinuationToken>1</NextContinuationToken><Contents>"
+                 b"<Key>a+%41&amp;</Key><Size>1</Size><ETag>&quot;e&quot;</ETag><LastModified>"
+                 b"2020-01-02T03:04:05Z</LastModified><StorageClass>GLACIER</StorageClass>"
+                 b"<RestoreStatus><IsRestoreInProgress>false</IsRestoreInProgress>"
+                 b"</RestoreStatus></Contents></ListBucketResult>"],
         "trace": [b"=\nopen 10 1 5\nread 10 1 5 0 4096\nread 11 1 3 65536 131072\n",
                   b"stridefs trace 1 0\n"],
         "settings": [b"memory=1.5g,predict=no,uid=5,ro,cache_dir=/tmp,cache_size=10%",
