@@ -140,7 +140,8 @@ class Stridefs(Contender):
         """PyTorch is imported outside the cgroup, as it is for everyone."""
         command = ["env", *map("=".join, site.s3_environment.items()),
                    "XDG_CONFIG_HOME=/nonexistent", site.stridefs, "run", *(self.run_options or ()),
-                   self.location(site), site.folder, *self.options(site) * self.mounted_by_run, "--"]
+                   self.location(site), site.folder, *self.options(site) * self.mounted_by_run,
+                   "--"]
         outside = replace(site.cgroup, folder=site.cgroup.folder.parent)
         return [*site.cgroup.wrap(*command), *outside.wrap()] if self.mounted_by_run else command
 

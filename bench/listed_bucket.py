@@ -44,5 +44,6 @@ class ListedBucket:
         tail = (f"<IsTruncated>true</IsTruncated><NextContinuationToken>{last}"
                 "</NextContinuationToken>" if last < end else "<IsTruncated>false</IsTruncated>")
         return reply(200, b"".join([
-            b'<?xml version="1.0" encoding="UTF-8"?>\n<ListBucketResult>', *self.entries[first:last],
+            b'<?xml version="1.0" encoding="UTF-8"?>\n<ListBucketResult>',
+            *self.entries[first:last],
             f"{tail}<EncodingType>url</EncodingType></ListBucketResult>".encode()]))

@@ -18,7 +18,8 @@ def fetch_all(port: int, paths: list[str], in_flight: int) -> None:
             url = S3Server(port).presign(path.split("/", 2)[2])
             print(f'url = "{url}"\noutput = "/dev/null"', file=urls)
         urls.flush()
-        subprocess.run(["curl", "--silent", "--fail", "--fail-early", "--noproxy", "*", "--parallel",
+        subprocess.run(["curl", "--silent", "--fail", "--fail-early", "--noproxy", "*",
+                        "--parallel",
                         "--parallel-immediate", "--parallel-max", str(in_flight), "--config",
                         urls.name], check=True, stderr=subprocess.DEVNULL)
 

@@ -118,7 +118,7 @@ def mounted_by_fuse(image, folder, settings, **options):
     finally:
         if stridefs("unmount", folder, status=None).returncode != 0:
             subprocess.run(["fusermount3", "-uz", folder], check=False, timeout=30)
-        # Another test's namespace may have a copy of the mount, which would keep the changes locked.
+        # Another test's namespace may have a copy of the mount, and so keep the changes locked.
         if any(setting.startswith("changes=") for setting in settings):
             folder.rmdir()
             folder.mkdir()

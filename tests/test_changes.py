@@ -185,8 +185,9 @@ def test_locks_exclude(mount):
         with pytest.raises(BlockingIOError):
             fcntl.flock(second, fcntl.LOCK_EX | fcntl.LOCK_NB)
         fcntl.lockf(first, fcntl.LOCK_EX)
-        other = "import fcntl, sys; fcntl.lockf(open(sys.argv[1], 'w'), fcntl.LOCK_EX | fcntl.LOCK_NB)"
-        assert subprocess.run([sys.executable, "-c", other, mount / "lock"], capture_output=True).returncode
+        other = "from fcntl import *; import sys; lockf(open(sys.argv[1], 'w'), LOCK_EX | LOCK_NB)"
+        assert subprocess.run([sys.executable, "-c", other, mount / "lock"],
+                              capture_output=True).returncode
 
 
 @pytest.mark.fuse_only
@@ -240,7 +241,8 @@ def test_nothing_is_written_outside_the_folder(small, work, tmp_path):
 
 
 def test_a_second_mount_is_refused_and_a_second_run_joins(mount, small, work, tmp_path):
-    result = stridefs("run", f"-ochanges={work}", small, tmp_path / "second", "--", "true", status=1)
+    result = stridefs("run", f"-ochanges={work}", small, tmp_path / "second", "--", "true",
+                      status=1)
     assert "another mount keeps its changes" in result.stderr
     stridefs("run", f"-ochanges={work}", small, mount, "--", "touch", mount / "joined")
     assert (work / "joined").exists()
@@ -248,9 +250,11 @@ def test_a_second_mount_is_refused_and_a_second_run_joins(mount, small, work, tm
 
 
 def test_changes_must_lie_apart_from_the_source(small, source, tmp_path, tmp_path_factory):
-    assert "must lie apart" in stridefs("run", "-ochanges=.", small.name, tmp_path_factory.mktemp("m"),
+    assert "must lie apart" in stridefs("run", "-ochanges=.", small.name,
+                                        tmp_path_factory.mktemp("m"),
                                         "--", "true", cwd=tmp_path, status=1).stderr
-    result = stridefs("run", f"-ochanges={source}/work", source, tmp_path / "m", "--", "true", status=1)
+    result = stridefs("run", f"-ochanges={source}/work", source, tmp_path / "m", "--", "true",
+                      status=1)
     assert "must lie apart" in result.stderr
 
 
@@ -305,10 +309,12 @@ def test_a_killed_daemon_leaves_each_change_undone_or_done(source, work, tmp_pat
         return rng.choice([lambda root: append_durably(root / one, b"!"),
                            lambda root: (root / one).rename(root / other),
                            lambda root: (root / one).rename(root / f"{other}x"),
-                           lambda root: (root / empty[0]).rmdir() if empty else (root / one).unlink()])
+                           lambda root: (root / empty[0]).rmdir() if empty
+                           else (root / one).unlink()])
 
     def sizes(root):
-        return {path.relative_to(root): path.is_dir() or path.stat().st_size for path in root.rglob("*")}
+        return {path.relative_to(root): path.is_dir() or path.stat().st_size
+                for path in root.rglob("*")}
 
     mount.mkdir()
     for _ in range(12):

@@ -21,7 +21,7 @@ def remove(path):
 def apply_layer(layer, tree):
     """The rule, as plainly as it can be put."""
     for name in os.listdir(tree):
-        if (layer / OPAQUE).exists() or len(os.fsencode(name)) < 252 and (layer / f".wh.{name}").exists():
+        if (layer / OPAQUE).exists() or os.path.exists(layer / f".wh.{name}"):
             remove(tree / name)
     for path in layer.iterdir():
         target = tree / path.name
@@ -84,7 +84,8 @@ def test_the_base_is_shown_as_it_is_and_a_layer_tells_its_deletions(source, tmp_
         assert sorted(path.name for path in mount.rglob("*")) == [".wh.kept", "kept", "sub"]
         assert stats(mount)["layers"] == [str(image)]
         assert f"layer    {image}\n" in stridefs("stats", mount).stdout
-        assert "other layers" in stridefs("run", f"{source}.sqfs", mount, "--", "true", status=1).stderr
+        assert "other layers" in stridefs("run", f"{source}.sqfs", mount, "--", "true",
+                                          status=1).stderr
         stridefs("run", f"-olayer={image}", f"{source}.sqfs", mount, "--", "true")
     assert json.loads(stridefs("info", "--json", image).stdout)["deletions"] == ["gone", "sub/"]
     assert "Deletions:   gone\n" in stridefs("info", image).stdout
@@ -107,7 +108,8 @@ def test_a_small_layer_reads_little_of_the_base_and_keeps_its_disk_cache(web, tm
     make_image_folder(tmp_path / "layer", 2, 200, classes=1, seed=1)
     cache, layer = f"cache_dir={tmp_path}/cache", f"layer={pack(tmp_path / 'layer')}"
     with mounted(f"{web.url}/base", tmp_path / "mount", layer):
-        assert web.body_bytes < json.loads(stridefs("info", "--json", base).stdout)["index_bytes"] / 4
+        assert web.body_bytes < json.loads(stridefs("info", "--json",
+                                                    base).stdout)["index_bytes"] / 4
     with mounted(f"{web.url}/base", tmp_path / "mount", cache) as mount:
         stridefs("warm", mount)
     assert used_bytes(next((tmp_path / "cache").iterdir())) > 5 * MIB
@@ -127,6 +129,6 @@ def test_an_order_is_followed_across_layers(source, tmp_path):
         order = random.Random(1).sample(paths := sorted(mount.glob("*/*")), len(paths))
         stridefs("announce", mount, input="\n".join(map(str, order)))
         for path in order:
-            assert read(path) == next(read(own) for name in ("work", "layer", "source")
-                                      if (own := tmp_path / name / path.relative_to(mount)).exists())
+            owns = (tmp_path / top / path.relative_to(mount) for top in ("work", "layer", "source"))
+            assert read(path) == read(next(filter(os.path.exists, owns)))
         assert stats(mount)["predicted_reads"] >= 0.98 * len(order)

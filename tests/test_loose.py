@@ -34,7 +34,8 @@ def test_links_are_those_of_a_pack(source, tmp_path):
     for name, target in [("out", "../outside"), ("absolute", source / "out"), ("loop", "loop"),
                          ("dangling", "absent"), ("round", ".")]:
         (source / name).symlink_to(target)
-    with mounted(source, tmp_path / "loose") as loose, mounted(pack(source), tmp_path / "m") as mount:
+    with mounted(source, tmp_path / "loose") as loose, mounted(pack(source),
+                                                               tmp_path / "m") as mount:
         assert_same_tree(mount, loose)
         assert describe(loose / "out", False) == describe(tmp_path / "outside", False)
 
@@ -124,7 +125,8 @@ def test_a_listing_outlasts_a_full_disk_cache_and_its_damage_names_the_cure(sour
     make_image_folder(source, 600, 10_000)
 
     def run(status=0):
-        return stridefs("run", f"-ocache_dir={tmp_path}/cache,cache_size=3M,log_file=log", source, "m", "--",
+        return stridefs("run", f"-ocache_dir={tmp_path}/cache,cache_size=3M,log_file=log", source,
+                        "m", "--",
                         "sh", "-c", "cat m/*/* > /dev/null", cwd=tmp_path, status=status).stderr
 
     assert "was listed" not in run() and "was listed" in run()
@@ -183,7 +185,8 @@ def test_the_sources_page_cache_is_left_as_it_was(source, tmp_path):
     evict(*paths)
     order = random.Random(1).sample(paths, len(paths))
     with mounted(source, tmp_path / "mount", "memory=64M") as mount:
-        stridefs("announce", mount, input="\n".join(str(path.relative_to(source)) for path in order))
+        stridefs("announce", mount,
+                 input="\n".join(str(path.relative_to(source)) for path in order))
         contents = [read(mount / path.relative_to(source)) for path in order]
         counts = stats(mount)
     assert resident_bytes(*paths) < 5 * MIB

@@ -129,7 +129,8 @@ def test_a_stalled_page_is_asked_for_again(s3):
 
 def test_a_listing_holds_up_no_other_run_and_ends_with_its_own(s3, source, tmp_path):
     def page(request):
-        return reply(200, b"<ListBucketResult>%s<IsTruncated>true</IsTruncated><NextContinuationToken>"
+        return reply(200,
+                     b"<ListBucketResult>%s<IsTruncated>true</IsTruncated><NextContinuationToken>"
                      b"%d</NextContinuationToken></ListBucketResult>"
                      % (contents(b"keys/a").encode(), len(s3.requests)))
 
@@ -155,7 +156,8 @@ def test_stats_say_when_packing_would_pay(photos, s3, tmp_path):
         assert "stridefs pack" not in stridefs("stats", mount).stdout
         for path in source.glob("class00[0-3]/*.jpg"):
             read(mount / path.relative_to(source))
-        assert stats(mount)["packing_gain"] >= 2 and "times as fast" in stridefs("stats", mount).stdout
+        assert stats(mount)["packing_gain"] >= 2 and "times as fast" in stridefs("stats",
+                                                                                 mount).stdout
 
 
 def test_mistakes_are_named(photos, s3):
@@ -184,7 +186,8 @@ def test_a_parallel_listing_finds_every_key(s3, order):
     for seed in range(25):
         keys = random_keys(random.Random(seed))
         s3.requests.clear()
-        s3.fault = ListedBucket([b"k", b"keys0", *(f"keys/{key}".encode() for key in keys)], 40, order)
+        s3.fault = ListedBucket([b"k", b"keys0", *(f"keys/{key}".encode() for key in keys)], 40,
+                                order)
         assert set(keys) <= set(listed()[0]), seed
         assert len(s3.requests) <= (3 if order is bytes else 6) * len(keys) / 40 + 20, seed
         assert not any(re.search(r"(%2F|/)(\.+|%2F|/)$", each.target) for each in s3.requests), seed
@@ -223,7 +226,8 @@ def test_empty_pages_are_passed_and_senseless_ones_refused(s3):
         return reply(200, f"<ListBucketResult>{body}</ListBucketResult>".encode())
 
     def more(token):
-        return f"<IsTruncated>true</IsTruncated><NextContinuationToken>{token}</NextContinuationToken>"
+        return ("<IsTruncated>true</IsTruncated>"
+                f"<NextContinuationToken>{token}</NextContinuationToken>")
 
     pages = iter([page(""), page(more(1)), page(more(2)), page(contents(b"keys/a%20b"))])
     s3.fault = lambda request: next(pages)
@@ -241,7 +245,8 @@ def test_empty_pages_are_passed_and_senseless_ones_refused(s3):
 def test_a_listing_takes_about_100_bytes_a_file_and_keeps_to_the_budget(s3, tmp_path):
     def peak_bytes(count):
         s3.fault = ListedBucket(b"keys/%012d.jpg" % number for number in range(count))
-        result = subprocess.run(["/usr/bin/time", "-f%M", STRIDEFS, "info", "--json", "-omemory=200M",
+        result = subprocess.run(["/usr/bin/time", "-f%M", STRIDEFS, "info", "--json",
+                                 "-omemory=200M",
                                  "s3://data/keys/"], capture_output=True, check=True, timeout=100)
         assert json.loads(result.stdout)["files"] == count
         return int(result.stderr) * 1024

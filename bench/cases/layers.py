@@ -28,7 +28,8 @@ def make_changes(session: Session, volume: Path) -> None:
     names = [each.name for each in random.Random(0).sample(workspace.samples(dataset),
                                                            int(dataset.count * CHANGED_SHARE))]
     room = 3 * len(names) * dataset.sample_bytes
-    with workspace.opened(dataset) as base, new_volume(volume, workspace.new_folder(), room, 1000) as disk:
+    with workspace.opened(dataset) as base, new_volume(volume, workspace.new_folder(), room,
+                                                       1000) as disk:
         for number, name in enumerate(names):
             for folder in disk / "changes", disk / f"{number % LAYERS}":
                 (folder / name).parent.mkdir(parents=True, exist_ok=True)
@@ -38,7 +39,7 @@ def make_changes(session: Session, volume: Path) -> None:
 
 
 def layers(session: Session) -> Outcome:
-    """A cold shuffled epoch of the 10,000 JPEGs on a hard disk, with 1% on a second one in their place."""
+    """A cold shuffled epoch of 10,000 JPEGs on a hard disk, 1% of them changed on a second."""
     workspace, outcome = session.workspace, Outcome([], [])
     volume = workspace.kept(f"{session.dataset(PHOTOS).name}.changes.ext4",
                             lambda path: make_changes(session, path), workspace.stamp(PACK))
@@ -62,9 +63,11 @@ def pack_mount(session: Session) -> Outcome:
     dataset, workspace = session.dataset(PHOTOS), session.workspace
 
     def perform() -> Row:
-        with sources.cold_source(session, dataset, PACK, "hard-disk") as source, memory_cgroup() as cgroup:
+        with sources.cold_source(session, dataset, PACK,
+                                 "hard-disk") as source, memory_cgroup() as cgroup:
             site = Site(source.location, workspace.new_folder(), cgroup, session.program)
-            site = replace(site, budget_bytes=max(int(QUARTER * workspace.data_bytes(dataset)), 64 << 20))
+            site = replace(site,
+                           budget_bytes=max(int(QUARTER * workspace.data_bytes(dataset)), 64 << 20))
             image, start = workspace.new_folder() / "image", time.monotonic()
             with OURS.mount(site) as folder:
                 run(*PACK.command(folder, image, session.program))
@@ -73,7 +76,8 @@ def pack_mount(session: Session) -> Outcome:
             image.unlink()
             return row
 
-    ours = session.measure("stridefs pack", "pack of a mount", lambda: workspace.volume(dataset, PACK),
+    ours = session.measure("stridefs pack", "pack of a mount",
+                           lambda: workspace.volume(dataset, PACK),
                            perform, peer=False)
     return Outcome([ours], [at_least(0.7, "against the streaming rate",
                                      ours.rate / streaming_rate(session, Setup(PHOTOS)))])

@@ -10,9 +10,9 @@ from ..contenders import LOOSE, S3FS, Stridefs
 from ..datasets import PHOTOS
 from ..epoch import Setup, epoch
 from ..listed_bucket import ListedBucket
+from ..object_store import DELAY_SECONDS
 from ..proxy import Proxy
 from ..results import Figure, Outcome, Row, at_least, at_most
-from ..object_store import DELAY_SECONDS
 from ..s3_client import fetch_all, list_in_turn
 from ..session import Session
 from ..system import Failure, run
@@ -28,7 +28,8 @@ def bare_client(session: Session) -> Row:
     dataset = session.dataset(PHOTOS)
 
     def perform() -> Row:
-        store, names = session.object_store, [each.name for each in session.workspace.samples(dataset)]
+        store = session.object_store
+        names = [each.name for each in session.workspace.samples(dataset)]
         prefix, start = store.upload(dataset, None), time.monotonic()
         fetch_all(store.proxy.port, [f"/{prefix}/{name}" for name in names], BARE_REQUESTS)
         return Row("", len(names), time.monotonic() - start)
@@ -44,10 +45,13 @@ def loose_s3(session: Session) -> Outcome:
             "a quarter in memory": epoch(session, replace(setup, memory_share=QUARTER),
                                          UNPACKED_HOOKED, "a quarter in memory")}
     s3fs, bare = epoch(session, setup, S3FS), bare_client(session)
-    return Outcome([*ours.values(), s3fs, bare], [figure for label, row in ours.items() for figure in (
-        at_least(40, f"{label}, against s3fs", row.rate / s3fs.rate),
-        at_least(0.8, f"{label}, against the bare client", row.rate / bare.rate),
-        at_most(1.1, f"{label}, requests a sample", row.requests / row.items, ""))])
+    outcome = Outcome([*ours.values(), s3fs, bare], [])
+    for label, row in ours.items():
+        outcome.figures += (
+            at_least(40, f"{label}, against s3fs", row.rate / s3fs.rate),
+            at_least(0.8, f"{label}, against the bare client", row.rate / bare.rate),
+            at_most(1.1, f"{label}, requests a sample", row.requests / row.items, ""))
+    return outcome
 
 
 def loose_folder(session: Session) -> Outcome:
@@ -58,7 +62,8 @@ def loose_folder(session: Session) -> Outcome:
                                  ("hard disk", Setup(PHOTOS), 3)]:
         ours, direct = (epoch(session, setup, each, label) for each in (UNPACKED, LOOSE))
         outcome.rows += ours, direct
-        outcome.figures.append(at_least(target, f"{label}, against the folder", ours.rate / direct.rate))
+        outcome.figures.append(at_least(target, f"{label}, against the folder",
+                                        ours.rate / direct.rate))
     return outcome
 
 
@@ -83,9 +88,11 @@ def loose_listing(session: Session) -> Outcome:
         return session.measure(label, label, lambda: None, perform, peer=lister is not by_stridefs)
 
     ours = measure("stridefs", by_stridefs)
-    stream = measure("one stream of requests", lambda proxy: list_in_turn(proxy.port, "/bucket", "keys/"))
+    stream = measure("one stream of requests",
+                     lambda proxy: list_in_turn(proxy.port, "/bucket", "keys/"))
     return Outcome([ours, stream], [at_least(5, "against one stream", ours.rate / stream.rate),
-                                    Figure("requests, against one stream", ours.requests / stream.requests)])
+                                    Figure("requests, against one stream",
+                                           ours.requests / stream.requests)])
 
 
 CASES = [loose_s3, loose_folder, loose_listing]

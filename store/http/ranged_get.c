@@ -4,7 +4,8 @@
 #include <stdio.h>
 #include <string.h>
 #include <strings.h>
-#include <xxhash.h>
+
+#include "store/http/etag.h"
 
 #define WHOLE_ANSWERS_TO_BEAR 3
 
@@ -27,13 +28,6 @@ static bool parse_content_range(const struct http_reply *reply, struct content_r
 	              &range->total) == 3 &&
 	       range->first <= range->last && range->last < range->total &&
 	       range->total <= INT64_MAX && reply->range_bytes <= range->last - range->first + 1;
-}
-
-uint32_t etag_stamp(const char *etag)
-{
-	const char *start = strchr(etag, '"') ? strchr(etag, '"') + 1 : etag;
-
-	return *etag ? (uint32_t)XXH3_64bits(start, strcspn(start, "\"")) | 1 : 0;
 }
 
 static uint32_t stamp_of(const struct http_reply *reply)

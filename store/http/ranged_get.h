@@ -9,9 +9,6 @@ struct object_version {
 	uint32_t stamp; /* 0: any version of that size will do */
 };
 
-/* Stands for an ETag, as a listing or a header gives it. 0 for an empty one. */
-uint32_t etag_stamp(const char *etag);
-
 /* Of the object whose start this reply brings. Fails if the server does not serve ranges. */
 int ranged_get_version(const struct http_reply *reply, struct object_version *version,
                        struct error *error);

@@ -5,7 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "store/http/ranged_get.h"
+#include "store/http/etag.h"
+#include "store/http/http.h"
 #include "store/http/xml.h"
 
 struct parser {
