@@ -118,8 +118,8 @@ static int list(struct listing *listing, struct file_set *files, struct image *i
 static int find_file(void *index, uint64_t offset, struct placed_loose_file *found)
 {
 	uint32_t low = 0, high = index_summary(index)->disk_order_count - 1;
-	struct loose_place place;
-	struct node file;
+	struct loose_place place = {0};
+	struct node file = {0};
 
 	for (;;) {
 		uint32_t rank = low + (high - low) / 2;

@@ -151,13 +151,13 @@ int source_find_fingerprint(const char *location, const struct source_options *o
 		AUTO(file_set) files = NULL;
 		AUTO(image) image = NULL;
 
-		if (layer == options->changes && !file_set_is_at(layer))
-			*fingerprint = chain(*fingerprint, 0); /* no mount has made it */
-		else if ((status = file_set_is_at(layer)
-		                           ? file_set_open(layer, &store, &files, error)
-		                           : image_open(layer, &store, &image, error)) == 0)
-			*fingerprint = chain(*fingerprint, files ? file_set_fingerprint(files)
-			                                         : own_fingerprint(image));
+		if (file_set_is_at(layer))
+			status = file_set_open(layer, &store, &files, error);
+		else if (layer != options->changes) /* or else no mount has made it */
+			status = image_open(layer, &store, &image, error);
+		*fingerprint = chain(*fingerprint, files   ? file_set_fingerprint(files)
+		                                   : image ? own_fingerprint(image)
+		                                           : 0);
 	}
 	return status;
 }

@@ -325,12 +325,15 @@ def test_a_server_that_limits_the_rate_gets_fewer_requests(web):
 @pytest.mark.parametrize("body, shown", [
     (b"<Error><Code>AccessDenied</Code><Message>Request has expired</Message></Error>",
      "(HTTP 403 AccessDenied: Request has expired)"),
-    (b"<Error><Message>&apos;a&#39; &lt; &#x22;%s&quot; &amp;lt; &</Message></Error>",
+    (b"<Error><Message>&apos;a&#39; &lt; &#x22;%s&quot; &amp;lt; &amp;</Message></Error>",
      """: 'a' < "%s" &lt; &)"""),
-    (b"<Error><Message>a\x1b[2J\nb</Message></Error>", r"a\x1b[2J\x0ab)"),
-    (b"<Error><Message>" + b"long " * 9000, "access is denied (HTTP 403: long long"),
+    (b"<Error><Message>a\x7f\nb</Message></Error>", r"a\x7f\x0ab)"),
+    (b"a\x1b[2Jb", r"a\x1b[2Jb)"),
+    (b"<Error><Message>" + b"cut " * 9000, "access is denied (HTTP 403)"),
+    (b"<Error><Message>" + b"long " * 300 + b"</Message></Error>",
+     "access is denied (HTTP 403: long long"),
     (b"You are not on the list\r\nof readers", "(HTTP 403: You are not on the list)"),
-    (b"<html>Forbidden</html>", "(HTTP 403)")], ids=range(6))
+    (b"<html>Forbidden</html>", "(HTTP 403)")], ids=range(8))
 def test_the_servers_own_words_are_shown_as_text(web, body, shown):
     web.fault = first(reply(403, body))
     assert shown in stridefs("info", web.image, status=1).stderr

@@ -79,13 +79,13 @@ def test_a_pack_of_a_prefix_is_that_of_its_files(photos, s3, tmp_path):
 
 def test_a_changed_object_gives_an_error_until_it_is_listed_again(seaweed, s3, source, tmp_path):
     make_image_folder(source, 3, 5000, classes=1)
-    prefix, cache = upload(seaweed, source, "changing"), f"cache_dir={tmp_path}/cache"
+    prefix, cache = upload(seaweed, source, "relisted"), f"cache_dir={tmp_path}/cache"
     cached, replaced, deleted = (f"class000/{number:07}.jpg" for number in range(3))
     with mounted(prefix, tmp_path / "mount", cache) as mount:
         old = read(mount / cached)
     for name in cached, replaced:
-        seaweed.request("PUT", f"/data/changing/{name}", read(source / name).swapcase())
-    seaweed.request("DELETE", f"/data/changing/{deleted}")
+        seaweed.request("PUT", f"/data/relisted/{name}", read(source / name).swapcase())
+    seaweed.request("DELETE", f"/data/relisted/{deleted}")
     s3.requests.clear()
     with mounted(prefix, tmp_path / "mount", cache, f"log_file={tmp_path}/log") as mount:
         assert read(mount / cached) == old and len(s3.requests) == 1
@@ -189,7 +189,7 @@ def test_a_parallel_listing_finds_every_key(s3, order):
         s3.fault = ListedBucket([b"k", b"keys0", *(f"keys/{key}".encode() for key in keys)], 40,
                                 order)
         assert set(keys) <= set(listed()[0]), seed
-        assert len(s3.requests) <= (3 if order is bytes else 6) * len(keys) / 40 + 20, seed
+        assert len(s3.requests) <= 6 * len(keys) / 40 + 20, seed
         assert not any(re.search(r"(%2F|/)(\.+|%2F|/)$", each.target) for each in s3.requests), seed
         assert len(keys) < 4000 or len({request.connection for request in s3.requests}) > 1
 

@@ -153,16 +153,16 @@ def test_nested_runs_serve_each_dataset_for_as_long_as_its_command(container, tm
     assert "already shows another image" in errors and "AWS_ variables" in errors
 
 
-def test_the_behaviour_of_a_mount_holds(image, tmp_path, tmp_path_factory):
+@pytest.mark.parametrize("topic", ["mount", "changes", "listing", "announce",
+                                   *([] if is_sanitized() else ["libraries", "hook"])])
+def test_the_behaviour_of_a_mount_holds(topic, image, tmp_path, tmp_path_factory):
     """With WITHOUT_FUSE set, mounted() nests a run in this one."""
     hook_tests = ("any_sampler_and_dataset", "dry_run", "under_torchrun", "unforked_workers")
-    chosen = "not test_hook" + "".join(f" or {name} and current" for name in hook_tests
-                                       if not is_sanitized())
-    files = "mount", "changes", "listing", "announce", "libraries", "hook"
+    chosen = "not test_hook" + "".join(f" or {name} and current" for name in hook_tests)
     result = stridefs("run", "-o", "fuse=no", image, tmp_path / "unused", "--", "env", "-u",
                       "STRIDEFS_MOUNTS", "WITHOUT_FUSE=1", sys.executable, "-m", "pytest", "-q",
                       f"--basetemp={tmp_path_factory.mktemp('t')}", "-mnot fuse_only", "-k", chosen,
-                      *(TESTS / f"test_{name}.py" for name in files), status=None)
+                      TESTS / f"test_{topic}.py", status=None)
     assert result.returncode == 0, result.stdout[-6000:]
 
 

@@ -36,9 +36,10 @@ def import_rows(session: Session) -> list[Row]:
     """The two take turns, since the machine's speed drifts."""
     image = session.workspace.local_copy(session.dataset(PHOTOS), PACK)
     trapped = [session.program, "run", "-ofuse=no", image, session.workspace.new_folder(), "--"]
+    launchers: list[list[object]] = [trapped, []]
     seconds: list[list[float]] = [[], []]
     for _ in range(1 if session.quick or session.prepare_only else IMPORTS):
-        for launcher, times in zip([trapped, []], seconds):
+        for launcher, times in zip(launchers, seconds):
             start = time.monotonic()
             run(*launcher, PYTHON, "-c", "import torch")
             times.append(time.monotonic() - start)

@@ -284,7 +284,7 @@ int64_t serve_control(struct request *request)
 	const size_t head_bytes = offsetof(struct control_message, payload);
 	pid_t thread = (pid_t)request->call->stopped.thread;
 	uint64_t address = request->rest[1], handle = 0;
-	struct control_message message;
+	struct control_message message = {0};
 	int status = place->status ?: call_read(request->call, address, &message, sizeof(message));
 
 	if (status < 0)

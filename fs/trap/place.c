@@ -222,6 +222,7 @@ static struct place walk_along(struct call *call, const struct mount_set *mounts
 	walk.makes_real = makes_real;
 	walk.links_left = MAX_LINKS_FOLLOWED;
 	walk.place = (struct place){0};
+	walk.outside[0] = '\0';
 	walk.place.status = find(&walk, naming);
 	walk.place.fd = naming.fd;
 	return walk.place;

@@ -25,7 +25,7 @@ int trap_connect(struct error *error);
 struct trap_mount;
 
 /* Starts to answer calls. @welcome gets our end of each trap_connect(), on a thread of its own. */
-int trap_listen(int listener, void (*welcome)(int socket));
+int trap_listen(int fd, void (*welcome)(int socket));
 
 /*
  * Serves the dataset at @folder, which is made if it is missing, until each who has added it has

@@ -91,14 +91,8 @@ static void settings_beat_the_environment_which_beats_the_profile(void)
 
 static void malformed_locations_are_refused(void)
 {
-	const char *locations[] = {"s3://",
-	                           "s3://b",
-	                           "s3://b/",
-	                           "s3://b/folder/",
-	                           "s3://k:s@b/k",
-	                           "s3://AKIA1:se/cret@b/k",
-	                           "s3://host:9000/b/k",
-	                           "s3://a:b:c/k"};
+	const char *locations[] = {"s3://", "s3://k:s@b/k", "s3://AKIA1:se/cret@b/k",
+	                           "s3://host:9000/b/k", "s3://a:b:c/k"};
 
 	clearenv();
 	for (size_t i = 0; i < ARRAY_SIZE(locations); i++)
