@@ -58,8 +58,8 @@ def choose(rng, model):
             return rng.choice(paths)
         return os.path.join(rng.choice(folders), rng.choice(NAMES))
 
-    one, other, old, folder = any_path(), any_path(), rng.choice(plain), rng.choice(folders[1:]
-                                                                                    or "a")
+    one, other, old = any_path(), any_path(), rng.choice(plain)
+    folder = rng.choice(folders[1:] or "a")
     data, at = rng.randbytes(rng.choice([1, 5000, 200_000])), rng.choice([0, 4096, 70_000])
     mode, time = rng.choice([0o700, 0o755, 0o775]), rng.randrange(2**31)
     flags = rng.choice([os.O_WRONLY, os.O_RDWR]) | rng.choice([0, os.O_TRUNC, os.O_APPEND])

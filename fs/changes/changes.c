@@ -612,6 +612,16 @@ static int adopt_to_move(struct changes *changes, const struct slot *slot,
 	               ?: adopt_descendants(changes, *inode);
 }
 
+/* Whether what @outer has is the folder of @inner, or one above that. */
+static bool holds(const struct slot *outer, const struct slot *inner)
+{
+	for (const struct changed_name *name = table_first_name(inner->folder);
+	     name && outer->exists; name = table_first_name(name->folder))
+		if (name->inode->entry.key == outer->node.inode)
+			return true;
+	return false;
+}
+
 int changes_rename(struct changes *changes, const struct node *folder, const char *name,
                    const struct node *new_folder, const char *new_name, bool may_replace)
 {
@@ -626,6 +636,8 @@ int changes_rename(struct changes *changes, const struct node *folder, const cha
 		return status ?: from.exists ? -EEXIST : -ENOENT;
 	if (to.exists && to.node.inode == from.node.inode)
 		return 0;
+	if (holds(&from, &to) || holds(&to, &from))
+		return holds(&from, &to) ? -EINVAL : -ENOTEMPTY;
 
 	bool is_folder = S_ISDIR(from.node.mode);
 	AUTO_CLOSE int old = to.exists ? prepare_removal(changes, &to, is_folder) : -ENODATA;
