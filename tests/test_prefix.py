@@ -194,6 +194,22 @@ def test_a_parallel_listing_finds_every_key(s3, order):
         assert len(keys) < 4000 or len({request.connection for request in s3.requests}) > 1
 
 
+def test_folders_whose_names_count_up_are_listed_whole(seaweed, s3):
+    keys = [f"class{number % 5}/{number:05}" for number in range(3000)]
+    for key in keys:
+        seaweed.request("PUT", f"/data/counting/{key}", b"x")
+    assert set(keys) <= set(stridefs("ls", "-R", "s3://data/counting/").stdout.splitlines())
+    assert sum("start-after" not in request.target for request in s3.requests) <= 5
+
+
+def test_a_server_that_skips_keys_after_a_guess_loses_none(s3):
+    keys = [f"{number:04}" for number in range(2000)]
+    whole, gappy = (ListedBucket([f"keys/{key}".encode() for key in some], 40)
+                    for some in (keys, keys[1::2]))
+    s3.fault = lambda request: (gappy if "start-after" in request.target else whole)(request)
+    assert listed()[0] == keys
+
+
 def test_odd_keys_work_or_are_named(s3):
     def describe(key):
         cold = "<StorageClass>GLACIER</StorageClass>" * (b"cold" in key)

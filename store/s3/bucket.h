@@ -19,7 +19,7 @@ static inline struct bucket *bucket_of(struct file_set *set)
 /* The key is without the prefix. An error ends the listing. */
 typedef int object_visitor(void *context, const struct listed_object *object, struct error *error);
 
-/* Visits each object on this thread, in no particular order, and a few perhaps twice. */
+/* Visits each object on this thread, in no particular order, and perhaps twice. */
 int bucket_list(struct bucket *bucket, object_visitor *visit, void *context, struct error *error);
 
 /* Asks for one key, so that a wrong address, region or right shows at once. */

@@ -2,14 +2,20 @@
  * Lists a prefix with many requests at once. A reply says only where the next one starts, and the
  * keys may lie in one flat folder. So the keys are cut into ranges by guessing: while requests are
  * few, a range that has more pages gives its far part to a new one.
+ *
+ * Servers differ in what follows a guessed key. So each *seam* is checked: the key at which one
+ * range stops must be the next one's first. If any is not, the keys are listed again, in turn.
  */
 #include <string.h>
+#include <xxhash.h>
 
 #include "base/text.h"
 #include "store/s3/bucket.h"
 
 #define MAX_RANGES 32
 #define CUTS_A_PAGE 3
+/* U+FFFD. A mere step up would often name a folder, and SeaweedFS then skips all that is in it. */
+#define LATE_CHARACTER "\xef\xbf\xbd"
 #define PAGE_THINK_S 8
 #define MAX_PAGE_BYTES (16 * MIB)
 
@@ -20,6 +26,7 @@ struct lister {
 	struct error *error;
 	atomic_int status; /* the first failure, which cancels the other requests */
 	unsigned range_count;
+	uint64_t seam_sum; /* of what one side of each has seen, less the other */
 	bool may_cut;      /* the server has kept to an order so far */
 	bool asks_restore; /* whether cold objects have been restored, which not all servers know */
 
@@ -33,6 +40,7 @@ struct range {
 	struct lister *lister;
 	struct list link;
 	char *after, *until; /* NULL for no bound */
+	bool has_seen_key;
 	char *token;
 	char *query;
 };
@@ -131,16 +139,6 @@ static int add_range(struct lister *lister, const char *after, const char *until
 	return status;
 }
 
-/* Whether the key stays UTF-8 if it ends here, with one added to this byte. MinIO refuses a bound
- * that ends in a name of dots, or an empty one. */
-static bool can_raise(const char *byte)
-{
-	unsigned value = (unsigned char)byte[0];
-
-	return value != '-' && value != '.' && (byte[1] & 0xc0) != 0x80 &&
-	       (value < '~' || (value >= 0x80 && value < 0xbf));
-}
-
 /*
  * Cuts where all keys end that begin as @last does, for its shortest beginnings. What the whole
  * page has in common is the longest that is worth it.
@@ -154,11 +152,13 @@ static int cut(struct range *range, const char *first, const char *last)
 	     last[at] && first[at] == last[at] && status == 0 && cuts < CUTS_A_PAGE &&
 	     lister->range_count < MAX_RANGES;
 	     at++) {
-		AUTO_FREE char *bound = can_raise(last + at) ? strndup(last, at + 1) : NULL;
+		bool ends_character = (last[at + 1] & 0xc0) != 0x80;
+		AUTO_FREE char *bound =
+			ends_character ? text_format("%.*s" LATE_CHARACTER, (int)at + 1, last)
+				       : NULL;
 
 		if (!bound)
 			continue;
-		bound[at]++;
 		if (compare_in_both_orders(bound, last) <= 0 ||
 		    compare_in_both_orders(bound, range->after ?: "") <= 0 ||
 		    (range->until && compare_in_both_orders(bound, range->until) >= 0))
@@ -185,6 +185,11 @@ static int refuse_reply(struct lister *lister, const char *fault)
 	                 lister->bucket->set.name, fault);
 }
 
+static uint64_t hash_seam(const char *bound, const char *key)
+{
+	return XXH3_64bits_withSeed(key, strlen(key), XXH3_64bits(bound, strlen(bound)));
+}
+
 /* Gives 1 if the range has come to its end. */
 static int visit_page(struct range *range, const struct list_page *page)
 {
@@ -198,8 +203,13 @@ static int visit_page(struct range *range, const struct list_page *page)
 		if (strncmp(object.key, lister->bucket->prefix, prefix_bytes) != 0)
 			return refuse_reply(lister, "has keys outside the prefix");
 		lister->may_cut &= !previous || compare_in_both_orders(object.key, previous) >= 0;
-		if (range->until && compare_in_both_orders(object.key, range->until) > 0)
+		if (range->after && !range->has_seen_key)
+			lister->seam_sum -= hash_seam(range->after, object.key);
+		range->has_seen_key = true;
+		if (range->until && compare_in_both_orders(object.key, range->until) > 0) {
+			lister->seam_sum += hash_seam(range->until, object.key);
 			return 1;
+		}
 		previous = object.key;
 		object.key += prefix_bytes;
 		object.key_bytes -= prefix_bytes;
@@ -264,24 +274,32 @@ static struct range *await_answer(struct lister *lister)
 	return range;
 }
 
+static int list_all(struct lister *lister)
+{
+	lister->status = add_range(lister, NULL, NULL);
+	while (lister->range_count > 0) {
+		struct range *range = await_answer(lister);
+		int status = lister->status ?: take_answer(range);
+
+		if (status == 0)
+			continue;
+		lister->status = MIN(status, 0);
+		lister->range_count--;
+		release_range(range);
+		free(range);
+	}
+	return lister->status;
+}
+
 int bucket_list(struct bucket *bucket, object_visitor *visit, void *context, struct error *error)
 {
 	struct lister lister = {bucket, visit, context, error, .may_cut = true};
 
 	list_init(&lister.answers);
-	lister.status = add_range(&lister, NULL, NULL);
-	while (lister.range_count > 0) {
-		struct range *range = await_answer(&lister);
-		int status = lister.status ?: take_answer(range);
-
-		if (status == 0)
-			continue;
-		lister.status = MIN(status, 0);
-		lister.range_count--;
-		release_range(range);
-		free(range);
-	}
-	return lister.status;
+	if (list_all(&lister) < 0 || lister.seam_sum == 0)
+		return lister.status;
+	lister.may_cut = false;
+	return list_all(&lister);
 }
 
 int bucket_try_listing(struct bucket *bucket, struct error *error)
