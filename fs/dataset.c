@@ -95,18 +95,21 @@ int dataset_open(const char *location, const char *folder, const struct mount_op
 
 	if (status < 0)
 		return status;
-	/* A trace must see every access, which it would not if the kernel answered them. */
-	cache_options.may_hand_off =
-		!options->trace_file &&
-		index_summary(dataset->image->index)->file_count <= kernel_files;
+
+	const struct index_summary *summary = index_summary(dataset->image->index);
+
+	/*
+	 * A trace must see every access, which it would not if the kernel answered them. And the
+	 * kernel may drop what it holds, which for loose objects would cost a billed request each.
+	 */
+	cache_options.may_hand_off = !options->trace_file && summary->file_count <= kernel_files &&
+	                             !(summary->is_loose && store_is_remote(dataset->image->store));
 	status = cache_open(dataset->image, &cache_options, &dataset->cache, error);
 	if (status < 0)
 		return status;
 	dataset->lists_as_source = options->listing == LISTING_AS_SOURCE ||
-	                           (options->listing == LISTING_AUTO &&
-	                            index_summary(dataset->image->index)->is_loose);
-	if (options->listing == LISTING_AS_SOURCE &&
-	    !index_summary(dataset->image->index)->has_source_order)
+	                           (options->listing == LISTING_AUTO && summary->is_loose);
+	if (options->listing == LISTING_AS_SOURCE && !summary->has_source_order)
 		log_warning(
 			"%s does not record its source's order, so listings are sorted; pack it "
 			"again to have listing=source",

@@ -14,6 +14,7 @@ from bench.listed_bucket import ListedBucket, contents
 from bench.proxy import Fault, reply
 from stores import failing
 from support import MIB, STRIDEFS, is_sanitized, mounted, pack, stats, stridefs, wait_until
+from test_cache import evict
 from trees import assert_same_tree, make_image_folder, read
 
 ODD_KEYS = ["a b", "a+b", "100%", "%41", "日本語/é.jpg", "a&b<c>'\"", "q?x=1#y", "a/b", "a-b", "a.b/c"]
@@ -62,6 +63,16 @@ def test_an_announced_epoch_beyond_memory_fetches_each_object_once(photos, s3, t
         assert stats(mount)["predicted_reads"] >= 0.95 * len(names)
     assert len(gets(s3)) <= 1.1 * len(names)
     assert len({request.connection for request in gets(s3)}) > 8
+
+
+def test_objects_that_fit_are_fetched_once_whatever_the_kernel_drops(photos, s3, tmp_path):
+    with mounted(photos[1], tmp_path / "mount") as mount:
+        stridefs("warm", mount / "class000")
+        paths = list(mount.glob("class000/*"))
+        for _ in range(2):
+            assert all(map(read, paths))
+            evict(*paths)
+    assert sum("class000" in request.target for request in gets(s3)) == len(paths) > 0
 
 
 def test_a_pack_of_a_prefix_is_that_of_its_files(photos, s3, tmp_path):
