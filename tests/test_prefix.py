@@ -65,14 +65,15 @@ def test_an_announced_epoch_beyond_memory_fetches_each_object_once(photos, s3, t
     assert len({request.connection for request in gets(s3)}) > 8
 
 
-def test_objects_that_fit_are_fetched_once_whatever_the_kernel_drops(photos, s3, tmp_path):
-    with mounted(photos[1], tmp_path / "mount") as mount:
-        stridefs("warm", mount / "class000")
-        paths = list(mount.glob("class000/*"))
-        for _ in range(2):
+def test_objects_that_fit_are_fetched_once_whatever_the_kernel_drops(seaweed, s3, source, tmp_path):
+    prefix = upload(seaweed, make_image_folder(source, 50, 30_000), "dropped")
+    with mounted(prefix, tmp_path / "mount") as mount:
+        paths = list(mount.glob("*/*"))
+        stridefs("warm", mount)
+        for _ in range(3):
             assert all(map(read, paths))
             evict(*paths)
-    assert sum("class000" in request.target for request in gets(s3)) == len(paths) > 0
+    assert len(gets(s3)) == len(paths) == 50
 
 
 def test_a_pack_of_a_prefix_is_that_of_its_files(photos, s3, tmp_path):
