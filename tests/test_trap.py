@@ -96,6 +96,18 @@ def test_the_usual_tools_see_the_tree(container, tmp_path, lacks):
     assert not (tmp_path / "data").exists()
 
 
+def test_a_large_file_is_read_through_any_descriptor_and_under_a_low_limit(container):
+    container("mkdir tars && tar -C source -czf tars/medium.tgz medium\n"
+              "stridefs pack tars tars.sqfs\n" + job(f"""
+        stridefs run tars.sqfs other -- tar -xzf other/medium.tgz
+        cmp medium source/medium
+        {sys.executable} -c 'import os; os.write(1, os.read(os.dup(0), 99))' < data/large |
+            cmp -n 99 - source/large
+        (ulimit -n 1024; cmp source/large data/large; ls data/wide > /dev/null)
+        stridefs run tars.sqfs data/sub -- true && exit 1 || true
+    """))
+
+
 def test_paths_lead_where_they_would_on_a_folder(container):
     container(check("paths"))
 
