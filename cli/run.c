@@ -154,6 +154,7 @@ static int run(const struct arguments *arguments, struct error *error)
 			return status;
 		log_notice("FUSE cannot be used here, so only the command will see %s", folder);
 	}
+	setenv("STRIDEFS_TRAPPED", "1", 1); /* for the hook */
 	status = run_trap_acquire(&mount, location, folder, &arguments->settings, error)
 	                 ?: run_on_mount(arguments, &shuffle, &mount);
 	run_trap_release(&mount);

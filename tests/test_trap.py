@@ -178,6 +178,23 @@ def test_the_behaviour_of_a_mount_holds(topic, image, tmp_path, tmp_path_factory
     assert result.returncode == 0, result.stdout[-6000:]
 
 
+ENDING_CHILDREN = """
+import ctypes, os, subprocess, torch
+list(torch.utils.data.DataLoader(range(2), num_workers=1))
+access, failures = ctypes.CDLL(None).access, 0
+for _ in range(300):
+    child = subprocess.Popen(["true"])
+    while child.poll() is None:
+        failures += sum(access(b"/", os.F_OK) != 0 for _ in range(50))
+print(failures)
+"""
+
+
+def test_a_child_that_ends_breaks_off_no_call_beside_a_loader(image, tmp_path):
+    assert stridefs("run", "-ofuse=no", image, tmp_path / "data", "--", sys.executable, "-c",
+                    ENDING_CHILDREN).stdout == "0\n"
+
+
 def test_open_files_keep_to_the_budget(source, tmp_path):
     need_root()
     image = pack(make_image_folder(source, 400, MIB, classes=1))

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import os
+import signal
 import weakref
 from typing import Any, ContextManager
 
@@ -14,6 +16,7 @@ from .harmless import harmless, loader_of
 
 _EPOCH, _RESHUFFLER = "_stridefs_epoch", "_stridefs_reshuffler"
 _MAP_STYLE = 0
+_IS_TRAPPED = "STRIDEFS_TRAPPED" in os.environ
 
 
 def _is_patched(method: Any) -> bool:
@@ -55,6 +58,9 @@ def _follow_batches(iterator_class: Any) -> None:
 
     @functools.wraps(draw)
     def next_index(iterator: Any) -> Any:
+        if _IS_TRAPPED:
+            # Under PyTorch's handler, a child's end could break off a trapped call in C code.
+            signal.siginterrupt(signal.SIGCHLD, False)
         if iterator._dataset_kind != _MAP_STYLE:
             return draw(iterator)
         epoch = _current_epoch(iterator)
