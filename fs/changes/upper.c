@@ -30,7 +30,7 @@ int upper_find(int root, const char *path)
 
 	snprintf(copy, sizeof(copy), "%s", path);
 	while (rest && fd >= 0) {
-		AUTO_CLOSE int folder = fd == root ? -1 : fd;
+		UNUSED AUTO_CLOSE int folder = fd == root ? -1 : fd;
 
 		fd = result_of(openat(fd, strsep(&rest, "/"), O_PATH | O_NOFOLLOW | O_CLOEXEC));
 	}

@@ -115,9 +115,9 @@ int64_t serve_statx(struct request *request)
 		.stx_ino = old.st_ino,
 		.stx_size = old.st_size,
 		.stx_blocks = old.st_blocks,
-		.stx_atime = {old.st_atim.tv_sec, old.st_atim.tv_nsec},
-		.stx_ctime = {old.st_ctim.tv_sec, old.st_ctim.tv_nsec},
-		.stx_mtime = {old.st_mtim.tv_sec, old.st_mtim.tv_nsec},
+		.stx_atime = {.tv_sec = old.st_atim.tv_sec, .tv_nsec = old.st_atim.tv_nsec},
+		.stx_ctime = {.tv_sec = old.st_ctim.tv_sec, .tv_nsec = old.st_ctim.tv_nsec},
+		.stx_mtime = {.tv_sec = old.st_mtim.tv_sec, .tv_nsec = old.st_mtim.tv_nsec},
 		.stx_dev_major = major(old.st_dev),
 		.stx_dev_minor = minor(old.st_dev),
 	};
