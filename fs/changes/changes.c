@@ -350,8 +350,8 @@ static int enter_inode(struct changes *changes, const struct node *node, const a
 	(*out)->is_merged = node->covers || !is_on_disk(changes, node);
 	if (names->count == 0)
 		(*out)->deleted_fd = io_reopen(draft, O_PATH);
-	for (const struct adopted_name *name = names->items; name < names->items + names->count;
-	     name++) {
+	for (size_t i = 0; i < names->count; i++) {
+		const struct adopted_name *name = &names->items[i];
 		struct changed_name *added =
 			table_add_name(name->folder, name->text, true, name->covers);
 
