@@ -12,6 +12,11 @@ void memory_store_set(const uint8_t *data, size_t size)
 	the_store = (struct store){data, size};
 }
 
+bool store_is_url(const char *location)
+{
+	return strstr(location, "://");
+}
+
 int store_open(UNUSED const char *location, UNUSED const struct store_options *options,
                struct store **out, UNUSED struct error *error)
 {
