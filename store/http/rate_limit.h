@@ -1,6 +1,7 @@
 /*
- * Spaces out the starts of requests. After a second in which the server turned many away, the rate
- * falls to what it accepted; after any other it grows by a quarter.
+ * Spaces out the starts of requests. Each second the rate loses what the server turned away. Then
+ * it grows by an eighth, which outweighs a server's stray faults, and by its square root, which
+ * favours the slow: machines that share a server come to share it evenly.
  */
 #pragma once
 
@@ -11,7 +12,7 @@
 /* All zeros is ready for use. */
 struct rate_limit {
 	uint64_t next_start_ns;
-	uint64_t extra_interval_ns; /* between starts, beyond that of the highest rate */
+	double rate; /* in requests a second; 0 is the highest */
 	uint64_t window_start_ns;
 	unsigned accepted, throttled; /* replies in the window */
 };

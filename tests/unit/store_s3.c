@@ -186,7 +186,7 @@ static void the_rate_follows_what_the_server_accepts(void)
 	}
 	send_for(&traffic, 5, 0, 1);
 	CHECK(traffic.sent <= 25);
-	send_for(&traffic, 30, UINT_MAX, UINT_MAX);
+	send_for(&traffic, 35, UINT_MAX, UINT_MAX);
 	CHECK(traffic.sent > 3000);
 }
 
