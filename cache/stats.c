@@ -59,6 +59,10 @@ static void print_storage(FILE *stream, const struct cache_stats *stats)
 	        size_format(storage->bytes).text, storage->requests, stats->engine);
 	if (storage->retries)
 		fprintf(stream, ", %" PRIu64 " retried", storage->retries);
+	if (storage->range_cache_bytes || storage->range_cache_failures)
+		fprintf(stream, "; %s through the range cache, which failed %" PRIu64 " requests",
+		        size_format(storage->range_cache_bytes).text,
+		        storage->range_cache_failures);
 	if (storage->page_cache_bytes)
 		fprintf(stream, "; %s from the page cache",
 		        size_format(storage->page_cache_bytes).text);
@@ -214,6 +218,8 @@ void stats_print_json(FILE *stream, const struct cache_stats *stats)
 	json_flag(stream, "storage_seek_bound", stats->seek_bound);
 	json_real(stream, "storage_request_seconds", seconds(stats->request_ns));
 	json_count(stream, "storage_bytes_per_second", stats->bytes_per_s);
+	json_count(stream, "range_cache_bytes", stats->storage.range_cache_bytes);
+	json_count(stream, "range_cache_failures", stats->storage.range_cache_failures);
 	json_count(stream, "page_cache_bytes", stats->storage.page_cache_bytes);
 	json_count(stream, "disk_cache_bytes", stats->storage.disk_cache_bytes);
 	json_count(stream, "disk_cache_held_bytes", stats->storage.disk_cache_held_bytes);

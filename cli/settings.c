@@ -273,6 +273,7 @@ static const struct setting {
 	{"s3_addressing", set_addressing, FIELD(mount.source.store.s3.addressing), "auto"},
 	{"s3_anonymous", set_switch, FIELD(mount.source.store.s3.anonymous), "no"},
 	{"s3_requester_pays", set_switch, FIELD(mount.source.store.s3.requester_pays), "no"},
+	{"s3_range_cache", set_text, FIELD(mount.source.store.s3.range_cache), "none"},
 	{"s3_part_size", set_part_size, FIELD(mount.source.store.s3.part_bytes), "auto"},
 	{"s3_role", set_role, FIELD(mount.source.store.s3.role), "none"},
 	{"s3_role_address", set_text, FIELD(mount.source.store.s3.role_address), "auto"},

@@ -48,6 +48,8 @@ static void joined_count(struct store *store, struct store_counters *counters)
 		counters->page_cache_bytes += own.page_cache_bytes;
 		counters->disk_cache_bytes += own.disk_cache_bytes;
 		counters->disk_cache_held_bytes += own.disk_cache_held_bytes;
+		counters->range_cache_bytes += own.range_cache_bytes;
+		counters->range_cache_failures += own.range_cache_failures;
 	}
 }
 

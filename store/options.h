@@ -12,7 +12,8 @@ struct s3_options {
 	const char *addressing; /* "auto", "path" or "virtual" */
 	const char *role;       /* "container" or "instance"; else no metadata service is asked */
 	const char *role_address;
-	uint64_t part_bytes; /* the least for an upload; may be 0 */
+	const char *range_cache; /* NULL: none */
+	uint64_t part_bytes;     /* the least for an upload; may be 0 */
 	bool anonymous, requester_pays;
 };
 

@@ -1,5 +1,6 @@
 /* An image on S3 or a web server: each request is one ranged GET, pinned to one version. */
 #include <string.h>
+#include <xxhash.h>
 
 #include "store/backend.h"
 #include "store/http/ranged_get.h"
@@ -65,6 +66,7 @@ static int read_head(struct remote_store *object, struct error *error)
 	status = ranged_get_version(reply, &object->version, error);
 	object->store.size = object->version.size;
 	object->head_bytes = reply->range_bytes;
+	object->version.head_hash = XXH3_64bits(object->head, object->head_bytes);
 	return status;
 }
 

@@ -53,4 +53,6 @@ struct store_counters {
 	uint64_t page_cache_bytes; /* found in the image's page cache */
 	uint64_t disk_cache_bytes; /* found in the disk cache */
 	uint64_t disk_cache_held_bytes;
+	uint64_t range_cache_bytes; /* the part of @bytes that came through it */
+	uint64_t range_cache_failures;
 };

@@ -138,7 +138,8 @@ def nginx(folder, locations="", tls=False):
     if tls:
         subprocess.run([tool("openssl"), "req", "-x509", "-newkey", "ec", "-pkeyopt",
                         "ec_paramgen_curve:P-256", "-nodes", "-subj", "/CN=test", "-addext",
-                        "subjectAltName=IP:127.0.0.1", "-keyout", "key.pem", "-out", "cert.pem"],
+                        "subjectAltName=IP:127.0.0.1,DNS:localhost", "-keyout", "key.pem",
+                        "-out", "cert.pem"],
                        cwd=folder, check=True, capture_output=True)
     temporary = "".join(f"{kind}_temp_path temp;"
                         for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi"))

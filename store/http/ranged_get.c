@@ -4,7 +4,9 @@
 #include <stdio.h>
 #include <string.h>
 #include <strings.h>
+#include <xxhash.h>
 
+#include "base/endian.h"
 #include "store/http/etag.h"
 
 #define WHOLE_ANSWERS_TO_BEAR 3
@@ -50,7 +52,7 @@ int ranged_get_version(const struct http_reply *reply, struct object_version *ve
 
 	if (!parse_content_range(reply, &range) || range.first != 0)
 		return say_no_ranges(reply, -ENOTSUP, error);
-	*version = (struct object_version){range.total, stamp_of(reply)};
+	*version = (struct object_version){.size = range.total, .stamp = stamp_of(reply)};
 	return 0;
 }
 
@@ -93,6 +95,13 @@ static void get_done(struct remote_call *call)
 	transfer->get.finish(transfer->request, status);
 }
 
+static uint64_t tag_of(struct object_version version)
+{
+	le64 parts[] = {le64_of(version.size), le64_of(version.stamp), le64_of(version.head_hash)};
+
+	return XXH3_64bits(parts, sizeof(parts)) ?: 1;
+}
+
 bool ranged_get_submit(struct ranged_get get, struct store_request *request)
 {
 	size_t key_bytes = get.key ? strlen(get.key) + 1 : 0;
@@ -106,6 +115,7 @@ bool ranged_get_submit(struct ranged_get get, struct store_request *request)
 		.method = "GET",
 		.key = get.key ? memcpy(transfer->key, get.key, key_bytes) : NULL,
 		.range = {request->offset, request->length, request->buffer},
+		.cache_tag = request->flags & STORE_FRESH ? 0 : tag_of(get.version),
 		.cancelled = get.cancelled,
 		.check = check_range,
 		.done = get_done,

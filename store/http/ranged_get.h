@@ -6,7 +6,8 @@
 
 struct object_version {
 	uint64_t size;
-	uint32_t stamp; /* 0: any version of that size will do */
+	uint32_t stamp;     /* 0: any version of that size will do */
+	uint64_t head_hash; /* of its first bytes, which only a reader knows; or 0 */
 };
 
 /* Of the object whose start this reply brings. Fails if the server does not serve ranges. */

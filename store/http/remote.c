@@ -24,6 +24,8 @@
 #define MIN_STALL_NS NS_PER_S
 #define MAX_STALL_NS (30 * NS_PER_S)
 #define STALL_BYTES (32 * KIB)
+/* A range cache fetches a whole slice first, and nginx looks twice a second at another's fetch. */
+#define CACHE_THINKS_S 5
 
 /* How often calls are looked at, to see whether they have stalled or been cancelled. */
 #define WATCH_NS (100 * NS_PER_MS)
@@ -150,23 +152,45 @@ static int judge_failure(const struct remote *remote, struct remote_call *call)
 	return is_transient(reply) ? -EAGAIN : status;
 }
 
-static void end_attempt(struct remote *remote, struct remote_call *call)
+/* Only the origin's word counts against a call: the cache may be dead, stale or set up wrongly. */
+static int judge_cache(struct remote *remote, struct remote_call *call, bool is_success)
+{
+	int status = is_success ? handle_success(remote, call)
+	                        : reply_explain(&call->exchange.reply, &call->error);
+
+	if (status == 0)
+		range_cache_note_success(&remote->cache, call->exchange.reply.range_bytes);
+	else if (!is_cancelled(call))
+		range_cache_note_failure(&remote->cache, clock_now_ns(),
+		                         status == -ESTALE ? "it has another version"
+		                                           : call->error.message);
+	call->cache_tag = 0;
+	renew_patience(call);
+	return status == 0 ? 0 : REMOTE_SEND_AGAIN;
+}
+
+static int judge_origin(struct remote *remote, struct remote_call *call, bool is_success)
 {
 	const struct http_reply *reply = &call->exchange.reply;
-	bool is_success = reply->status / 100 == 2 && !strstr(reply->text, "<Error>");
 	int status = is_success ? 0 : judge_failure(remote, call);
 
-	remote->running_count--;
-	remote->bytes += reply->range_bytes;
 	if (reply->status != 0)
 		rate_limit_count_reply(&remote->rate, clock_now_ns(),
 		                       reply->status == 429 || reply->status == 503,
 		                       reply->retry_after_s * NS_PER_S);
 	if (remote->operations->steer)
 		status = remote->operations->steer(call, status);
-	if (status == 0)
-		status = handle_success(remote, call);
+	return status ?: handle_success(remote, call);
+}
 
+static void end_attempt(struct remote *remote, struct remote_call *call)
+{
+	const struct http_reply *reply = &call->exchange.reply;
+	bool is_success = reply->status / 100 == 2 && !strstr(reply->text, "<Error>");
+	int status = (call->is_at_cache ? judge_cache : judge_origin)(remote, call, is_success);
+
+	remote->running_count--;
+	remote->bytes += reply->range_bytes;
 	if (status == REMOTE_SEND_AGAIN)
 		schedule_attempt(call, 0);
 	else if (status == -EAGAIN)
@@ -189,12 +213,13 @@ static void set_stall_limit(const struct remote *remote, struct remote_call *cal
 	uint64_t wait_ns = remote->is_established ? STRAGGLER_FACTOR * remote->usual_wait_ns
 	                                          : 3 * MIN_STALL_NS;
 	uint64_t stall_ns = MAX(wait_ns, MIN_STALL_NS) << MIN(call->failures, 5);
+	unsigned think_s = call->is_at_cache ? CACHE_THINKS_S : call->think_s;
 
 	stall_ns = is_upload(call) ? MAX_STALL_NS : MIN(stall_ns, MAX_STALL_NS);
-	stall_ns = MAX(stall_ns, call->think_s * NS_PER_S << MIN(call->failures, 5));
+	stall_ns = MAX(stall_ns, think_s * NS_PER_S << MIN(call->failures, 5));
 	call->stall_ns = MIN(stall_ns, left_ns);
-	call->stall_bytes = call->think_s ? 1 : STALL_BYTES;
-	if (call->attempts == 1 && call->range.length > 0)
+	call->stall_bytes = think_s ? 1 : STALL_BYTES;
+	if (call->attempts == 1 && call->range.length > 0 && !call->is_at_cache)
 		call->stall_bytes = MAX(STALL_BYTES, remote->usual_bytes_per_s / STRAGGLER_FACTOR);
 	call->checkpoint_ns = start_ns;
 	call->checkpoint_bytes = 0;
@@ -220,6 +245,7 @@ static void start_attempt(struct remote *remote, struct remote_call *call)
 	list_append(&remote->running, &call->link);
 	remote->running_count++;
 	remote->requests++;
+	call->is_at_cache = call->cache_tag && range_cache_admits(&remote->cache, clock_now_ns());
 	set_stall_limit(remote, call);
 
 	http_exchange_release(&call->exchange);
@@ -232,6 +258,7 @@ static void start_attempt(struct remote *remote, struct remote_call *call)
 		has_memory &=
 			http_add_header(request, call->headers[i].name, call->headers[i].value);
 	if (!has_memory || !remote->operations->prepare(call, request) ||
+	    (call->is_at_cache && !range_cache_divert(&remote->cache, request, call->cache_tag)) ||
 	    !http_start(remote->client, &call->exchange))
 		break_off_attempt(remote, call, "out of memory");
 }
@@ -337,6 +364,8 @@ void remote_count(const struct remote *remote, struct store_counters *counters)
 	counters->requests = remote->requests;
 	counters->retries = remote->retries;
 	counters->bytes = remote->bytes;
+	counters->range_cache_bytes = remote->cache.bytes;
+	counters->range_cache_failures = remote->cache.failures;
 }
 
 void remote_call_release(struct remote_call *call)
@@ -392,6 +421,7 @@ void remote_close(struct remote *remote)
 	http_client_destroy(remote->client);
 	if (remote->operations->close)
 		remote->operations->close(remote);
+	range_cache_close(&remote->cache);
 	free(remote->name);
 	free(remote);
 }

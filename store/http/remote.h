@@ -10,6 +10,7 @@
 #include "base/cleanup.h"
 #include "base/list.h"
 #include "store/http/http.h"
+#include "store/http/range_cache.h"
 #include "store/http/rate_limit.h"
 #include "store/options.h"
 #include "store/request.h"
@@ -25,9 +26,9 @@ struct remote_route {
 	bool has_resolved;
 };
 
-/* The caller zeroes a call, fills in its first part, and leaves it alone until done(). */
 #define REMOTE_THINKS_LONG_S 86400 /* so that the patience is the bound */
 
+/* The caller zeroes a call, fills in its first part, and leaves it alone until done(). */
 struct remote_call {
 	const char *method;
 	const char *key;   /* on S3: encoded, in place of the address's; or NULL */
@@ -37,9 +38,10 @@ struct remote_call {
 	size_t body_bytes;
 	struct http_range range;
 	size_t max_text_bytes; /* as in an http_request */
-	unsigned
-		think_s; /* silence for this long is no stall, nor twice that at the next attempt */
-	bool is_brief;   /* gets seconds, not the whole patience */
+	/* Silence for this long is no stall, nor twice that at the next attempt. */
+	unsigned think_s;
+	bool is_brief;      /* gets seconds, not the whole patience */
+	uint64_t cache_tag; /* as for range_cache_divert(); 0 if the origin must answer */
 	/* Optional. Once this is set, the call ends with -ECANCELED within a tenth of a second. */
 	const atomic_int *cancelled;
 	/*
@@ -60,11 +62,11 @@ struct remote_call {
 	struct list link;
 	sem_t finished;
 	struct remote_route route;
+	bool is_at_cache;
 	unsigned attempts;
 	unsigned failures; /* since progress_ns */
 	uint64_t progress_ns, due_ns, deadline_ns;
-	/* The attempt has stalled once it takes stall_ns to move stall_bytes past the checkpoint.
-	 */
+	/* The attempt has stalled if it takes stall_ns to move stall_bytes past the checkpoint. */
 	uint64_t stall_ns, stall_bytes, checkpoint_ns, checkpoint_bytes;
 };
 
@@ -85,9 +87,10 @@ struct remote_operations {
 
 /* The first member of each kind's own struct, which comes from calloc(). */
 struct remote {
-	/* The kind sets these two. */
+	/* The kind sets these two, and may open the third. */
 	const struct remote_operations *operations;
 	char *name; /* the location without its secrets */
+	struct range_cache cache;
 
 	uint64_t patience_ns;
 	_Atomic uint64_t requests, retries, bytes;

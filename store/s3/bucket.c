@@ -14,7 +14,7 @@ static void bucket_read(struct file_set *set, const struct loose_file *file,
 	AUTO_FREE char *escaped = key ? http_escape_except(key, "/") : NULL;
 	struct ranged_get get = {bucket->remote,
 	                         escaped,
-	                         {file->size, file->stamp},
+	                         {.size = file->size, .stamp = file->stamp},
 	                         set->cancelled,
 	                         file_set_finish};
 

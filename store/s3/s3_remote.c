@@ -110,6 +110,8 @@ static int open_remote(const char *location, bool is_prefix, const struct store_
 			error, -EINVAL,
 			"%s names no object: expected s3://BUCKET/KEY, or where loose files will do, a prefix that ends in a slash",
 			location);
+	if (status == 0 && options->s3.range_cache)
+		status = range_cache_open(&remote->cache, options->s3.range_cache, error);
 	if (status == 0)
 		status = remote_start(remote, options, aws_profile_get(s3->profile, "ca_bundle"),
 		                      error);

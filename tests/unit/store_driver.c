@@ -53,8 +53,10 @@ static void print_counters(struct store *store, UNUSED char *numbers)
 
 	store_count(store, &counters);
 	printf("{\"requests\": %" PRIu64 ", \"bytes\": %" PRIu64 ", \"retries\": %" PRIu64
+	       ", \"range_cache_bytes\": %" PRIu64 ", \"range_cache_failures\": %" PRIu64
 	       ", \"disk_cache_error\": %d}\n",
-	       counters.requests, counters.bytes, counters.retries, -disk_cache_status);
+	       counters.requests, counters.bytes, counters.retries, counters.range_cache_bytes,
+	       counters.range_cache_failures, -disk_cache_status);
 }
 
 int main(int argc, char **argv)

@@ -1,0 +1,70 @@
+#include "store/http/range_cache.h"
+
+#include <fnmatch.h>
+#include <inttypes.h>
+#include <string.h>
+
+#include "base/cleanup.h"
+#include "base/clock.h"
+#include "base/log.h"
+#include "base/text.h"
+
+#define TRY_INTERVAL_NS (5 * NS_PER_S)
+
+int range_cache_open(struct range_cache *cache, const char *url, struct error *error)
+{
+	if (fnmatch("http?(s)://+([!/?#@])?(/)", url, FNM_EXTMATCH | FNM_CASEFOLD) != 0 ||
+	    !(cache->url = http_url_without_secrets(url)))
+		return error_say(error, -EINVAL,
+		                 "s3_range_cache must be http://HOST:PORT or https://HOST:PORT");
+	*strrchr(cache->url, '/') = '\0';
+	return 0;
+}
+
+void range_cache_close(struct range_cache *cache)
+{
+	free(cache->url);
+}
+
+bool range_cache_admits(struct range_cache *cache, uint64_t now_ns)
+{
+	if (!cache->is_failing)
+		return cache->url != NULL;
+	if (now_ns < cache->next_try_ns)
+		return false;
+	cache->next_try_ns = now_ns + TRY_INTERVAL_NS;
+	return true;
+}
+
+bool range_cache_divert(const struct range_cache *cache, struct http_request *request, uint64_t tag)
+{
+	AUTO_FREE char *origin = TAKE(request->url);
+	const char *start = strstr(origin, "://") + strlen("://"), *path = strchr(start, '/');
+	AUTO_FREE char *host = strndup(start, path - start);
+	bool has_host = false;
+	char tag_text[20];
+
+	for (size_t i = 0; i < request->header_count; i++)
+		has_host |= strcmp(request->headers[i].name, "host") == 0;
+	snprintf(tag_text, sizeof(tag_text), "%016" PRIx64, tag);
+	request->url = text_format("%s%s", cache->url, path);
+	request->avoids_proxy = true;
+	return host && request->url && (has_host || http_add_header(request, "host", host)) &&
+	       http_add_header(request, "x-stridefs-token", tag_text);
+}
+
+void range_cache_note_success(struct range_cache *cache, uint64_t bytes)
+{
+	cache->bytes += bytes;
+	cache->is_failing = false;
+}
+
+void range_cache_note_failure(struct range_cache *cache, uint64_t now_ns, const char *cause)
+{
+	if (!cache->is_failing && now_ns >= cache->next_try_ns)
+		log_warning("reading past the range cache %s until it answers: %s", cache->url,
+		            cause);
+	cache->failures++;
+	cache->is_failing = true;
+	cache->next_try_ns = now_ns + TRY_INTERVAL_NS;
+}
