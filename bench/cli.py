@@ -15,7 +15,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from . import results
-from .cases import accuracy, beyond, fits, hooked, layers, loose, no_fuse, paced, remote, scale
+from .cases import (accuracy, beyond, cluster, fits, hooked, layers, loose, no_fuse, paced, remote,
+                    scale)
 from .report import publish
 from .results import Outcome
 from .session import Session
@@ -28,7 +29,8 @@ RESULTS_NAME = "results.json"
 GROUPS: dict[str, dict[str, Case]] = {
     module.__name__.rpartition(".")[2]: {case.__name__.replace("_", "-"): case
                                          for case in module.CASES}
-    for module in (paced, fits, beyond, remote, hooked, no_fuse, loose, layers, accuracy, scale)}
+    for module in (paced, fits, beyond, remote, cluster, hooked, no_fuse, loose, layers, accuracy,
+                   scale)}
 CASES = {name: case for group in GROUPS.values() for name, case in group.items()}
 
 

@@ -1,6 +1,8 @@
 """The file systems that are compared. Each turns stored data into a folder of files."""
 
 import json
+import os
+import re
 import subprocess
 import time
 from collections.abc import Iterator
@@ -8,11 +10,13 @@ from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 from .cgroup import Cgroup
+from .s3_server import S3Server
 from .storage import READAHEAD_KIB, loop_device, queue_settings
-from .system import kernel_mount, need_tool, run, unmount
-from .workspace import MKFS_EROFS, MKSQUASHFS_RAW, PACK, Packer
+from .system import BUILD_DIR, kernel_mount, need_tool, run, unmount
+from .workspace import MKFS_EROFS, MKSQUASHFS_RAW, PACK, SHARDS, Packer
 
 
 @dataclass(frozen=True)
@@ -44,6 +48,7 @@ class Contender:
     label: str
     packer: Packer | None = None
     sampled: bool = True  # where storage is slow, its rate is steady and a few seconds show it
+    is_checked: bool = True
 
     @contextmanager
     def mount(self, site: Site) -> Iterator[Path]:
@@ -112,6 +117,41 @@ class Rclone(Contender):
             yield site.folder
 
 
+class Shards(Contender):
+    """Gives a file with the shards' paths or URLs, one a line."""
+
+    @contextmanager
+    def mount(self, site: Site) -> Iterator[Path]:
+        if site.s3_environment:
+            server = S3Server(int(site.s3_environment["AWS_ENDPOINT_URL"].rpartition(":")[2]))
+            bucket, _, prefix = site.source.partition("/")
+            listing = server.request("GET", f"/{bucket}", query=f"prefix={quote(prefix, '')}")
+            shards = map(server.presign, re.findall("<Key>(.*?)</Key>", listing.decode()))
+        else:
+            shards = map(str, sorted(Path(site.source).iterdir()))
+        (site.folder / "shards").write_text("\n".join(shards))
+        yield site.folder / "shards"
+
+
+@dataclass(frozen=True)
+class IdleDaemon(Contender):
+    """What FUSE itself costs. Every file is the same one, so its bytes are not checked."""
+
+    label: str = "a daemon that does nothing"
+    sampled: bool = False
+    is_checked: bool = False
+    mode: str = "cached"
+    files: int = 0
+
+    @contextmanager
+    def mount(self, site: Site) -> Iterator[Path]:
+        sample = Path(site.source)
+        if sample.is_dir():
+            sample = sorted(sorted(min(sample.iterdir()).iterdir())[:101], key=os.path.getsize)[50]
+        with site.daemon(BUILD_DIR / "idle-fs", self.mode, sample, self.files, site.folder):
+            yield site.folder
+
+
 @dataclass(frozen=True)
 class Stridefs(Contender):
     label: str = "stridefs"
@@ -161,5 +201,6 @@ SQUASHFUSE_AFTER_CAT = Squashfuse("squashfuse_ll after `cat IMAGE`", MKSQUASHFS_
 SQUASHFUSE_OVER_S3FS = Squashfuse("squashfuse_ll over s3fs", MKSQUASHFS_RAW, sampled=False)
 S3FS = S3fs("s3fs")
 RCLONE = Rclone("rclone mount")
+WEBDATASET = Shards("WebDataset", SHARDS, sampled=False)
 OURS = Stridefs()
 OURS_HOOKED = Stridefs("stridefs run", run_options=())

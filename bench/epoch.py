@@ -150,18 +150,18 @@ class _Measurement:
             source.add_counts(result)
             result.resident_bytes = cgroup.peak_resident_bytes() or UNKNOWN
             result.details |= {"charged_bytes": cgroup.charged_bytes(),
+                               "daemon_seconds": sum(map(processor_seconds, cgroup.members())),
                                "data_bytes": self.data_bytes}
             if setup.pace:
                 result.details["steps"] = [[(began - start - pause, ended - start - pause)
                                             for began, ended in report.steps]
                                            for report in by_rank[0]]
             if ours:
-                result.details["daemon_seconds"] = sum(map(processor_seconds, cgroup.members()))
                 result.details["stats"] = [stats(site) for site in sites]
                 result.details["history"] = [
                     {name: each[name] for name in ("wait_seconds", "predicted_reads")}
                     | {"time": each["time"] - start} for each in history]
-        for reports in epochs:
+        for reports in epochs if self.contender.is_checked else []:
             check_data({sample.fingerprint for sample in self.samples}, setup.order, reports,
                        not (self.sampled or setup.stop_seconds))
         return result

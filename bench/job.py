@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 Order = Literal["shuffle", "in-order", "distributed", "subset", "weighted", "csv", "unpredictable",
-                "lightning", "trainer", "timm"]  # the last three are those frameworks' shuffles
+                "lightning", "trainer", "timm", "webdataset"]  # the last four shuffle in their ways
 
 
 @dataclass(frozen=True)
@@ -19,13 +19,13 @@ class Job:
     order: Order
     workers: int
     epochs: int
-    decode: bool
-    rank: int
-    ranks: int
-    sample_seconds: float  # stop reading after this long, unless it is 0
-    stat_first: bool
-    batch_size: int
-    step_seconds: float  # the trainer sleeps for this long after each batch
+    decode: bool = False
+    rank: int = 0
+    ranks: int = 1
+    sample_seconds: float = 0  # stop reading after this long, unless it is 0
+    stat_first: bool = False
+    batch_size: int = 64
+    step_seconds: float = 0  # the trainer sleeps for this long after each batch
 
 
 @dataclass(frozen=True)

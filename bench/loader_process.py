@@ -17,6 +17,11 @@ PATIENCE_SECONDS = 900
 TICK_SECONDS = 0.5
 
 
+def read_reports(jobs: Sequence[Job]) -> list[list[EpochReport]]:
+    return [[EpochReport(**fields) for fields in json.loads(Path(job.report_file).read_text())]
+            for job in jobs]
+
+
 class Loader:
     def __init__(self, process: "subprocess.Popen[str]") -> None:
         self._process = process
@@ -44,8 +49,7 @@ class Loader:
         print(json.dumps([vars(job) for job in jobs]), file=self._process.stdin, flush=True)
         if any(statuses := self._answer(tick)):
             raise Failure(f"the training processes ended with the statuses {statuses}")
-        return [[EpochReport(**fields) for fields in json.loads(Path(job.report_file).read_text())]
-                for job in jobs]
+        return read_reports(jobs)
 
 
 @contextmanager

@@ -2,6 +2,7 @@
 
 import os
 from contextlib import ExitStack
+from pathlib import Path
 
 from .datasets import Dataset
 from .proxy import Proxy
@@ -27,11 +28,8 @@ class ObjectStore:
         key = f"{folder}/image" if packer else folder
         if key not in self._uploaded:
             with self._workspace.opened(dataset, packer) as source:
-                if packer:
-                    self._server.upload(source, key)
-                else:
-                    for sample in self._workspace.samples(dataset):
-                        self._server.upload(source / sample.name, f"{key}/{sample.name}")
+                for file in filter(Path.is_file, [source, *sorted(source.rglob("*"))]):
+                    self._server.upload(file, str(key / file.relative_to(source)))
             os.sync()  # or the server's files would be written back on the clock
             self._uploaded.add(key)
         return f"{BUCKET}/{key}"

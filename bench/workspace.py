@@ -39,6 +39,8 @@ class Packer:
         if self.program == "mkfs.erofs":
             need_tool("mkfs.erofs", "Debian's erofs-utils")
             return ["mkfs.erofs", "--quiet", *self.options, image, source]
+        if self.program == "shards":
+            return [sys.executable, "-B", "-m", "bench.shards", source, image]
         return [stridefs, "pack", *self.options, source, image]
 
 
@@ -47,6 +49,7 @@ PACK_SHUFFLED = Packer("stridefs pack", ("--order", "shuffled"))
 MKSQUASHFS = Packer("mksquashfs")
 MKSQUASHFS_RAW = Packer("mksquashfs", ("-noD", "-noF"))
 MKFS_EROFS = Packer("mkfs.erofs")
+SHARDS = Packer("shards")  # whose image is a folder
 
 
 class Workspace:

@@ -2,14 +2,18 @@
 
 from dataclasses import replace
 
-from ..contenders import LOOSE, OURS, OURS_HOOKED, SQUASHFUSE_AFTER_CAT, Stridefs
-from ..datasets import MANY_PHOTOS, PHOTOS, TENSOR_PAIRS, THUMBNAILS
+from ..contenders import LOOSE, OURS, OURS_HOOKED, SQUASHFUSE_AFTER_CAT, IdleDaemon, Stridefs
+from ..datasets import MANY_PHOTOS, PHOTOS, TENSOR_PAIRS, THUMBNAILS, Dataset
 from ..epoch import Setup, epoch, stat, streaming_rate
 from ..results import Figure, Outcome, at_least, at_most
 from ..session import Session
 
 QUARTER = 0.25
 SHARES = 0.1, QUARTER, 0.5, 0.75, 1.25, 1.75
+
+
+def uncached_idle_daemon(session: Session, dataset: Dataset) -> IdleDaemon:
+    return IdleDaemon(mode="uncached", files=session.scaled(dataset.count))
 
 
 def against_loose(session: Session, setup: Setup, target: float) -> Outcome:
@@ -86,7 +90,27 @@ def unpredictable(session: Session) -> Outcome:
 
 def fast_storage(session: Session) -> Outcome:
     """10,000 JPEGs shuffled and decoded, cold on the machine's own disk; a quarter in memory."""
-    return against_loose(session, Setup(PHOTOS, "local", decode=True, memory_share=QUARTER), 0.9)
+    setup = Setup(PHOTOS, "local", decode=True, memory_share=QUARTER)
+    outcome = against_loose(session, setup, 0.95)
+    outcome.rows.append(limit := epoch(session, setup, uncached_idle_daemon(session, PHOTOS)))
+    outcome.figures.append(Figure("a daemon that does nothing, against loose files",
+                                  limit.rate / outcome.rows[1].rate))
+    return outcome
+
+
+def processor_time(session: Session) -> Outcome:
+    """The daemon's time for a file, in three epochs from a local disk; a quarter in memory."""
+    outcome = Outcome([], [])
+    for label, dataset in ("117 KB", PHOTOS), ("10 KB", THUMBNAILS):
+        setup = Setup(dataset, "local", "distributed", memory_share=QUARTER, epochs=3)
+        ours = epoch(session, setup, OURS, label)
+        idle = epoch(session, replace(setup, storage="ram"), uncached_idle_daemon(session, dataset),
+                     label)
+        outcome.rows += ours, idle
+        outcome.figures += [
+            Figure(what, 1e6 * row.detail("daemon_seconds") / (setup.epochs * row.items), " µs")
+            for what, row in ((label, ours), (f"{label}, a daemon that does nothing", idle))]
+    return outcome
 
 
 def network(session: Session) -> Outcome:
@@ -123,4 +147,4 @@ def memory_share(session: Session) -> Outcome:
 
 
 CASES = [shuffle_small, shuffle_large, scratch, distributed, in_order, tensor_pairs, unpredictable,
-         network, memory_share, fast_storage]
+         network, memory_share, fast_storage, processor_time]

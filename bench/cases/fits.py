@@ -1,9 +1,10 @@
 """Data that fit in memory, and packing a folder."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from ..contenders import (KERNEL_EROFS, KERNEL_SQUASHFS, LOOSE, OURS, SQUASHFUSE,
-                          SQUASHFUSE_WITH_CAT)
+                          SQUASHFUSE_WITH_CAT, WEBDATASET, IdleDaemon)
 from ..datasets import FASHION_MNIST, PHOTOS, SCATTERED_PHOTOS
 from ..epoch import Setup, epoch, streaming_rate
 from ..packing import timed_pack
@@ -22,11 +23,13 @@ def cold(session: Session) -> Outcome:
     setup = Setup(PHOTOS)
     rows = [epoch(session, setup, contender) for contender in (
         OURS, LOOSE, SQUASHFUSE_WITH_CAT, SQUASHFUSE, KERNEL_SQUASHFS, KERNEL_EROFS)]
+    rows.append(shards := epoch(session, replace(setup, order="webdataset"), WEBDATASET))
     ours, loose, cat = rows[:3]
     return Outcome(rows, [
         at_least(0.8, "against the streaming rate", ours.rate / streaming_rate(session, setup)),
         at_least(11, "against loose files", ours.rate / loose.rate),
         at_least(1, "against squashfuse_ll with `cat`", ours.rate / cat.rate),
+        Figure("against WebDataset", ours.rate / shards.rate),
         at_most(2, "first batch", ours.first_batch_seconds, " s")])
 
 
@@ -43,10 +46,13 @@ def cold_tiny(session: Session) -> Outcome:
 def warm(session: Session) -> Outcome:
     """Later epochs of the 10,000 JPEGs, when they are in memory."""
     setup = Setup(PHOTOS, "ram", epochs=6)
-    ours, loose, squashfuse = (epoch(session, setup, each) for each in (OURS, LOOSE, SQUASHFUSE))
-    return Outcome([ours, loose, squashfuse], [
+    idle = IdleDaemon(files=session.scaled(PHOTOS.count))
+    rows = [epoch(session, setup, each) for each in (OURS, LOOSE, SQUASHFUSE, idle)]
+    ours, loose, squashfuse, limit = rows
+    return Outcome(rows, [
         at_least(2, "against squashfuse_ll", ours.rate / squashfuse.rate),
-        Figure("against ext4", ours.rate / loose.rate)])
+        Figure("against ext4", ours.rate / loose.rate),
+        Figure("against a daemon that does nothing", ours.rate / limit.rate)])
 
 
 def warm_decode(session: Session) -> Outcome:
@@ -108,7 +114,7 @@ def pack_cold(session: Session) -> Outcome:
 
     ours = session.measure(PACK.name, (dataset, PACK), lambda: session.workspace.volume(dataset),
                            perform, peer=False)
-    return Outcome([ours], [at_least(0.6, "against the streaming rate", ours.rate
+    return Outcome([ours], [at_least(0.7, "against the streaming rate", ours.rate
                                      / streaming_rate(session, Setup(SCATTERED_PHOTOS)))])
 
 

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from ..contenders import LOOSE, OURS_HOOKED, Stridefs
+from ..contenders import LOOSE, OURS_HOOKED, WEBDATASET, Stridefs
 from ..datasets import MANY_PHOTOS, PHOTOS, THUMBNAILS, Kind, rows
 from ..epoch import Setup, epoch, streaming_rate
 from ..job import Order
@@ -71,8 +71,10 @@ def extents(session: Session) -> Outcome:
     ours = epoch(session, setup, Stridefs("stridefs run --shuffle extents", PACK_SHUFFLED,
                                           run_options=("--shuffle", "extents")))
     loose = epoch(session, setup, LOOSE)
-    return Outcome([ours, loose], [
-        at_least(0.8, "against the streaming rate", ours.rate / streaming_rate(session, setup)),
+    shards = epoch(session, replace(setup, order="webdataset"), WEBDATASET)
+    return Outcome([ours, loose, shards], [
+        at_least(0.9, "against the streaming rate", ours.rate / streaming_rate(session, setup)),
+        Figure("against WebDataset", ours.rate / shards.rate),
         Figure("against loose files", ours.rate / loose.rate)])
 
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from dataclasses import replace
 
-from ..contenders import LOOSE, OURS, RCLONE, S3FS, SQUASHFUSE_OVER_S3FS, Stridefs
+from ..contenders import LOOSE, OURS, RCLONE, S3FS, SQUASHFUSE_OVER_S3FS, WEBDATASET, Stridefs
 from ..datasets import PHOTOS
 from ..epoch import Setup, epoch, stat
 from ..results import UNKNOWN, Figure, Outcome, Row, at_least, at_most
@@ -30,10 +30,12 @@ def s3_cold(session: Session) -> Outcome:
     """A cold shuffled epoch of 10,000 JPEGs of 117 KB, from the object store model."""
     rows = [epoch(session, IN_S3, each) for each in (OURS, S3FS, RCLONE, SQUASHFUSE_OVER_S3FS)]
     ours, s3fs, rclone, squashfuse = rows
-    return Outcome(rows, [
+    shards = epoch(session, replace(IN_S3, order="webdataset"), WEBDATASET)
+    return Outcome([*rows, shards], [
         at_least(80, "against s3fs", ours.rate / s3fs.rate),
         at_least(2, "against squashfuse_ll over s3fs", ours.rate / squashfuse.rate),
-        Figure("against rclone mount", ours.rate / rclone.rate)])
+        Figure("against rclone mount", ours.rate / rclone.rate),
+        Figure("against WebDataset", ours.rate / shards.rate)])
 
 
 def s3_decode(session: Session) -> Outcome:
@@ -49,7 +51,9 @@ def s3_decode(session: Session) -> Outcome:
 def s3_beyond(session: Session) -> Outcome:
     """The 10,000 JPEGs from the object store model, decoded; a quarter in memory, no disk cache."""
     ours = epoch(session, replace(DECODING, memory_share=QUARTER), OURS)
-    return Outcome([ours], [
+    in_ram = epoch(session, WARM_DECODING, LOOSE, "warm in RAM")
+    return Outcome([ours, in_ram], [
+        at_least(0.8, "against loose files warm in RAM", ours.rate / in_ram.rate),
         at_most(2, "readers waiting, once the order is known",
                 waiting_percent(ours, lambda stats: stats["predicted_reads"] > 0), "%"),
         at_most(1.3, "fetched, against the data", ours.read_bytes / ours.detail("data_bytes"))])

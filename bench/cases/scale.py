@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ..cgroup import memory_cgroup
-from ..contenders import OURS, SQUASHFUSE, Contender, Site
+from ..contenders import OURS, SQUASHFUSE, Contender, IdleDaemon, Site
 from ..datasets import PHOTOS
 from ..epoch import Setup, epoch
 from ..packing import timed_pack
@@ -148,8 +148,11 @@ def listing(session: Session) -> Outcome:
     ours, theirs = (on_cold_mount(session, TWO_MILLION, each, "2 million files", walk)
                     for each in (OURS, SQUASHFUSE_FROM_TAR))
     twenty = on_cold_mount(session, TWENTY_MILLION, OURS, "20 million files", walk)
-    return Outcome([ours, theirs, twenty], [
+    idle = on_cold_mount(session, TWO_MILLION, IdleDaemon(files=session.scaled(TWO_MILLION.files)),
+                         "2 million files", walk)
+    return Outcome([ours, theirs, twenty, idle], [
         at_least(2, "against squashfuse_ll", ours.rate / theirs.rate),
+        Figure("against a daemon that does nothing", ours.rate / idle.rate),
         at_most(0.01, "kernel inodes a file", twenty.detail("inodes") / twenty.items, "")])
 
 

@@ -6,13 +6,14 @@ import tempfile
 import warnings
 from collections.abc import Callable
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import torch
 from torchvision.datasets import ImageFolder
 
 from ..job import EpochReport, Job
-from ..manifest import fingerprint
+from ..manifest import fingerprint, read_manifest
 from .reading import NOT_READ, Deadline, FileReader, Recorder
 
 Epoch = Callable[[Job, Deadline], EpochReport]
@@ -93,5 +94,18 @@ def timm() -> Epoch:
     return epoch
 
 
+def webdataset() -> Epoch:
+    """A rewritten loader. It shuffles the shards, and the samples within a buffer of 1,000."""
+    from webdataset import WebDataset
+
+    def epoch(job: Job, deadline: Deadline) -> EpochReport:
+        shards = Path(job.root).read_text().splitlines()
+        dataset = WebDataset(shards, shardshuffle=len(shards)).shuffle(1000).map(
+            lambda sample: (fingerprint(f"{sample['__key__']}.jpg", sample["jpg"]), 0))
+        loader = torch.utils.data.DataLoader(dataset, job.batch_size, num_workers=job.workers)
+        return Recorder(job, deadline).take_all(loader, len(read_manifest(Path(job.manifest))))
+    return epoch
+
+
 FRAMEWORKS: dict[str, Callable[[], Epoch]] = {"lightning": lightning, "trainer": hugging_face,
-                                              "timm": timm}
+                                              "timm": timm, "webdataset": webdataset}

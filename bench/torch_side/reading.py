@@ -68,13 +68,13 @@ class Recorder:
         self.empty_batches = 0 if read else self.empty_batches + 1
         return self.empty_batches <= self.job.workers
 
-    def take_all(self, loader: Any) -> EpochReport:
+    def take_all(self, loader: Any, length: int = 0) -> EpochReport:
         batches = iter(loader)
         self.workers_have_started()
         for batch, _ in batches:
             if not self.take(batch):
                 break
-        return self.report(len(loader.sampler))
+        return self.report(length or len(loader.sampler))
 
     def report(self, length: int) -> EpochReport:
         return EpochReport(self.started, self.first_batch, self.ended, length, self.fingerprints,
