@@ -28,16 +28,12 @@ static unsigned default_threads(void)
 	return CLAMP(THREADS_PER_CORE * count, MIN_DEFAULT_THREADS, MAX_DEFAULT_THREADS);
 }
 
-/* The image's disk has room for the data. /tmp is often in memory, and /var/tmp is not. */
+/* The image's disk has room for the data. */
 static const char *choose_temp_dir(const struct pack_options *options, char *image_copy)
 {
-	const char *usual = getenv("TMPDIR");
-
 	if (options->temp_dir)
 		return options->temp_dir;
-	if (store_is_url(options->image))
-		return usual && *usual ? usual : "/var/tmp";
-	return dirname(image_copy);
+	return store_is_url(options->image) ? spool_usual_folder() : dirname(image_copy);
 }
 
 static int add_prefix(struct packer *packer, const char *url, struct error *error)

@@ -15,6 +15,13 @@ int spool_failed(const char *folder, int code, struct error *error)
 	                 folder);
 }
 
+const char *spool_usual_folder(void)
+{
+	const char *folder = getenv("TMPDIR");
+
+	return folder && *folder ? folder : "/var/tmp";
+}
+
 int spool_open_temporary(const char *folder, struct error *error)
 {
 	AUTO_FREE char *path = text_format("%s/.stridefs-XXXXXX", folder);

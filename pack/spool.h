@@ -34,3 +34,6 @@ int spool_open_temporary(const char *folder, struct error *error);
 
 /* Describes a failure of such a file, and yields @code. */
 int spool_failed(const char *folder, int code, struct error *error);
+
+/* TMPDIR, or else /var/tmp: /tmp is often in memory. */
+const char *spool_usual_folder(void);

@@ -40,7 +40,6 @@ static void listing_release(struct listing *listing)
 static int open_output(void *context, uint64_t bytes, struct error *error)
 {
 	struct listing *listing = context;
-	const char *temporary = getenv("TMPDIR");
 
 	if (listing->folder) {
 		listing->fd = cache_folder_draft(listing->folder, bytes, listing->draft_name);
@@ -53,8 +52,7 @@ static int open_output(void *context, uint64_t bytes, struct error *error)
 	}
 	listing->is_in_memory = bytes <= listing->memory_bytes / MEMORY_PER_INDEX_IN_MEMORY;
 	if (!listing->is_in_memory)
-		return listing->fd = spool_open_temporary(
-			       temporary && *temporary ? temporary : "/var/tmp", error);
+		return listing->fd = spool_open_temporary(spool_usual_folder(), error);
 	listing->fd = memfd_create("stridefs-index", MFD_CLOEXEC);
 	return listing->fd < 0 ? error_set(error, -errno, "cannot keep the listing") : listing->fd;
 }

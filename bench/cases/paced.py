@@ -2,14 +2,18 @@
 
 from dataclasses import replace
 
-from ..contenders import LOOSE, OURS, OURS_HOOKED
+from ..contenders import LOOSE, OURS, OURS_HOOKED, S3FS, WEBDATASET, Contender
 from ..datasets import LARGE_PHOTOS, MANY_PHOTOS, PHOTOS
 from ..epoch import Setup, epoch, stat
 from ..results import UNKNOWN, Figure, Outcome, Row, at_least, at_most
 from ..session import Session
+from ..sources import Storage
 from .beyond import QUARTER
 
 Steps = list[tuple[float, float]]
+# Each with the trainer's pace, and the usual way to see it as a folder.
+PEER_STORAGE: list[tuple[str, Storage, float, Contender]] = [
+    ("hard disk", "hard-disk", 400, LOOSE), ("object store", "s3", 1000, S3FS)]
 
 
 def steps_of(row: Row, first_epoch: int = 0) -> Steps:
@@ -65,6 +69,22 @@ def fast_trainer(session: Session) -> Outcome:
         for row, label in zip(rows, ("`run`", "plain mount with DistributedSampler"))])
 
 
+def utilisation(session: Session) -> Outcome:
+    """A trainer that is under way, beside the peers; 10,000 JPEGs, a quarter in memory."""
+    outcome = Outcome([], [])
+    for label, storage, pace, folder in PEER_STORAGE:
+        setup = Setup(PHOTOS, storage, memory_share=QUARTER, pace=pace, epochs=2)
+        outcome.rows.append(ours := epoch(session, setup, OURS_HOOKED, label))
+        outcome.figures.append(at_least(95, f"{label}, `run`", busy_percent(steps_of(ours, 1)), "%"))
+        brief = replace(setup, epochs=1, stop_seconds=session.sample_seconds)
+        for peer, its in (folder, brief), (WEBDATASET, replace(brief, order="webdataset")):
+            outcome.rows.append(row := epoch(session, its, peer, label))
+            steps = steps_of(row)
+            outcome.figures.append(Figure(f"{label}, {peer.label}",
+                                          busy_percent(steps, steps[0][0] if steps else 0), "%"))
+    return outcome
+
+
 def retinanet_shaped(session: Session) -> Outcome:
     """Two epochs of 10,000 JPEGs of 323 KB in the object store, under `run`; a fifth in memory."""
     ours = epoch(session, Setup(LARGE_PHOTOS, "s3", batch_size=24, pace=24 / 0.04755,
@@ -75,4 +95,4 @@ def retinanet_shaped(session: Session) -> Outcome:
                1000 * ours.detail("daemon_seconds") / stat(ours, "opens"), " ms")])
 
 
-CASES = [slow_trainer, fast_trainer, retinanet_shaped]
+CASES = [slow_trainer, fast_trainer, utilisation, retinanet_shaped]

@@ -101,7 +101,8 @@ def webdataset() -> Epoch:
     def epoch(job: Job, deadline: Deadline) -> EpochReport:
         shards = Path(job.root).read_text().splitlines()
         dataset = WebDataset(shards, shardshuffle=len(shards)).shuffle(1000).map(
-            lambda sample: (fingerprint(f"{sample['__key__']}.jpg", sample["jpg"]), 0))
+            lambda sample: (NOT_READ if deadline.has_passed()
+                            else fingerprint(f"{sample['__key__']}.jpg", sample["jpg"]), 0))
         loader = torch.utils.data.DataLoader(dataset, job.batch_size, num_workers=job.workers)
         return Recorder(job, deadline).take_all(loader, len(read_manifest(Path(job.manifest))))
     return epoch

@@ -1,7 +1,7 @@
 # rattler-build build --recipe install/conda --variant-config install/conda/variants.yaml
 package:
   name: stridefs
-  version: 0.1.0
+  version: 0.2.0
 
 source:
   path: ../..
