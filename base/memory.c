@@ -25,6 +25,8 @@ struct limits {
 	uint64_t slurm_bytes; /* UINT64_MAX outside a job */
 };
 
+static unsigned sharing_tasks = 1;
+
 uint32_t page_bytes(void)
 {
 	return getpagesize();
@@ -233,7 +235,7 @@ static struct memory_state measure(const char *root, const struct limits *limits
 		uint64_t pages = 0;
 
 		sscanf(read_text(root, "proc/self/statm", text), "%*u %" SCNu64, &pages);
-		apply_limit(&state, limits->slurm_bytes, pages * page_bytes());
+		apply_limit(&state, limits->slurm_bytes, pages * page_bytes() * sharing_tasks);
 	}
 	if (limits->version == 0)
 		return state;
@@ -270,5 +272,16 @@ struct memory_state memory_measure(void)
 	static pthread_once_t once = PTHREAD_ONCE_INIT;
 
 	pthread_once(&once, find_own_limits);
-	return measure("", &own_limits);
+
+	struct memory_state state = measure("", &own_limits);
+
+	state.available_bytes /= sharing_tasks;
+	return state;
+}
+
+void memory_share_among_tasks(void)
+{
+	sharing_tasks = 1;
+	for (const char *ranks = getenv("SLURM_GTIDS"); ranks && *ranks; ranks++)
+		sharing_tasks += *ranks == ',';
 }

@@ -11,6 +11,7 @@
 
 #include "base/descriptors.h"
 #include "base/log.h"
+#include "base/memory.h"
 #include "base/text.h"
 #include "cli/command.h"
 #include "cli/run_child.h"
@@ -165,6 +166,7 @@ static _Noreturn void be_supervisor(pid_t run, pid_t relay, int to_run, int to_r
 	close_for_good(STDIN_FILENO);
 	close_for_good(STDOUT_FILENO);
 	descriptors_raise_limit();
+	memory_share_among_tasks();
 
 	int listener = descriptor_receive(to_run);
 

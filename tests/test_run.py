@@ -2,6 +2,7 @@
 
 import contextlib
 import fcntl
+import json
 import os
 import pty
 import select
@@ -16,7 +17,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from support import (BUILD_DIR, STRIDEFS, daemon_pid, mounted, need, need_root, pack, squash,
+from support import (BUILD_DIR, MIB, STRIDEFS, daemon_pid, mounted, need, need_root, pack, squash,
                      stridefs, tool, wait_until)
 
 ENDINGS = [signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT]
@@ -288,6 +289,14 @@ def test_a_mount_is_cleared_after_sigkill_to_every_process(image, folder, cleare
         assert stridefs("run", image, folder, "--", "cat", folder / "file").stdout == "content"
     else:
         stridefs("unmount", folder)
+
+
+@pytest.mark.parametrize("fuse, caches", [("yes", 1), ("no", 3)])
+def test_the_caches_of_a_nodes_tasks_divide_the_jobs_memory(image, folder, fuse, caches):
+    slurm = {"SLURM_MEM_PER_NODE": "1800", "SLURM_GTIDS": "9,10,11"}
+    result = stridefs("run", f"-ofuse={fuse}", image, folder, "--", STRIDEFS, "stats", "--json",
+                      folder, env={**os.environ, **slurm})
+    assert 600 * MIB < json.loads(result.stdout)["budget_bytes"] * caches <= 1200 * MIB
 
 
 def test_a_run_whose_daemon_died_leaves_the_next_mount_to_its_users(image, folder):
