@@ -21,6 +21,8 @@
 
 #define LOCK_WAIT_S 60
 #define LISTING_WAIT_S 3600
+/* Marks a folder that a run has made, for the next run if SIGKILL leaves it behind. */
+#define FOLDER_TIME 7531357
 
 /*
  * A mount point comes and goes, so its lock is one byte of its parent. A folder takes only shared
@@ -63,6 +65,7 @@ static bool try_to_remove(const struct run_mount *mount)
 {
 	UNUSED AUTO_CLOSE int lock = lock_mount_point(mount->folder, LOCK_WAIT_S);
 	struct mount_description description;
+	struct stat folder;
 	struct error error;
 
 	if (mount_is_at(mount->folder)) {
@@ -78,7 +81,8 @@ static bool try_to_remove(const struct run_mount *mount)
 		    mount_remove(mount->folder, true, &error) < 0 && mount->mounted_by_us)
 			log_warning("%s", error.message);
 	}
-	if (mount->removes_folder)
+	if (mount->removes_folder ||
+	    (stat(mount->folder, &folder) == 0 && folder.st_mtime == FOLDER_TIME))
 		rmdir(mount->folder);
 	return true;
 }
@@ -197,7 +201,10 @@ int run_mount_acquire(struct run_mount *mount, const char *location, const char 
 
 	*mount = (struct run_mount){.control = -1, .keeper = -1};
 	mount->removes_folder = mkdir(folder, 0777) == 0;
-	if (!mount->removes_folder && errno != EEXIST)
+	if (mount->removes_folder)
+		utimensat(AT_FDCWD, folder, (struct timespec[]){{0, UTIME_OMIT}, {FOLDER_TIME, 0}},
+		          0);
+	else if (errno != EEXIST)
 		return error_set(error, -errno, "cannot make the folder %s", folder);
 
 	int status = mount_resolve(folder, mount->folder, error);

@@ -278,17 +278,21 @@ def test_no_moment_of_a_signal_leaves_a_mount(image, folder, number):
         assert not is_mounted(folder)
 
 
+@pytest.mark.parametrize("is_users", [False, True], ids=["new folder", "user's folder"])
 @pytest.mark.parametrize("cleared_by", ["run", "unmount"])
-def test_a_mount_is_cleared_after_sigkill_to_every_process(image, folder, cleared_by):
+def test_what_sigkill_to_every_process_leaves_is_cleared(image, folder, cleared_by, is_users):
+    if is_users:
+        folder.mkdir()
     with Task(image, folder):
         signal_every_process(folder, signal.SIGSTOP)
         signal_every_process(folder, signal.SIGKILL)
     wait_until(lambda: not processes_of(folder))
     assert is_mounted(folder)
-    if cleared_by == "run":
-        assert stridefs("run", image, folder, "--", "cat", folder / "file").stdout == "content"
-    else:
+    if cleared_by == "unmount":
         stridefs("unmount", folder)
+        assert not is_mounted(folder)
+    assert stridefs("run", image, folder, "--", "cat", folder / "file").stdout == "content"
+    assert folder.exists() == is_users
 
 
 @pytest.mark.parametrize("fuse, caches", [("yes", 1), ("no", 3)])
