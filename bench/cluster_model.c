@@ -62,8 +62,8 @@ static void read_file(struct cluster *cluster, struct node *node)
 {
 	bool is_read = cluster->has_slice && ask_cache(cluster);
 
-	rate_limit_count_start(&node->limit, cluster->now_ns);
 	if (!is_read) {
+		rate_limit_count_start(&node->limit, cluster->now_ns);
 		is_read = ask_origin(cluster, cluster->file_bytes);
 		rate_limit_count_reply(&node->limit, cluster->now_ns, !is_read, 0);
 	}

@@ -21,9 +21,10 @@ def _configuration(origin: str, port: int, edits: dict[str, str]) -> str:
     """Edited as its user would. `origin` is SCHEME://HOST:PORT."""
     text = (SOURCE_DIR / "install/nginx-range-cache.conf").read_text()
     scheme, _, host = origin.partition("://")
-    for pattern, replacement in {"BUCKET.*:443": host, "https://origin": f"{scheme}://origin",
-                                 "listen 8380": f"listen 127.0.0.1:{port}", "10.0.0.0/8":
-                                 "127.0.0.1", " min_free=5g": "", **edits}.items():
+    usual = {"BUCKET.*:443": host, "!= BUCKET.*com": "!= 127.0.0.1", "10.0.0.0/8": "127.0.0.1",
+             "https://origin": f"{scheme}://origin", "listen 8380": f"listen 127.0.0.1:{port}",
+             " min_free=5g": ""}
+    for pattern, replacement in {**usual, **edits}.items():
         text, count = re.subn(pattern, replacement, text)
         if count != 1:
             raise Failure(f"the range cache's configuration has '{pattern}' {count} times")

@@ -37,11 +37,10 @@ static int write_index(struct image *image, const char *location,
 static int make_index(const struct arguments *arguments, struct error *error)
 {
 	const char *source = arguments->operands[0];
-	struct store_options options = arguments->settings.mount.source.store;
+	struct store_options options =
+		store_options_uncached(arguments->settings.mount.source.store);
 	AUTO_FREE char *location = image_index_location(source);
 	AUTO(image) image = NULL;
-
-	options.cache_dir = NULL; /* the image is in question, and not our copy of it */
 
 	int status = location ? image_open_unindexed(source, &options, &image, error)
 	                      : error_no_memory(error);

@@ -232,7 +232,7 @@ static int run(const struct arguments *arguments, struct error *error)
 {
 	AUTO_FREE const char **excludes = calloc(arguments->options.count + 1, sizeof(*excludes));
 	struct pack_options options = {
-		.store = arguments->settings.mount.source.store,
+		.store = store_options_uncached(arguments->settings.mount.source.store),
 		.replace = command_option(arguments, OPTION_FORCE),
 		.excludes = excludes,
 		.nested = command_option(arguments, OPTION_NESTED),

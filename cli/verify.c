@@ -61,7 +61,7 @@ static int verify(const struct arguments *arguments, struct error *error)
 	struct source_options settings = arguments->settings.mount.source;
 	AUTO(image) image = NULL;
 
-	settings.store.cache_dir = NULL; /* the image is in question, and not our copy of it */
+	settings.store = store_options_uncached(settings.store);
 
 	int status = source_open_alone(arguments->operands[0], &settings, &image, error);
 

@@ -54,8 +54,8 @@ int index_open(struct store *store, struct index **out, struct error *error)
 
 	int status = read_footer(store, 0, &index->footer, error);
 
-	/* The disk cache may hold a bad copy. */
-	if (status == -EIO || status == -EPROTONOSUPPORT)
+	/* A cache may hold a bad copy. */
+	if (status == -EIO || status == -ENOMSG || status == -EPROTONOSUPPORT)
 		status = read_footer(store, STORE_FRESH, &index->footer, error);
 	if (status < 0)
 		return status;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <stdbool.h>
+#include <stddef.h>
 #include <stdint.h>
 
 /* Whatever is NULL here is looked up as the AWS tools do it. */
@@ -27,3 +28,10 @@ struct store_options {
 	const char *bearer_token_file;
 	struct s3_options s3;
 };
+
+/* For whoever vouches for the bytes: a cache's copy must not stand in for the original. */
+static inline struct store_options store_options_uncached(struct store_options options)
+{
+	options.cache_dir = options.s3.range_cache = NULL;
+	return options;
+}

@@ -4,6 +4,7 @@ import contextlib
 import errno
 import http.client
 import json
+import os
 import random
 import signal
 import subprocess
@@ -14,7 +15,7 @@ import pytest
 from bench.proxy import Fault, Proxy, reply
 from bench.range_cache import range_cache
 from bench.s3_server import PUBLIC_BUCKET, SECRET_KEY
-from stores import CONTENT, FRESH, Store, StoreError, failing, nginx, pieces
+from stores import CONTENT, FRESH, Store, StoreError, failing, first, nginx, pieces
 from support import BUILD_DIR, KIB, MIB, mounted, pack, stats, stridefs, tool, wait_until
 from trees import make_image_folder
 
@@ -61,17 +62,24 @@ def test_the_origin_sends_an_image_once_to_four_machines_in_three_epochs(s3, cac
         assert each.range_cache_bytes > 2.99 * len(CONTENT) and each.range_cache_failures == 0
 
 
-@pytest.mark.parametrize("key, settings", [
-    ("a b+c%41?é#", []), ("image", ["s3_addressing=virtual"]), ("image", ["s3_anonymous"])])
-def test_any_key_and_address_passes_through_with_its_signature(s3, seaweed, cache, key, settings,
-                                                               monkeypatch):
+@pytest.mark.parametrize("key, host, settings", [
+    ("a b+c%41?é#", "localhost", []), ("image", "data.localhost", ["s3_addressing=virtual"]),
+    ("image", "localhost", ["s3_anonymous"])])
+def test_any_key_and_address_passes_through_with_its_signature(s3, seaweed, tmp_path, key, host,
+                                                               settings, monkeypatch):
     bucket = PUBLIC_BUCKET if "s3_anonymous" in settings else "data"
     seaweed.request("PUT", f"/{bucket}/{key}", CONTENT)
     monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://localhost:{s3.port}")
-    with node(cache, f"s3://{bucket}/{key}", *settings) as store:
+    with range_cache(tmp_path / "nginx", s3.url, {"!= BUCKET.*com": f"!= {host}"}) as cache, \
+            node(cache, f"s3://{bucket}/{key}", *settings) as store:
         store.check([(5000, len(CONTENT) - 5000)])
         assert store.counters().range_cache_bytes == len(CONTENT) - 5000
-    assert len({request.headers["host"] for request in s3.requests}) == 1
+
+
+def test_what_is_signed_for_another_host_does_not_reach_the_origin(s3, seaweed, cache):
+    with node(cache, IMAGE, f"s3_endpoint=http://localhost:{seaweed.port}") as store:
+        store.epoch()
+        assert store.counters().range_cache_failures > 0 and not s3.requests
 
 
 @pytest.mark.parametrize("is_trusted", [True, False])
@@ -80,6 +88,7 @@ def test_the_origins_certificate_is_checked(s3, tmp_path, monkeypatch, is_truste
     folder.mkdir()
     passing = f"location / {{ proxy_pass {s3.url}; proxy_set_header Host $http_host; }}"
     edits = {r"/etc/ssl/\S*crt": f"{folder}/cert.pem"} if is_trusted else {}
+    edits["!= BUCKET.*com"] = "!= localhost"
     with nginx(folder, passing, tls=True) as port, \
             range_cache(tmp_path / "nginx", f"https://127.0.0.1:{port}", edits) as cache:
         monkeypatch.setenv("AWS_ENDPOINT_URL", f"https://localhost:{port}")
@@ -168,6 +177,28 @@ def test_an_origin_that_throttles_the_cache_costs_no_read(s3, cache):
         assert store.counters().retries > 0
 
 
+def test_the_origins_pause_holds_up_no_read_from_the_cache(s3, cache):
+    with Proxy(cache.port) as wire, node(wire, IMAGE, "patience=1h") as store:
+        store.check([(MIB, KIB)])
+        wire.fault, s3.fault = first(reply(404)), first(reply(429, Retry_After="3000"))
+        store.start_reading([(MIB, KIB)] + [(2 * MIB, KIB)] * 1000)
+        try:
+            wait_until(lambda: len(wire.requests) == 1002)
+        finally:
+            store.process.kill()
+            store.process.wait()
+
+
+def test_a_truncated_slice_gives_no_wrong_byte_and_leaves_the_others_in_use(s3, cache):
+    with node(cache) as store:
+        store.check([(MIB, MIB)])
+        os.truncate(*slices(cache), 3 * MIB)
+        store.check([(2 * MIB, 4 * MIB)])
+        store.check([(8 * MIB, MIB)])
+        counters = store.counters()
+    assert (counters.range_cache_failures, counters.range_cache_bytes) == (1, 2 * MIB)
+
+
 def test_a_read_that_must_be_fresh_goes_to_the_origin(s3, cache):
     with node(cache) as store:
         store.epoch(flags=FRESH)
@@ -175,7 +206,8 @@ def test_a_read_that_must_be_fresh_goes_to_the_origin(s3, cache):
 
 
 @pytest.mark.parametrize("is_packed", [True, False], ids=["image", "loose"])
-def test_a_second_mount_reads_from_the_cache(s3, seaweed, cache, tmp_path, is_packed):
+def test_mounts_share_a_cache_whose_damage_does_not_spread(s3, seaweed, cache, tmp_path,
+                                                          is_packed):
     def read_all():
         with mounted(source, tmp_path / "mount", f"s3_range_cache={cache.url}") as mount:
             for name in names:
@@ -192,14 +224,19 @@ def test_a_second_mount_reads_from_the_cache(s3, seaweed, cache, tmp_path, is_pa
     s3.requests.clear()
     assert read_all()["range_cache_bytes"] > 4 * MIB and s3.body_bytes < 100 * KIB
 
-    if is_packed:  # whose checksums see damage on the cache's disk
-        for path in slices(cache):
-            with path.open("r+b") as file:
-                file.seek(MIB)
-                file.write(b"damage")
-        s3.requests.clear()
+    for path in slices(cache):
+        with path.open("r+b") as file:
+            file.seek(-4 * KIB, os.SEEK_END)  # in an image's last slice, that is its footer
+            file.write(bytes(4 * KIB))
+    setting = f"-os3_range_cache={cache.url}"
+    s3.requests.clear()
+    if is_packed:
         read_all()
         assert 8 * KIB < s3.body_bytes < 2 * MIB
+        stridefs("verify", setting, source)
+    else:
+        stridefs("pack", setting, source, tmp_path / "packed")
+    assert s3.body_bytes > 4 * MIB, "a cache's copy was taken for the original"
 
 
 @pytest.mark.parametrize("url", ["cache:8380", "ftp://cache", "http://", "http://cache/path",

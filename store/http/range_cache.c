@@ -10,6 +10,8 @@
 #include "base/text.h"
 
 #define TRY_INTERVAL_NS (5 * NS_PER_S)
+/* Fewer may concern one damaged slice, or one object that has gone. */
+#define STRIKES_TO_BE_DOWN 8
 
 int range_cache_open(struct range_cache *cache, const char *url, struct error *error)
 {
@@ -26,11 +28,16 @@ void range_cache_close(struct range_cache *cache)
 	free(cache->url);
 }
 
+bool range_cache_is_up(const struct range_cache *cache)
+{
+	return cache->url && cache->strikes < STRIKES_TO_BE_DOWN;
+}
+
 bool range_cache_admits(struct range_cache *cache, uint64_t now_ns)
 {
-	if (!cache->is_failing)
-		return cache->url != NULL;
-	if (now_ns < cache->next_try_ns)
+	if (range_cache_is_up(cache))
+		return true;
+	if (!cache->url || now_ns < cache->next_try_ns)
 		return false;
 	cache->next_try_ns = now_ns + TRY_INTERVAL_NS;
 	return true;
@@ -56,15 +63,20 @@ bool range_cache_divert(const struct range_cache *cache, struct http_request *re
 void range_cache_note_success(struct range_cache *cache, uint64_t bytes)
 {
 	cache->bytes += bytes;
-	cache->is_failing = false;
+	cache->strikes = 0;
 }
 
-void range_cache_note_failure(struct range_cache *cache, uint64_t now_ns, const char *cause)
+void range_cache_note_failure(struct range_cache *cache, const struct http_reply *reply,
+                              const char *cause)
 {
-	if (!cache->is_failing && now_ns >= cache->next_try_ns)
-		log_warning("reading past the range cache %s until it answers: %s", cache->url,
-		            cause);
+	uint64_t now_ns = clock_now_ns();
+
 	cache->failures++;
-	cache->is_failing = true;
+	if (!range_cache_is_up(cache))
+		return;
+	cache->strikes += reply->status == 0 ? STRIKES_TO_BE_DOWN : 1;
+	if (range_cache_is_up(cache) || now_ns < cache->next_try_ns)
+		return;
+	log_warning("reading past the range cache %s until it answers: %s", cache->url, cause);
 	cache->next_try_ns = now_ns + TRY_INTERVAL_NS;
 }

@@ -155,13 +155,17 @@ static int judge_failure(const struct remote *remote, struct remote_call *call)
 /* Only the origin's word counts against a call: the cache may be dead, stale or set up wrongly. */
 static int judge_cache(struct remote *remote, struct remote_call *call, bool is_success)
 {
-	int status = is_success ? handle_success(remote, call)
-	                        : reply_explain(&call->exchange.reply, &call->error);
+	const struct http_reply *reply = &call->exchange.reply;
+	/* nginx follows a truncated slice with the next, so a body that falls short is no prefix.
+	 */
+	int status = is_success && reply->outcome == HTTP_ANSWERED
+	                     ? handle_success(remote, call)
+	                     : reply_explain(reply, &call->error);
 
 	if (status == 0)
-		range_cache_note_success(&remote->cache, call->exchange.reply.range_bytes);
+		range_cache_note_success(&remote->cache, reply->range_bytes);
 	else if (!is_cancelled(call))
-		range_cache_note_failure(&remote->cache, clock_now_ns(),
+		range_cache_note_failure(&remote->cache, reply,
 		                         status == -ESTALE ? "it has another version"
 		                                           : call->error.message);
 	call->cache_tag = 0;
@@ -245,7 +249,6 @@ static void start_attempt(struct remote *remote, struct remote_call *call)
 	list_append(&remote->running, &call->link);
 	remote->running_count++;
 	remote->requests++;
-	call->is_at_cache = call->cache_tag && range_cache_admits(&remote->cache, clock_now_ns());
 	set_stall_limit(remote, call);
 
 	http_exchange_release(&call->exchange);
@@ -270,8 +273,10 @@ static uint64_t start_due_calls(struct remote *remote, uint64_t now_ns)
 
 	LIST_FOR_EACH(link, &remote->waiting) {
 		struct remote_call *call = CONTAINER_OF(link, struct remote_call, link);
-		uint64_t due_ns =
-			MIN(MAX(call->due_ns, remote->rate.next_start_ns), call->deadline_ns);
+		/* The rate is the origin's concern. */
+		bool is_limited = !call->cache_tag || !range_cache_is_up(&remote->cache);
+		uint64_t turn_ns = is_limited ? remote->rate.next_start_ns : 0;
+		uint64_t due_ns = MIN(MAX(call->due_ns, turn_ns), call->deadline_ns);
 
 		if (remote->running_count == HTTP_MAX_CONNECTIONS)
 			break;
@@ -280,7 +285,10 @@ static uint64_t start_due_calls(struct remote *remote, uint64_t now_ns)
 		} else if (due_ns > now_ns) {
 			next_ns = MIN(next_ns, due_ns);
 		} else {
-			rate_limit_count_start(&remote->rate, now_ns);
+			call->is_at_cache =
+				call->cache_tag && range_cache_admits(&remote->cache, now_ns);
+			if (!call->is_at_cache)
+				rate_limit_count_start(&remote->rate, now_ns);
 			start_attempt(remote, call);
 		}
 	}
