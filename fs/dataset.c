@@ -1,5 +1,6 @@
 #include "fs/dataset.h"
 
+#include <libgen.h>
 #include <string.h>
 
 #include "base/io.h"
@@ -47,6 +48,26 @@ static bool lies_inside(const char *path, const char *folder)
 	return path && path_below(folder, path) && *path_below(folder, path);
 }
 
+static int say_not_apart(const char *changes, const char *source, struct error *error)
+{
+	return error_say(error, -EINVAL, "the folder for changes, %s, must lie apart from %s",
+	                 changes, source);
+}
+
+/* Before the folder is made: even an empty one in the source would be another class. */
+static int open_changes(const char *path, const char *location, struct changes **out,
+                        struct error *error)
+{
+	AUTO_FREE char *source = realpath(location, NULL);
+	AUTO_FREE char *copy = strdup(path);
+	char *existing = copy, real[PATH_MAX] = "";
+
+	while (existing && strlen(existing) > 1 && !realpath(existing, real))
+		existing = dirname(existing);
+	return source && path_below(source, real) ? say_not_apart(path, location, error)
+	                                          : changes_open(path, out, error);
+}
+
 /* A folder would show its own mount point, or what is written would land in the data. */
 static int check_places(struct image *image, const char *folder, bool has_changes,
                         struct error *error)
@@ -67,9 +88,7 @@ static int check_places(struct image *image, const char *folder, bool has_change
 				folder, name);
 		if (changes && real && name != changes &&
 		    (path_below(real, changes) || path_below(changes, real)))
-			return error_say(error, -EINVAL,
-			                 "the folder for changes, %s, must lie apart from %s",
-			                 changes, name);
+			return say_not_apart(changes, name, error);
 	}
 	return 0;
 }
@@ -89,7 +108,7 @@ int dataset_open(const char *location, const char *folder, const struct mount_op
 		return error_no_memory(error);
 	dataset->options = options;
 
-	int status = (options->source.changes ? changes_open(options->source.changes, &dataset->changes, error) : 0)
+	int status = (options->source.changes ? open_changes(options->source.changes, location, &dataset->changes, error) : 0)
 	                     ?: source_open_image(location, &options->source, &dataset->image, error)
 	                     ?: check_places(dataset->image, folder, dataset->changes, error);
 

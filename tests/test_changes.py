@@ -106,6 +106,28 @@ def test_refusals_change_nothing(mount, source, action, code):
     assert describe(mount, False) == describe(source, False)
 
 
+@pytest.mark.parametrize("action", [
+    lambda root: os.rmdir(f"{root}/link/"), lambda root: os.unlink(f"{root}/link/"),
+    lambda root: os.rename(f"{root}/link/", f"{root}/new"),
+    lambda root: os.rename(f"{root}/other", f"{root}/link/"),
+    lambda root: os.rename(f"{root}/plain", f"{root}/new/"),
+    lambda root: os.rename(f"{root}/other/", f"{root}/new/"),
+    lambda root: os.link(f"{root}/plain", f"{root}/new/"),
+    lambda root: os.symlink("plain", f"{root}/new/"),
+    lambda root: os.mkdir(f"{root}/new/"), lambda root: os.mkdir(f"{root}/dangling/"),
+    lambda root: os.close(os.open(f"{root}/new/", os.O_CREAT))])
+def test_a_trailing_slash_means_what_it_does_on_a_folder(mount, tmp_path, action):
+    results = []
+    for root in mount / "slashes", tmp_path / "slashes":
+        (root / "empty").mkdir(parents=True)
+        (root / "other").mkdir()
+        (root / "plain").touch()
+        (root / "link").symlink_to("empty")
+        (root / "dangling").symlink_to("nowhere")
+        results.append((operations.outcome(action, root), operations.real_paths(root)))
+    assert results[0] == results[1]
+
+
 def test_a_loop_that_renames_each_entry_ends(source, work, tmp_path):
     image = pack(make_image_folder(source, 1500, 10, classes=1))
     with mounted(image, tmp_path / "mount", f"changes={work}") as mount:
@@ -255,7 +277,7 @@ def test_changes_must_lie_apart_from_the_source(small, source, tmp_path, tmp_pat
                                         "--", "true", cwd=tmp_path, status=1).stderr
     result = stridefs("run", f"-ochanges={source}/work", source, tmp_path / "m", "--", "true",
                       status=1)
-    assert "must lie apart" in result.stderr
+    assert "must lie apart" in result.stderr and not (source / "work").exists()
 
 
 @pytest.mark.parametrize("command, path", [("echo > m/folder/labels.cache", "folder/labels.cache"),

@@ -390,7 +390,7 @@ static int adopt(struct changes *changes, const struct node *node, enum adoption
 		                             : enter_inode(changes, node, &names, draft, out);
 	if (copies && (status < 0 || names.count == 0))
 		upper_discard_draft(changes->root);
-	else if (copies && S_ISREG(node->mode) && how != ADOPT_EMPTY)
+	else if (copies)
 		sync_names(changes, &names);
 	free(names.items);
 	return status;

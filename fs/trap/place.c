@@ -144,9 +144,12 @@ static int follow(struct walk *walk, char *path, bool follows_link, bool asks_fo
 		else
 			status = step_outside(walk, name, follows || asks_for_link, target);
 
+		bool is_link = status == 1;
+
 		walk->place.lacks_last_name = status == -ENOENT;
-		if (status == 1)
+		if (is_link)
 			status = follow_link(walk, target, !follows);
+		walk->place.is_past_link = is_link && rest && !follows_link;
 		walk->place.lacks_last_name &= !rest || !rest[strspn(rest, "/")];
 	}
 	return status;
@@ -186,6 +189,7 @@ static int find(struct walk *walk, struct naming naming)
 	if ((naming.path && call_read_path(walk->call, naming.path, path) < 0) ||
 	    (!path[0] && !naming.may_be_empty))
 		return 0;
+	walk->place.ends_in_slash = path[0] && path[strlen(path) - 1] == '/';
 	text[0] = '\0';
 	if (path[0] != '/' && (call_read_link(walk->call, naming.fd, text) < 0 || text[0] != '/'))
 		return 0;

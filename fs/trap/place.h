@@ -21,6 +21,8 @@ struct place {
 	struct node folder;
 	char name[NAME_MAX + 1]; /* in that folder; empty if the path ends in none */
 
+	bool ends_in_slash;
+	bool is_past_link; /* the last name is a link, which only that slash had us follow */
 	bool is_link_in_proc;
 	int fd;                    /* the call's */
 	enum descriptor_kind kind; /* of that, if it came with no path */

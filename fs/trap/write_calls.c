@@ -10,6 +10,8 @@ static int check_name(struct request *request, const struct place *place)
 	call_may_wait(request->call);
 	if (place->status < 0 && !place->lacks_last_name)
 		return place->status;
+	if (place->is_past_link)
+		return -ENOTDIR;
 	return place->name[0] ? 0 : -EBUSY;
 }
 
@@ -18,8 +20,10 @@ int create_at_place(struct request *request, struct new_file file)
 	const struct place *place = &request->place;
 
 	file.mode &= ~process_umask((pid_t)request->call->stopped.thread);
-	if (place->status == 0)
+	if (place->status == 0 || (place->is_past_link && S_ISDIR(file.mode)))
 		return -EEXIST;
+	if (place->lacks_last_name && place->ends_in_slash && !S_ISDIR(file.mode))
+		return S_ISREG(file.mode) ? -EISDIR : -ENOENT;
 	return check_name(request, place)
 	               ?: dataset_create(place->mount->dataset, &place->folder, place->name, file,
 	                                 &(struct node){0});
@@ -85,16 +89,18 @@ int64_t serve_rename(struct request *request)
 {
 	const struct place *from = &request->place, *to = &request->second_place;
 	unsigned flags = request->call->stopped.data.nr == SYS_renameat2 ? request->rest[0] : 0;
+	int slash_status = to->ends_in_slash && !S_ISDIR(from->node.mode) ? -ENOTDIR : 0;
 
-	return answer(request, check_pair(request) ?: check_name(request, from)
+	return answer(request, check_pair(request) ?: check_name(request, from) ?: slash_status
 	                               ?: dataset_rename(from->mount->dataset, &from->folder, from->name, &to->folder, to->name, flags));
 }
 
 int64_t serve_link(struct request *request)
 {
 	const struct place *from = &request->place, *to = &request->second_place;
+	int slash_status = to->ends_in_slash && to->lacks_last_name ? -ENOENT : 0;
 
-	return answer(request, check_pair(request)
+	return answer(request, check_pair(request) ?: slash_status
 	                               ?: dataset_link(from->mount->dataset, &from->node,
 	                                               &to->folder, to->name));
 }
