@@ -44,7 +44,7 @@ static struct buffer take_mapped(struct buffers *buffers, size_t capacity)
 	if (capacity >= HUGE_BUFFER_BYTES)
 		madvise(data, capacity, MADV_HUGEPAGE);
 	buffers->mapped_bytes += capacity;
-	return (struct buffer){data, capacity};
+	return (struct buffer){data, capacity, NULL};
 }
 
 struct buffer buffers_take(struct buffers *buffers, size_t length)
@@ -52,8 +52,14 @@ struct buffer buffers_take(struct buffers *buffers, size_t length)
 	const size_t slack = 2 * STORE_ALIGNMENT;
 	size_t capacity = ROUND_UP(length, STORE_ALIGNMENT) + slack;
 
-	if (capacity < MAPPED_BUFFER_BYTES / 2)
-		return (struct buffer){aligned_alloc(STORE_ALIGNMENT, capacity), capacity};
+	/* aligned_alloc() would leave a splinter in the heap each time. */
+	if (capacity < MAPPED_BUFFER_BYTES / 2) {
+		uint8_t *allocation = malloc(capacity + STORE_ALIGNMENT);
+		size_t padding = -(uintptr_t)allocation % STORE_ALIGNMENT;
+
+		return (struct buffer){allocation ? allocation + padding : NULL, capacity,
+		                       allocation};
+	}
 	AUTO_LOCK(&buffers->lock);
 	return take_mapped(buffers, ROUND_UP(length, MAPPED_BUFFER_BYTES) + slack);
 }
@@ -68,8 +74,8 @@ static void trim_and_unlock(struct buffers *buffers, uint64_t limit_bytes)
 
 void buffers_return(struct buffers *buffers, struct buffer buffer)
 {
-	if (buffer.capacity < MAPPED_BUFFER_BYTES) {
-		free(buffer.data);
+	if (buffer.allocation) {
+		free(buffer.allocation);
 		return;
 	}
 	pthread_mutex_lock(&buffers->lock);

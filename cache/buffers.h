@@ -15,6 +15,7 @@
 struct buffer {
 	uint8_t *data; /* aligned for a store request */
 	size_t capacity;
+	void *allocation; /* NULL if it is mapped */
 };
 
 /* All zeros is ready for use. Any thread may call. */

@@ -4,6 +4,7 @@
 #include <signal.h>
 
 #include "base/log.h"
+#include "base/thread.h"
 #include "cache/decoder.h"
 #include "cache/fetcher.h"
 #include "cache/memory.h"
@@ -206,8 +207,8 @@ static void wake_waiter(struct demand *demand)
 static int wait_for_blocks(struct waiter *waiter, const struct cache_read *read,
                            struct error *error)
 {
-	if (waiter->demand.access.missed && read->will_wait)
-		read->will_wait(read->context);
+	if (waiter->demand.access.missed)
+		thread_may_wait();
 	while (waiter->demand.access.missed) {
 		struct timespec deadline = clock_real_time(clock_now_ns() + ABANDON_CHECK_NS);
 

@@ -51,8 +51,6 @@ struct cache_read {
 	void *context;
 	/* The bytes are lent for the length of this call. */
 	void (*deliver)(void *context, const struct iovec *parts, int count);
-	/* Optional. Called before a wait for the blocks. */
-	void (*will_wait)(void *context);
 	/* Asked a few times a second during a wait. */
 	bool (*is_abandoned)(void *context);
 };

@@ -2,7 +2,10 @@
 
 #include <string.h>
 
+#include "base/thread.h"
 #include "image/block.h"
+
+#define QUICKLY_UNPACKED_BYTES (16 * KIB)
 
 void decoder_destroy(struct decoder *decoder)
 {
@@ -51,6 +54,8 @@ int decoder_lend(struct decoder *decoder, const struct piece *piece, struct bloc
 	struct unpacked_block *slot =
 		&decoder->slots[piece->block.offset % ARRAY_SIZE(decoder->slots)];
 
+	if (piece->block.stored_bytes > QUICKLY_UNPACKED_BYTES)
+		thread_may_wait();
 	pthread_mutex_lock(&slot->lock);
 	int status = unpack(slot, &piece->block, entry->data, range, spare);
 

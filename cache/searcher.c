@@ -1,9 +1,9 @@
 #include "cache/searcher.h"
 
-#include <sched.h>
 #include <sys/resource.h>
 
 #include "base/clock.h"
+#include "base/thread.h"
 
 static uint64_t search_step(void *context)
 {
@@ -32,8 +32,7 @@ static uint64_t search_step(void *context)
 /* On quick storage, to take the last free processor would slow each read by a tenth. */
 static void start_threads(struct searcher *searcher, enum search_pace pace)
 {
-	cpu_set_t allowed;
-	int processors = sched_getaffinity(0, sizeof(allowed), &allowed) ? 1 : CPU_COUNT(&allowed);
+	int processors = thread_processors();
 	int wanted = CLAMP(processors / 2, MIN(processors, pace == SEARCH_HARD ? 2 : 1),
 	                   MAX_SEARCH_THREADS);
 

@@ -15,6 +15,9 @@
 #include "fs/dry_run.h"
 #include "fs/mount.h"
 
+/* A front end calls thread_may_wait() before it copies more than this. */
+#define QUICK_COPY_BYTES (256 * KIB)
+
 struct dataset {
 	const struct mount_options *options;
 	struct image *image;

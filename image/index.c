@@ -156,14 +156,6 @@ uint64_t index_memory_bytes(struct index *index)
 	return bytes;
 }
 
-bool index_is_in_memory(struct index *index)
-{
-	for (size_t i = 0; layer_of(index, i); i++)
-		if (!index_is_in_memory(layer_of(index, i)))
-			return false;
-	return index_memory_bytes(index) >= (uint64_t)index->footer.page_count * INDEX_PAGE_BYTES;
-}
-
 int index_preload(struct index *index)
 {
 	int status = index->pages ? pages_preload(index->pages) : 0;

@@ -178,8 +178,5 @@ int index_outage(struct index *index, struct error *error);
 void index_set_memory_limit(struct index *index, uint64_t limit_bytes);
 uint64_t index_memory_bytes(struct index *index);
 
-/* Whether, for now, no call has to wait for the store. */
-bool index_is_in_memory(struct index *index);
-
 /* Reads the missing pages in large requests, as far as the memory limit allows. */
 int index_preload(struct index *index);

@@ -23,6 +23,7 @@
 #include "base/cleanup.h"
 #include "base/list.h"
 #include "base/log.h"
+#include "base/thread.h"
 #include "image/read_buffer.h"
 
 #define PAGES_IN(bytes) ((bytes) / INDEX_PAGE_BYTES)
@@ -305,6 +306,7 @@ static int load_and_pin(struct pages *pages, uint32_t number)
 	struct slot *slot = &pages->slots[number];
 	struct waiter waiter = {.number = number};
 
+	thread_may_wait();
 	pthread_mutex_lock(&pages->lock);
 	list_append(&pages->waiters, &waiter.link);
 	while (waiter.status == 0 && !try_pin(slot)) {

@@ -1,9 +1,9 @@
 #include "pack/pack.h"
 
 #include <libgen.h>
-#include <sched.h>
 #include <string.h>
 
+#include "base/thread.h"
 #include "image/squashfs.h"
 #include "pack/contents.h"
 #include "pack/data.h"
@@ -21,11 +21,8 @@
 
 static unsigned default_threads(void)
 {
-	cpu_set_t cores;
-	int count =
-		sched_getaffinity(0, sizeof(cores), &cores) == 0 ? CPU_COUNT(&cores) : MAX_THREADS;
-
-	return CLAMP(THREADS_PER_CORE * count, MIN_DEFAULT_THREADS, MAX_DEFAULT_THREADS);
+	return CLAMP(THREADS_PER_CORE * thread_processors(), MIN_DEFAULT_THREADS,
+	             MAX_DEFAULT_THREADS);
 }
 
 /* The image's disk has room for the data. */

@@ -276,7 +276,9 @@ static void file_submit(struct store *store, struct store_request *request)
 
 	*read = (struct file_read){
 		.request = request,
-		.range = {.fd = file->direct_fd, .done = ring_read_done},
+		.range = {.fd = file->direct_fd,
+	                  .is_in_order = request->flags & STORE_IN_ORDER,
+	                  .done = ring_read_done},
 		.is_buffered = try_page_cache || !file->direct_works,
 	};
 	restart_read(read);

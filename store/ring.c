@@ -13,6 +13,8 @@
 
 /* The kernel keeps completions that do not fit, so this does not limit the reads in flight. */
 #define RING_ENTRIES 128
+/* Completions bring new reads, and the device must not run dry while those are gathered. */
+#define BATCH 16
 
 struct ring {
 	struct io_uring uring;
@@ -26,7 +28,7 @@ struct ring {
 	bool stopping;
 };
 
-/* One read a call: the block layer may reorder a batch. */
+/* A batch costs the device one doorbell, but the block layer may reorder it. */
 static void ring_issue(struct ring *ring, struct ring_read *read)
 {
 	struct io_uring_sqe *entry = io_uring_get_sqe(&ring->uring);
@@ -34,7 +36,8 @@ static void ring_issue(struct ring *ring, struct ring_read *read)
 	io_uring_prep_read(entry, read->fd, read->buffer, MIN(read->length, GIB), read->offset);
 	io_uring_sqe_set_data(entry, read);
 	/* An entry that the kernel cannot take now stays in the ring for the next call. */
-	io_uring_submit(&ring->uring);
+	if (read->is_in_order)
+		io_uring_submit(&ring->uring);
 }
 
 /* Returns false when it is time to stop. */
@@ -56,6 +59,18 @@ static bool ring_issue_queue(struct ring *ring)
 	return !stopping;
 }
 
+static void ring_complete(struct ring *ring, struct io_uring_cqe *completion)
+{
+	struct ring_read *read = io_uring_cqe_get_data(completion);
+	int result = completion->res;
+
+	io_uring_cqe_seen(&ring->uring, completion);
+	if (read == &ring->bell)
+		ring->bell_is_armed = false;
+	else
+		read->done(read, result);
+}
+
 static void *ring_run(void *argument)
 {
 	struct ring *ring = argument;
@@ -65,19 +80,9 @@ static void *ring_run(void *argument)
 		if (!ring->bell_is_armed)
 			ring_issue(ring, &ring->bell);
 		ring->bell_is_armed = true;
-
-		if (io_uring_peek_cqe(&ring->uring, &completion) != 0) {
-			io_uring_submit_and_wait(&ring->uring, 1);
-			continue;
-		}
-		struct ring_read *read = io_uring_cqe_get_data(completion);
-		int result = completion->res;
-
-		io_uring_cqe_seen(&ring->uring, completion);
-		if (read == &ring->bell)
-			ring->bell_is_armed = false;
-		else
-			read->done(read, result);
+		io_uring_submit_and_wait(&ring->uring, 1);
+		for (int i = 0; i < BATCH && io_uring_peek_cqe(&ring->uring, &completion) == 0; i++)
+			ring_complete(ring, completion);
 	}
 	return NULL;
 }
@@ -125,7 +130,7 @@ void ring_destroy(struct ring *ring)
 void ring_submit(struct ring *ring, struct ring_read *read)
 {
 	AUTO_LOCK(&ring->lock);
-	if (list_is_empty(&ring->queue))
+	if (list_is_empty(&ring->queue) && !pthread_equal(pthread_self(), ring->thread))
 		eventfd_write(ring->bell.fd, 1);
 	list_append(&ring->queue, &read->link);
 }

@@ -1,6 +1,7 @@
 /* Reads through io_uring, issued in the order of submission. Any thread may call. */
 #pragma once
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -13,6 +14,7 @@ struct ring_read {
 	void *buffer;
 	size_t length;
 	uint64_t offset;
+	bool is_in_order; /* among such reads, the device gets them as they were submitted */
 	/* Runs on the ring's thread, with the number of bytes read or a negative errno. */
 	void (*done)(struct ring_read *read, int result);
 	struct list link;

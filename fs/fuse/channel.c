@@ -1,37 +1,56 @@
+/*
+ * The kernel wakes a thread for a request whenever one is asleep on the device, even if a busy one
+ * is about to come back for it. So only as many threads are *receivers* as the load needs.
+ * One that has to wait gives up its place, and if it was the last, has a spare take it.
+ */
 #include "fs/fuse/channel.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <linux/fuse.h>
+#include <semaphore.h>
 #include <stdatomic.h>
 #include <sys/eventfd.h>
 
 #include "base/cleanup.h"
+#include "base/clock.h"
+#include "base/thread.h"
 #include "fs/fuse/libfuse.h"
 #include "fs/process.h"
 
 /* A waiting read holds a thread, and there must be one left for the reads that need not wait. */
 #define MAX_THREADS 320
-#define MAX_IDLE_THREADS 16
+#define MAX_RECEIVERS 16
+#define MAX_SPARES 16
 /* The kernel refuses a buffer that could not hold the largest write. */
 #define REQUEST_BYTES (MAX_READ_BYTES + 4 * KIB)
 
 struct worker {
-	pthread_t thread; /* these two under the lock */
+	pthread_t thread; /* these three are written under the lock */
 	bool is_running;
+	atomic_bool is_receiver;
 	void *buffer;
-	_Atomic uint64_t request; /* 0 unless it serves one that may be broken off */
+	_Atomic uint64_t start_ns; /* of the request that it serves, or 0 */
+	_Atomic uint64_t busy_ns;  /* as a receiver, since the last review */
+	_Atomic uint64_t request;  /* 0 unless it serves one that may be broken off */
 	_Atomic uint32_t sender;
 };
 
 static struct {
 	struct fuse_session *session;
 	int fd, ended;
-	atomic_int idle_count, status;
+	bool any_may_wait;
+	atomic_int status;
 	atomic_bool is_stopping;
+	uint64_t reviewed_ns;
+	sem_t vacancy; /* a spare takes one that has been counted among the receivers */
+
 	pthread_mutex_t lock;
+	int receiver_count, wanted_count, spare_count;
 	struct worker workers[MAX_THREADS];
 } channel;
+
+static _Thread_local struct worker *self;
 
 static void handle(void *request, size_t length)
 {
@@ -65,8 +84,6 @@ int channel_open(struct fuse_session *session)
 	return length < 0 || write(fd, &reply, length) < 0 ? -errno : reply.header.error;
 }
 
-static int add_worker(void);
-
 /* Of any other, the kernel would remember that it had failed, while the change went ahead. */
 static bool changes_nothing(const struct fuse_in_header *header)
 {
@@ -87,6 +104,71 @@ static bool changes_nothing(const struct fuse_in_header *header)
 	}
 }
 
+static void *serve(void *worker);
+
+static int add_worker(void)
+{
+	struct worker *worker = channel.workers;
+
+	while (worker < channel.workers + MAX_THREADS && worker->is_running)
+		worker++;
+	if (worker == channel.workers + MAX_THREADS || channel.is_stopping)
+		return -EAGAIN;
+	worker->buffer = malloc(REQUEST_BYTES);
+	worker->is_receiver = true;
+
+	int status = worker->buffer ? pthread_create(&worker->thread, NULL, serve, worker) : ENOMEM;
+
+	worker->is_running = worker->is_receiver = status == 0;
+	if (worker->is_running)
+		return -pthread_detach(worker->thread);
+	free(worker->buffer);
+	return -status;
+}
+
+/* Under the lock. A place that stays empty is taken by the next thread to finish its request. */
+static int recruit(int least_count)
+{
+	for (int status; channel.receiver_count < least_count; channel.receiver_count++) {
+		if (channel.spare_count > 0) {
+			channel.spare_count--;
+			sem_post(&channel.vacancy);
+		} else if ((status = add_worker()) < 0) {
+			return status;
+		}
+	}
+	return 0;
+}
+
+static void relieve(struct worker *worker)
+{
+	AUTO_LOCK(&channel.lock);
+	channel.receiver_count -= atomic_exchange(&worker->is_receiver, false);
+	recruit(1);
+}
+
+static void hand_over(void)
+{
+	relieve(self);
+}
+
+/* False if the thread is to end. */
+static bool become_receiver(struct worker *worker)
+{
+	pthread_mutex_lock(&channel.lock);
+	bool has_place = channel.receiver_count < channel.wanted_count;
+	bool is_spare = !has_place && channel.spare_count < MAX_SPARES;
+
+	channel.receiver_count += has_place;
+	channel.spare_count += is_spare;
+	pthread_mutex_unlock(&channel.lock);
+	while (is_spare && !has_place && !channel.is_stopping)
+		has_place = sem_wait(&channel.vacancy) == 0;
+
+	AUTO_LOCK(&channel.lock);
+	return worker->is_receiver = has_place;
+}
+
 /* False if the thread is to end. */
 static bool serve_one(struct worker *worker)
 {
@@ -101,61 +183,45 @@ static bool serve_one(struct worker *worker)
 		eventfd_write(channel.ended, 1);
 		return false;
 	}
-	/* These come in floods, and never wait. */
-	if (header->opcode == FUSE_FORGET || header->opcode == FUSE_BATCH_FORGET) {
-		handle(worker->buffer, length);
-		return true;
-	}
-	if (--channel.idle_count == 0)
-		add_worker();
+	worker->start_ns = clock_now_ns();
 	worker->sender = header->pid;
 	worker->request = changes_nothing(header) ? header->unique : 0;
+	thread_set_hand_over(hand_over);
+	/* Those two come in floods, and never wait. */
+	if (channel.any_may_wait && header->opcode != FUSE_FORGET &&
+	    header->opcode != FUSE_BATCH_FORGET)
+		thread_may_wait();
 	handle(worker->buffer, length);
 	worker->request = 0;
-	if (channel.idle_count >= MAX_IDLE_THREADS)
-		return false;
-	channel.idle_count++;
+
+	uint64_t start_ns = atomic_exchange(&worker->start_ns, 0);
+
+	if (!worker->is_receiver)
+		return become_receiver(worker);
+	worker->busy_ns += clock_now_ns() - start_ns;
 	return true;
 }
 
-static void *serve(void *argument)
+static void *serve(void *worker)
 {
-	struct worker *worker = argument;
-
-	while (!channel.is_stopping && serve_one(worker))
+	self = worker;
+	while (!channel.is_stopping && serve_one(self))
 		;
-	free(worker->buffer);
+	free(self->buffer);
 	AUTO_LOCK(&channel.lock);
-	worker->is_running = false;
+	self->is_running = self->is_receiver = false;
 	return NULL;
 }
 
-static int add_worker(void)
+int channel_start(int ended, bool any_may_wait)
 {
 	AUTO_LOCK(&channel.lock);
-	struct worker *worker = channel.workers;
-
-	while (worker < channel.workers + MAX_THREADS && worker->is_running)
-		worker++;
-	if (worker == channel.workers + MAX_THREADS || channel.is_stopping)
-		return -EAGAIN;
-	worker->buffer = malloc(REQUEST_BYTES);
-	channel.idle_count++;
-
-	int status = worker->buffer ? pthread_create(&worker->thread, NULL, serve, worker) : ENOMEM;
-
-	worker->is_running = status == 0;
-	if (worker->is_running)
-		return -pthread_detach(worker->thread);
-	channel.idle_count--;
-	free(worker->buffer);
-	return -status;
-}
-
-int channel_start(int ended)
-{
 	channel.ended = ended;
-	return add_worker();
+	channel.any_may_wait = any_may_wait;
+	channel.wanted_count = 1;
+	channel.reviewed_ns = clock_now_ns();
+	sem_init(&channel.vacancy, 0, 0);
+	return recruit(1);
 }
 
 static bool wake_workers(void)
@@ -177,16 +243,48 @@ int channel_stop(void)
 	return channel.status;
 }
 
-/* The kernel ignores the later of two replies, ours or the handler's. */
-void channel_release_killed_readers(void)
+/*
+ * The kernel reports only the first signal that a waiting thread gets, and the fatal one may be the
+ * second. It ignores the later of two replies, ours or the handler's.
+ */
+static void release_if_killed(const struct worker *worker)
 {
+	struct fuse_out_header reply = {sizeof(reply), -EINTR, worker->request};
+
+	if (reply.unique && process_is_dying(worker->sender) && worker->request == reply.unique)
+		(void)!write(channel.fd, &reply, sizeof(reply));
+}
+
+/* Enough that each is idle half of the time, while they leave the readers half the processors. */
+static void set_wanted_count(double busy_threads)
+{
+	int most = CLAMP(thread_processors() / 2, 1, MAX_RECEIVERS);
+	int needed = MIN(1 + (int)(2 * busy_threads), most);
+
+	AUTO_LOCK(&channel.lock);
+	/* If each request is handed over, it is cheaper that the kernel wakes the next thread. */
+	channel.wanted_count = channel.any_may_wait ? MAX_RECEIVERS : needed;
+	for (struct worker *worker = channel.workers; worker < channel.workers + MAX_THREADS &&
+	                                              channel.receiver_count > channel.wanted_count;
+	     worker++)
+		channel.receiver_count -= atomic_exchange(&worker->is_receiver, false);
+	recruit(needed);
+}
+
+void channel_review(void)
+{
+	uint64_t now_ns = clock_now_ns(), busy_ns = 0;
+
 	for (struct worker *worker = channel.workers; worker < channel.workers + MAX_THREADS;
 	     worker++) {
-		struct fuse_out_header reply = {sizeof(reply), -EINTR, worker->request};
+		uint64_t start_ns = worker->start_ns;
 
-		if (reply.unique && process_is_dying(worker->sender) &&
-		    worker->request == reply.unique &&
-		    write(channel.fd, &reply, sizeof(reply)) < 0 && errno == ENODEV)
-			return;
+		/* It is held up by what nobody foresaw, such as the kernel's search for memory. */
+		if (start_ns && start_ns < channel.reviewed_ns)
+			relieve(worker);
+		busy_ns += atomic_exchange(&worker->busy_ns, 0);
+		release_if_killed(worker);
 	}
+	set_wanted_count((double)busy_ns / (double)(now_ns - channel.reviewed_ns));
+	channel.reviewed_ns = now_ns;
 }

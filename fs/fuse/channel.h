@@ -10,6 +10,7 @@
 #pragma once
 
 #include <signal.h>
+#include <stdbool.h>
 
 /* Interrupts a thread's wait for a request. It must have a handler, and not be blocked. */
 #define CHANNEL_WAKE_SIGNAL SIGUSR1
@@ -19,14 +20,14 @@ struct fuse_session;
 /* Answers the kernel's first request, once mounted. Nothing else may use the session meanwhile. */
 int channel_open(struct fuse_session *session);
 
-/* Serves until the connection ends, and then adds to the eventfd @ended. */
-int channel_start(int ended);
+/*
+ * Serves until the connection ends, and then adds to the eventfd @ended. Unless @any_may_wait, a
+ * handler calls thread_may_wait() before it does.
+ */
+int channel_start(int ended, bool any_may_wait);
 
 /* Waits for the handlers to return. Gives 0, or the negative errno that ended the connection. */
 int channel_stop(void);
 
-/*
- * Fails the requests of threads that have been killed. Call it now and then: the kernel reports
- * only the first signal that a waiting thread gets, and the fatal one may be the second.
- */
-void channel_release_killed_readers(void);
+/* Call it several times a second: it follows the load, and lets killed readers go. */
+void channel_review(void);

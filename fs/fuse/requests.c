@@ -2,6 +2,7 @@
 #include <fcntl.h>
 #include <string.h>
 
+#include "base/thread.h"
 #include "fs/fuse/server.h"
 #include "fs/process.h"
 
@@ -301,6 +302,9 @@ static void on_read(fuse_req_t request, fuse_ino_t inode, size_t length, off_t o
 		return;
 	}
 
+	if (length > QUICK_COPY_BYTES)
+		thread_may_wait();
+
 	struct cache_read read = {
 		.file = &node,
 		.offset = offset,
@@ -361,6 +365,7 @@ static void on_ioctl(fuse_req_t request, fuse_ino_t inode, unsigned command, UNU
 
 	struct control_message message;
 
+	thread_may_wait();
 	memcpy(&message, in, sizeof(message));
 
 	struct control_origin origin = {inode - ROOT_INODE, flags & FUSE_IOCTL_DIR ? file->fh : 0,

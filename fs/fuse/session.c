@@ -14,7 +14,7 @@
 #include "fs/fuse/fusermount.h"
 #include "fs/fuse/server.h"
 
-#define KILLED_READERS_CHECK_MS 250
+#define REVIEW_MS 250
 #define WITHOUT_FUSE "use 'stridefs run', which works without FUSE"
 
 static void log_for_libfuse(enum fuse_log_level level, const char *format, va_list arguments)
@@ -201,12 +201,12 @@ int session_serve(struct server *server, struct error *error)
 	sigaddset(&signals, CHANNEL_WAKE_SIGNAL);
 	pthread_sigmask(SIG_UNBLOCK, &signals, NULL);
 
-	int status = ended < 0 ? -errno : channel_start(ended);
+	int status = ended < 0 ? -errno : channel_start(ended, server->dataset->changes);
 
 	if (status < 0)
 		return error_set(error, status, "cannot start serving");
-	while (poll(events, ARRAY_SIZE(events), KILLED_READERS_CHECK_MS) <= 0)
-		channel_release_killed_readers();
+	while (poll(events, ARRAY_SIZE(events), REVIEW_MS) <= 0)
+		channel_review();
 
 	dataset_stop(server->dataset);
 	kernel_copy_stop(server->kernel_copy);

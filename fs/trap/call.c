@@ -8,22 +8,16 @@
 #include "base/cleanup.h"
 #include "base/log.h"
 #include "base/text.h"
+#include "fs/dataset.h"
 
 /* No page is smaller, so a read that stays inside one of these fails only as a whole. */
 #define SMALLEST_PAGE_BYTES 4096
 #define USUAL_PATH_BYTES 256
-#define QUICK_COPY_BYTES (256 * KIB)
-
-void call_may_wait(struct call *call)
-{
-	if (call->hand_over)
-		TAKE(call->hand_over)();
-}
 
 void call_will_copy(struct call *call, uint64_t bytes)
 {
 	if (bytes > QUICK_COPY_BYTES || poll(&(struct pollfd){call->listener, POLLIN, 0}, 1, 0) > 0)
-		call_may_wait(call);
+		thread_may_wait();
 }
 
 bool call_is_waiting(const struct call *call)

@@ -6,6 +6,7 @@
 #include <sys/types.h>
 #include <sys/uio.h>
 
+#include "base/thread.h"
 #include "fs/trap/abi.h"
 
 /* A handler gives the call's result, or one of these. */
@@ -15,13 +16,9 @@
 struct call {
 	int listener;
 	struct notification stopped;
-	void (*hand_over)(void); /* has another thread take the next calls; NULL once it has */
 };
 
-/* To be called before anything that may block. It costs as much as a quick call. */
-void call_may_wait(struct call *call);
-
-/* The same before copying @bytes, if they are many or other calls are waiting. */
+/* thread_may_wait(), if the @bytes to be copied are many or other calls are waiting. */
 void call_will_copy(struct call *call, uint64_t bytes);
 
 /* False once the thread has been killed or interrupted. */

@@ -239,11 +239,11 @@ static bool has_room(struct copies *copies, const struct node *file, bool is_nee
 }
 
 /* Waits for one that is being filled. */
-static struct copy *await_copy(struct copies *copies, struct call *call, const struct node *file)
+static struct copy *await_copy(struct copies *copies, const struct node *file)
 {
 	for (struct copy *copy; (copy = find(copies, file->inode));) {
 		if (list_is_empty(&copy->link)) {
-			call_may_wait(call);
+			thread_may_wait();
 			pthread_cond_wait(&copies->filled, &copies->lock);
 		} else if (copies->keeps_all || is_wanted(copy, false)) {
 			return copy;
@@ -261,7 +261,7 @@ int copies_open(struct copies *copies, struct call *call, const struct node *fil
 	if (is_needed && !find(copies, file->inode) && !has_room(copies, file, true))
 		sweep(copies, SIZE_MAX, true);
 
-	struct copy *copy = await_copy(copies, call, file);
+	struct copy *copy = await_copy(copies, file);
 
 	if (!copy && !has_room(copies, file, is_needed))
 		return -ENODATA;

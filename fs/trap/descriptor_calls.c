@@ -255,7 +255,7 @@ int64_t serve_sync(struct request *request)
 
 	if (!is_handle(request))
 		return CALL_CONTINUE;
-	call_may_wait(request->call);
+	thread_may_wait();
 	return place->status ?: dataset_sync(place->mount->dataset, &place->node);
 }
 
@@ -289,7 +289,7 @@ int64_t serve_control(struct request *request)
 
 	if (status < 0)
 		return status;
-	call_may_wait(request->call);
+	thread_may_wait();
 	if (message.command == CONTROL_DRY_RUN && S_ISDIR(place->node.mode))
 		handle = mount_folder_handle(thread, place->fd);
 	status = mount_control(place->mount, &message, place->node.number, handle, thread)

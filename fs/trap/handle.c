@@ -139,7 +139,7 @@ int handle_lock(struct call *call, int fd, uint64_t *position)
 	if (locked >= 0 && (fcntl(locked, F_GET_SEALS) & ALL_SEALS) != F_SEAL_WRITE)
 		return -EBADF;
 	if (locked >= 0 && flock(locked, LOCK_EX | LOCK_NB) < 0) {
-		call_may_wait(call);
+		thread_may_wait();
 		flock(locked, LOCK_EX);
 	}
 

@@ -36,7 +36,7 @@ static void connect_caller(struct call *call)
 	int ends[2] = {-1, -1};
 	int64_t result = call_read(call, call->stopped.data.args[2], &(char){0}, 1);
 
-	call_may_wait(call);
+	thread_may_wait();
 	if (result == 0 && socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
 		result = -errno;
 	if (result == 0)
@@ -72,9 +72,10 @@ static void choose_processor(uint32_t thread)
 static void take_calls(UNUSED struct job *job)
 {
 	for (;;) {
-		struct call call = {.listener = listener.fd, .hand_over = hand_over};
+		struct call call = {.listener = listener.fd};
 		const struct seccomp_data *data = &call.stopped.data;
 
+		thread_set_hand_over(hand_over);
 		if (ioctl(listener.fd, LISTENER_RECEIVE, &call.stopped) < 0) {
 			if (!has_callers())
 				return;
@@ -84,7 +85,7 @@ static void take_calls(UNUSED struct job *job)
 			choose_processor(call.stopped.thread);
 			call_table_serve(&call);
 		}
-		if (!call.hand_over)
+		if (thread_has_handed_over())
 			return;
 	}
 }

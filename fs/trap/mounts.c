@@ -48,11 +48,6 @@ static void deliver(void *context, const struct iovec *parts, int count)
 		delivery->sink.take(delivery->sink.context, parts, count, delivery->read->length);
 }
 
-static void will_wait(void *context)
-{
-	call_may_wait(((struct delivery *)context)->call);
-}
-
 static bool is_abandoned(void *context)
 {
 	const struct delivery *delivery = context;
@@ -70,7 +65,6 @@ int64_t mount_read(struct trap_mount *mount, struct call *call, const struct nod
 		.is_cached = sink.keeps_them,
 		.context = &delivery,
 		.deliver = deliver,
-		.will_wait = will_wait,
 		.is_abandoned = is_abandoned,
 	};
 

@@ -30,9 +30,8 @@ static int arrive(struct walk *walk)
 
 static int enter(struct walk *walk, struct trap_mount *mount, uint32_t node)
 {
-	if (walk->makes_real || mount->dataset->changes ||
-	    !index_is_in_memory(mount->dataset->image->index))
-		call_may_wait(walk->call);
+	if (walk->makes_real || mount->dataset->changes)
+		thread_may_wait();
 	walk->place.mount = mount;
 	walk->place.has_entered = true;
 	walk->place.name[0] = '\0';
@@ -72,7 +71,7 @@ static ssize_t read_link(const struct walk *walk, char *target)
 {
 	pid_t thread = (pid_t)walk->call->stopped.thread;
 
-	call_may_wait(walk->call);
+	thread_may_wait();
 	if (strcmp(walk->outside, "/proc/self") == 0 ||
 	    strcmp(walk->outside, "/proc/thread-self") == 0)
 		return sprintf(target, "%d", (int)thread);

@@ -5,9 +5,9 @@
 #include "fs/trap/call_table.h"
 
 /* 0 if the place is a name in a folder, whether or not that is taken. */
-static int check_name(struct request *request, const struct place *place)
+static int check_name(const struct place *place)
 {
-	call_may_wait(request->call);
+	thread_may_wait();
 	if (place->status < 0 && !place->lacks_last_name)
 		return place->status;
 	if (place->is_past_link)
@@ -24,7 +24,7 @@ int create_at_place(struct request *request, struct new_file file)
 		return -EEXIST;
 	if (place->lacks_last_name && place->ends_in_slash && !S_ISDIR(file.mode))
 		return S_ISREG(file.mode) ? -EISDIR : -ENOENT;
-	return check_name(request, place)
+	return check_name(place)
 	               ?: dataset_create(place->mount->dataset, &place->folder, place->name, file,
 	                                 &(struct node){0});
 }
@@ -60,7 +60,7 @@ static int64_t remove_place(struct request *request, bool is_folder)
 {
 	const struct place *place = &request->place;
 
-	return answer(request, check_name(request, place)
+	return answer(request, check_name(place)
 	                               ?: dataset_remove(place->mount->dataset, &place->folder,
 	                                                 place->name, is_folder));
 }
@@ -81,7 +81,7 @@ static int check_pair(struct request *request)
 	if (request->place.mount && request->place.status < 0)
 		return request->place.status;
 	return request->place.mount == request->second_place.mount
-	               ? check_name(request, &request->second_place)
+	               ? check_name(&request->second_place)
 	               : -EXDEV;
 }
 
@@ -91,7 +91,7 @@ int64_t serve_rename(struct request *request)
 	unsigned flags = request->call->stopped.data.nr == SYS_renameat2 ? request->rest[0] : 0;
 	int slash_status = to->ends_in_slash && !S_ISDIR(from->node.mode) ? -ENOTDIR : 0;
 
-	return answer(request, check_pair(request) ?: check_name(request, from) ?: slash_status
+	return answer(request, check_pair(request) ?: check_name(from) ?: slash_status
 	                               ?: dataset_rename(from->mount->dataset, &from->folder, from->name, &to->folder, to->name, flags));
 }
 
@@ -107,7 +107,7 @@ int64_t serve_link(struct request *request)
 
 static int64_t change(struct request *request, struct attribute_change change)
 {
-	call_may_wait(request->call);
+	thread_may_wait();
 	return request->place.status
 	               ?: dataset_change(request->place.mount->dataset, &request->place.node,
 	                                 change);
