@@ -1,9 +1,12 @@
 """Writes valid inputs for each fuzzer into FOLDER/TARGET/. Run from the top of the source tree."""
 
+import gzip
+import io
 import struct
 import subprocess
 import sys
 import tempfile
+import zipfile
 from pathlib import Path
 
 from image_format import DISK_ORDER, FOOTER, Image
@@ -34,6 +37,18 @@ def blocks():
             yield struct.pack("<B3xH", data[20], len(TEXT) - 1) + data[start:end]
 
 
+def archives():
+    for prefix in b"", b"PK\3\4 before":
+        stream = io.BytesIO()
+        with zipfile.ZipFile(stream, "w") as archive:
+            archive.writestr(zipfile.ZipInfo("é/a"), TEXT[:40])
+            with archive.open(zipfile.ZipInfo("b"), "w", force_zip64=True) as member:
+                member.write(b"b")
+        yield prefix + stream.getvalue()
+    yield gzip.compress(TEXT, mtime=0) * 2
+    yield subprocess.check_output(["zstd", "-c"], input=TEXT)
+
+
 def hints():
     def tell(kind, body=b""):
         return bytes([9, 16 + len(body)]) + struct.pack("<IIQ", 1, kind, 7) + body
@@ -57,6 +72,12 @@ def main(folder):
                  b"2020-01-02T03:04:05Z</LastModified><StorageClass>GLACIER</StorageClass>"
                  b"<RestoreStatus><IsRestoreInProgress>false</IsRestoreInProgress>"
                  b"</RestoreStatus></Contents></ListBucketResult>"],
+        "archive": archives(),
+        "paths": [b'\xef\xbb\xbfa/b.jpg\r\n\n./c d.jpg 3\n"e,f",1\ng\\h\t2\n',
+                  "a\nb\n".encode("utf-16")],
+        "reply": [b'Content-Range: bytes 0-9/10\0ETag: W/"e"\0Content-Type: text/html',
+                  b"<Error><Code>SlowDown</Code><Message>a &lt; b</Message></Error>",
+                  b"http://cache:8380/", b"../c?d#e"],
         "trace": [b"=\nopen 10 1 5\nread 10 1 5 0 4096\nread 11 1 3 65536 131072\n",
                   b"stridefs trace 1 0\n"],
         "settings": [b"memory=1.5g,predict=no,uid=5,ro,cache_dir=/tmp,cache_size=10%",
