@@ -13,7 +13,7 @@ from .contenders import LOOSE, Contender, Site, Stridefs, stats
 from .datasets import Dataset
 from .job import EpochReport, Job, Order
 from .loader_process import Loader, start_loader
-from .results import UNKNOWN, Row
+from .results import UNKNOWN, Figure, Row
 from .session import Session
 from .storage import STREAMING_BYTES_PER_SECOND
 from .system import MIB, Failure, processor_seconds, run
@@ -47,6 +47,17 @@ def streaming_rate(session: Session, setup: Setup) -> float:
     """Samples a second, if the hard disk model never had to seek."""
     dataset = session.dataset(setup.dataset)
     return STREAMING_BYTES_PER_SECOND * dataset.count / session.workspace.data_bytes(dataset)
+
+
+def as_shards(setup: Setup) -> Setup:
+    """For WebDataset. On a hard disk two workers would seek between their shards, so it gets one."""
+    return replace(setup, order="webdataset",
+                   workers=1 if setup.storage == "hard-disk" else setup.workers)
+
+
+def disk_limit(session: Session, setup: Setup, row: Row) -> Figure:
+    return Figure("the same if only the time of the disk's requests counted",
+                  row.items / row.detail("device_busy_seconds") / streaming_rate(session, setup))
 
 
 def check_data(expected: set[int], order: Order, reports: list[EpochReport], whole: bool) -> None:

@@ -99,10 +99,10 @@ def fast_storage(session: Session) -> Outcome:
 
 
 def processor_time(session: Session) -> Outcome:
-    """The daemon's time for a file, in three epochs from a local disk; a quarter in memory."""
+    """The daemon's time for a file, read by DistributedSampler from a local disk; a quarter fits."""
     outcome = Outcome([], [])
-    for label, dataset in ("117 KB", PHOTOS), ("10 KB", THUMBNAILS):
-        setup = Setup(dataset, "local", "distributed", memory_share=QUARTER, epochs=3)
+    for label, dataset, epochs in ("117 KB", PHOTOS, 3), ("10 KB", THUMBNAILS, 1):
+        setup = Setup(dataset, "local", "distributed", memory_share=QUARTER, epochs=epochs)
         ours = epoch(session, setup, OURS, label)
         idle = epoch(session, replace(setup, storage="ram"), uncached_idle_daemon(session, dataset),
                      label)

@@ -152,7 +152,8 @@ def throttled(session: Session) -> Outcome:
 
     row = measure(session, "throttled", perform)
     return Outcome([row], [
-        at_least(0.8, "files a second, against that rate", row.rate / THROTTLED_REQUESTS_PER_SECOND),
+        at_least(0.8, "files a second, against that rate",
+                 row.rate / THROTTLED_REQUESTS_PER_SECOND),
         at_least(0.8, "the slowest node against the fastest", row.detail("evenness")),
         Figure("requests refused", 100 * row.detail("refusals") / row.requests, "%")])
 

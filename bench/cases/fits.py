@@ -1,17 +1,17 @@
 """Data that fit in memory, and packing a folder."""
 
-from dataclasses import replace
+import time
 from pathlib import Path
 
 from ..contenders import (KERNEL_EROFS, KERNEL_SQUASHFS, LOOSE, OURS, SQUASHFUSE,
                           SQUASHFUSE_WITH_CAT, WEBDATASET, IdleDaemon)
 from ..datasets import FASHION_MNIST, PHOTOS, SCATTERED_PHOTOS
-from ..epoch import Setup, epoch, streaming_rate
+from ..epoch import Setup, as_shards, disk_limit, epoch, streaming_rate
 from ..packing import timed_pack
 from ..results import Figure, Outcome, Row, at_least, at_most
 from ..session import Session
 from ..sources import cold_source
-from ..system import MIB, kernel_mount
+from ..system import MIB, kernel_mount, run
 from ..workspace import MKFS_EROFS, MKSQUASHFS_RAW, PACK, Packer
 
 KERNEL_BYTES_PER_FILE = 1638
@@ -23,10 +23,11 @@ def cold(session: Session) -> Outcome:
     setup = Setup(PHOTOS)
     rows = [epoch(session, setup, contender) for contender in (
         OURS, LOOSE, SQUASHFUSE_WITH_CAT, SQUASHFUSE, KERNEL_SQUASHFS, KERNEL_EROFS)]
-    rows.append(shards := epoch(session, replace(setup, order="webdataset"), WEBDATASET))
+    rows.append(shards := epoch(session, as_shards(setup), WEBDATASET))
     ours, loose, cat = rows[:3]
     return Outcome(rows, [
         at_least(0.8, "against the streaming rate", ours.rate / streaming_rate(session, setup)),
+        disk_limit(session, setup, ours),
         at_least(11, "against loose files", ours.rate / loose.rate),
         at_least(1, "against squashfuse_ll with `cat`", ours.rate / cat.rate),
         Figure("against WebDataset", ours.rate / shards.rate),
@@ -110,12 +111,21 @@ def pack_cold(session: Session) -> Outcome:
             row = timed_pack(PACK, session.program, Path(source.location), image, dataset.count)
             source.add_counts(row)
         image.unlink()
+        start = time.monotonic()
+        run("dd", "if=/dev/zero", f"of={image}", "bs=4M", f"count={row.details['image_bytes']}",
+            "iflag=count_bytes", "oflag=direct", "conv=fsync")
+        row.details["write_seconds"] = time.monotonic() - start
+        image.unlink()
         return row
 
     ours = session.measure(PACK.name, (dataset, PACK), lambda: session.workspace.volume(dataset),
                            perform, peer=False)
-    return Outcome([ours], [at_least(0.7, "against the streaming rate", ours.rate
-                                     / streaming_rate(session, Setup(SCATTERED_PHOTOS)))])
+    # The image's first files lie all over the disk, so writing cannot begin before reading ends.
+    stream_seconds = ours.items / streaming_rate(session, Setup(SCATTERED_PHOTOS))
+    return Outcome([ours], [
+        at_least(0.7, "against the streaming rate", stream_seconds / ours.seconds),
+        Figure("the same for a bare stream, and then `dd` of as many bytes",
+               stream_seconds / (stream_seconds + ours.detail("write_seconds")))])
 
 
 CASES = [cold, cold_tiny, warm, warm_decode, memory, resident, pack_warm, pack_cold]

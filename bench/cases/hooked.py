@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from ..contenders import LOOSE, OURS_HOOKED, WEBDATASET, Stridefs
 from ..datasets import MANY_PHOTOS, PHOTOS, THUMBNAILS, Kind, rows
-from ..epoch import Setup, epoch, streaming_rate
+from ..epoch import Setup, as_shards, disk_limit, epoch, streaming_rate
 from ..job import Order
 from ..results import Figure, Outcome, at_least
 from ..session import Session
@@ -71,9 +71,10 @@ def extents(session: Session) -> Outcome:
     ours = epoch(session, setup, Stridefs("stridefs run --shuffle extents", PACK_SHUFFLED,
                                           run_options=("--shuffle", "extents")))
     loose = epoch(session, setup, LOOSE)
-    shards = epoch(session, replace(setup, order="webdataset"), WEBDATASET)
+    shards = epoch(session, as_shards(setup), WEBDATASET)
     return Outcome([ours, loose, shards], [
         at_least(0.9, "against the streaming rate", ours.rate / streaming_rate(session, setup)),
+        disk_limit(session, setup, ours),
         Figure("against WebDataset", ours.rate / shards.rate),
         Figure("against loose files", ours.rate / loose.rate)])
 

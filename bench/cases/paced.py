@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from ..contenders import LOOSE, OURS, OURS_HOOKED, S3FS, WEBDATASET, Contender
 from ..datasets import LARGE_PHOTOS, MANY_PHOTOS, PHOTOS
-from ..epoch import Setup, epoch, stat
+from ..epoch import Setup, as_shards, epoch, stat
 from ..results import UNKNOWN, Figure, Outcome, Row, at_least, at_most
 from ..session import Session
 from ..sources import Storage
@@ -75,9 +75,10 @@ def utilisation(session: Session) -> Outcome:
     for label, storage, pace, folder in PEER_STORAGE:
         setup = Setup(PHOTOS, storage, memory_share=QUARTER, pace=pace, epochs=2)
         outcome.rows.append(ours := epoch(session, setup, OURS_HOOKED, label))
-        outcome.figures.append(at_least(95, f"{label}, `run`", busy_percent(steps_of(ours, 1)), "%"))
+        outcome.figures.append(at_least(95, f"{label}, `run`", busy_percent(steps_of(ours, 1)),
+                                        "%"))
         brief = replace(setup, epochs=1, stop_seconds=session.sample_seconds)
-        for peer, its in (folder, brief), (WEBDATASET, replace(brief, order="webdataset")):
+        for peer, its in (folder, brief), (WEBDATASET, as_shards(brief)):
             outcome.rows.append(row := epoch(session, its, peer, label))
             steps = steps_of(row)
             outcome.figures.append(Figure(f"{label}, {peer.label}",

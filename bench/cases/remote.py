@@ -4,9 +4,10 @@ import re
 from collections.abc import Callable
 from dataclasses import replace
 
-from ..contenders import LOOSE, OURS, RCLONE, S3FS, SQUASHFUSE_OVER_S3FS, WEBDATASET, Stridefs
+from ..contenders import (LOOSE, OURS, OURS_HOOKED, RCLONE, S3FS, SQUASHFUSE_OVER_S3FS,
+                          WEBDATASET, Stridefs)
 from ..datasets import PHOTOS
-from ..epoch import Setup, epoch, stat
+from ..epoch import Setup, as_shards, epoch, stat
 from ..results import UNKNOWN, Figure, Outcome, Row, at_least, at_most
 from ..session import Session
 from .beyond import QUARTER
@@ -30,7 +31,7 @@ def s3_cold(session: Session) -> Outcome:
     """A cold shuffled epoch of 10,000 JPEGs of 117 KB, from the object store model."""
     rows = [epoch(session, IN_S3, each) for each in (OURS, S3FS, RCLONE, SQUASHFUSE_OVER_S3FS)]
     ours, s3fs, rclone, squashfuse = rows
-    shards = epoch(session, replace(IN_S3, order="webdataset"), WEBDATASET)
+    shards = epoch(session, as_shards(IN_S3), WEBDATASET)
     return Outcome([*rows, shards], [
         at_least(80, "against s3fs", ours.rate / s3fs.rate),
         at_least(2, "against squashfuse_ll over s3fs", ours.rate / squashfuse.rate),
@@ -52,8 +53,13 @@ def s3_beyond(session: Session) -> Outcome:
     """The 10,000 JPEGs from the object store model, decoded; a quarter in memory, no disk cache."""
     ours = epoch(session, replace(DECODING, memory_share=QUARTER), OURS)
     in_ram = epoch(session, WARM_DECODING, LOOSE, "warm in RAM")
-    return Outcome([ours, in_ram], [
+    hooked = epoch(session, replace(DECODING, memory_share=QUARTER), OURS_HOOKED)
+    return Outcome([ours, in_ram, hooked], [
         at_least(0.8, "against loose files warm in RAM", ours.rate / in_ram.rate),
+        Figure("the same under `run`", hooked.rate / in_ram.rate),
+        Figure("time until the order is known", min((
+            each["time"] for each in ours.details.get("history", []) if each["predicted_reads"]),
+            default=UNKNOWN), " s"),
         at_most(2, "readers waiting, once the order is known",
                 waiting_percent(ours, lambda stats: stats["predicted_reads"] > 0), "%"),
         at_most(1.3, "fetched, against the data", ours.read_bytes / ours.detail("data_bytes"))])
