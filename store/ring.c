@@ -36,7 +36,7 @@ static void ring_issue(struct ring *ring, struct ring_read *read)
 	io_uring_prep_read(entry, read->fd, read->buffer, MIN(read->length, GIB), read->offset);
 	io_uring_sqe_set_data(entry, read);
 	/* An entry that the kernel cannot take now stays in the ring for the next call. */
-	if (read->is_in_order)
+	if (read->is_in_order || io_uring_sq_space_left(&ring->uring) <= 1)
 		io_uring_submit(&ring->uring);
 }
 

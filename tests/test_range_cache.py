@@ -192,6 +192,8 @@ def test_the_origins_pause_holds_up_no_read_from_the_cache(s3, cache):
 def test_a_truncated_slice_gives_no_wrong_byte_and_leaves_the_others_in_use(s3, cache):
     with node(cache) as store:
         store.check([(MIB, MIB)])
+        # nginx answers while it fetches the rest, into a file with a suffix.
+        wait_until(lambda: [path.suffix for path in slices(cache)] == [""])
         os.truncate(*slices(cache), 3 * MIB)
         store.check([(2 * MIB, 4 * MIB)])
         store.check([(8 * MIB, MIB)])
@@ -206,8 +208,7 @@ def test_a_read_that_must_be_fresh_goes_to_the_origin(s3, cache):
 
 
 @pytest.mark.parametrize("is_packed", [True, False], ids=["image", "loose"])
-def test_mounts_share_a_cache_whose_damage_does_not_spread(s3, seaweed, cache, tmp_path,
-                                                          is_packed):
+def test_mounts_share_a_cache_but_not_its_damage(s3, seaweed, cache, tmp_path, is_packed):
     def read_all():
         with mounted(source, tmp_path / "mount", f"s3_range_cache={cache.url}") as mount:
             for name in names:

@@ -10,6 +10,8 @@
 #include "base/text.h"
 
 #define TRY_INTERVAL_NS (5 * NS_PER_S)
+/* A try holds up a reader for as long as the cache is silent, so the pause is this much longer. */
+#define PAUSE_PER_SILENCE 10
 /* Fewer may concern one damaged slice, or one object that has gone. */
 #define STRIKES_TO_BE_DOWN 8
 
@@ -67,16 +69,19 @@ void range_cache_note_success(struct range_cache *cache, uint64_t bytes)
 }
 
 void range_cache_note_failure(struct range_cache *cache, const struct http_reply *reply,
-                              const char *cause)
+                              uint64_t silent_since_ns, const char *cause)
 {
 	uint64_t now_ns = clock_now_ns();
+	uint64_t pause_ns = MAX(TRY_INTERVAL_NS, PAUSE_PER_SILENCE * (now_ns - silent_since_ns));
+	bool was_up = range_cache_is_up(cache);
 
 	cache->failures++;
-	if (!range_cache_is_up(cache))
+	if (was_up)
+		cache->strikes += reply->status == 0 ? STRIKES_TO_BE_DOWN : 1;
+	if (range_cache_is_up(cache))
 		return;
-	cache->strikes += reply->status == 0 ? STRIKES_TO_BE_DOWN : 1;
-	if (range_cache_is_up(cache) || now_ns < cache->next_try_ns)
-		return;
-	log_warning("reading past the range cache %s until it answers: %s", cache->url, cause);
-	cache->next_try_ns = now_ns + TRY_INTERVAL_NS;
+	if (was_up && now_ns >= cache->next_try_ns)
+		log_warning("reading past the range cache %s until it answers: %s", cache->url,
+		            cause);
+	cache->next_try_ns = MAX(cache->next_try_ns, now_ns + pause_ns);
 }

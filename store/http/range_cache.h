@@ -3,7 +3,7 @@
  * It gets requests as they were signed for the origin, and passes them on for what it lacks.
  *
  * A request that it fails goes to the origin. If it is silent, or fails several in a row, it is
- * down: it gets one request every few seconds until it serves one. Only the remote's thread calls.
+ * down: it gets one request now and then until it serves one. Only the remote's thread calls.
  */
 #pragma once
 
@@ -34,4 +34,4 @@ bool range_cache_divert(const struct range_cache *cache, struct http_request *re
 
 void range_cache_note_success(struct range_cache *cache, uint64_t bytes);
 void range_cache_note_failure(struct range_cache *cache, const struct http_reply *reply,
-                              const char *cause);
+                              uint64_t silent_since_ns, const char *cause);

@@ -165,7 +165,7 @@ static int judge_cache(struct remote *remote, struct remote_call *call, bool is_
 	if (status == 0)
 		range_cache_note_success(&remote->cache, reply->range_bytes);
 	else if (!is_cancelled(call))
-		range_cache_note_failure(&remote->cache, reply,
+		range_cache_note_failure(&remote->cache, reply, call->checkpoint_ns,
 		                         status == -ESTALE ? "it has another version"
 		                                           : call->error.message);
 	call->cache_tag = 0;

@@ -2,6 +2,8 @@
  */
 #include <limits.h>
 
+#include "base/clock.h"
+#include "store/http/range_cache.h"
 #include "store/http/rate_limit.h"
 #include "store/s3/s3_address.h"
 #include "store/s3/s3_signature.h"
@@ -190,7 +192,20 @@ static void the_rate_follows_what_the_server_accepts(void)
 	CHECK(traffic.sent > 3000);
 }
 
+static void a_silent_range_cache_is_tried_more_rarely_than_a_closed_one(void)
+{
+	const struct http_reply none = {0};
+	struct range_cache cache = {.url = "http://cache"};
+
+	range_cache_note_failure(&cache, &none, clock_now_ns(), "refused");
+	CHECK(range_cache_admits(&cache, clock_now_ns() + 20 * NS_PER_S));
+	range_cache_note_failure(&cache, &none, clock_now_ns() - 5 * NS_PER_S, "silent");
+	CHECK(!range_cache_admits(&cache, clock_now_ns() + 30 * NS_PER_S));
+	CHECK(range_cache_admits(&cache, clock_now_ns() + 90 * NS_PER_S));
+}
+
 TEST_MAIN(CASE(an_eager_client_stays_under_the_rate_of_one_key),
+          CASE(a_silent_range_cache_is_tried_more_rarely_than_a_closed_one),
           CASE(the_rate_follows_what_the_server_accepts),
           CASE(the_published_examples_are_signed_alike), CASE(each_partition_has_its_domain),
           CASE(a_tenants_bucket_is_addressed_by_path),
