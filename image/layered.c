@@ -1,7 +1,9 @@
 #include "image/layered.h"
 
+#include <stdatomic.h>
 #include <xxhash.h>
 
+#include "base/thread.h"
 #include "image/merge.h"
 #include "store/request.h"
 
@@ -15,7 +17,7 @@ struct layer {
 
 	/* For each file whose first name is hidden: that inode, and below it our first that shows.
 	 */
-	bool has_heirs;
+	atomic_bool has_heirs;
 	ARRAY(uint64_t) heirs;
 };
 
@@ -182,6 +184,8 @@ static int find_heir(struct layered *layered, uint8_t layer_number, uint32_t num
 	node->inode = number;
 	if (node->links <= 2)
 		return 0;
+	if (!layer->has_heirs)
+		thread_may_wait();
 
 	AUTO_LOCK(&layered->heirs_lock);
 	int status = layer->has_heirs ? 0 : list_heirs(layered, layer_number);

@@ -178,8 +178,11 @@ static bool serve_one(struct worker *worker)
 	if (length < 0 && (errno == EINTR || errno == EAGAIN || errno == ENOENT))
 		return true;
 	if (length < 0) {
-		if (errno != ENODEV)
+		if (errno != ENODEV) {
 			channel.status = -errno;
+			/* A push may wait for a read, and has to end before we can. */
+			relieve(worker);
+		}
 		eventfd_write(channel.ended, 1);
 		return false;
 	}
@@ -187,7 +190,7 @@ static bool serve_one(struct worker *worker)
 	worker->sender = header->pid;
 	worker->request = changes_nothing(header) ? header->unique : 0;
 	thread_set_hand_over(hand_over);
-	/* Those two come in floods, and never wait. */
+	/* Those two come in floods, and wait at most for one change to a local folder. */
 	if (channel.any_may_wait && header->opcode != FUSE_FORGET &&
 	    header->opcode != FUSE_BATCH_FORGET)
 		thread_may_wait();
