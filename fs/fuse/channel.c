@@ -119,7 +119,7 @@ static int add_worker(void)
 
 	int status = worker->buffer ? pthread_create(&worker->thread, NULL, serve, worker) : ENOMEM;
 
-	worker->is_running = worker->is_receiver = status == 0;
+	worker->is_receiver = worker->is_running = status == 0;
 	if (worker->is_running)
 		return -pthread_detach(worker->thread);
 	free(worker->buffer);
@@ -166,7 +166,8 @@ static bool become_receiver(struct worker *worker)
 		has_place = sem_wait(&channel.vacancy) == 0;
 
 	AUTO_LOCK(&channel.lock);
-	return worker->is_receiver = has_place;
+	worker->is_receiver = has_place;
+	return has_place;
 }
 
 /* False if the thread is to end. */
@@ -212,7 +213,7 @@ static void *serve(void *worker)
 		;
 	free(self->buffer);
 	AUTO_LOCK(&channel.lock);
-	self->is_running = self->is_receiver = false;
+	self->is_receiver = self->is_running = false;
 	return NULL;
 }
 
