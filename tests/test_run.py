@@ -300,7 +300,8 @@ def test_the_caches_of_a_nodes_tasks_divide_the_jobs_memory(image, folder, fuse,
     slurm = {"SLURM_MEM_PER_NODE": "1800", "SLURM_GTIDS": "9,10,11"}
     result = stridefs("run", f"-ofuse={fuse}", image, folder, "--", STRIDEFS, "stats", "--json",
                       folder, env={**os.environ, **slurm})
-    assert 600 * MIB < json.loads(result.stdout)["budget_bytes"] * caches <= 1200 * MIB
+    # The daemon's own size is read twice for that sum, and may grow in between.
+    assert json.loads(result.stdout)["budget_bytes"] * caches == pytest.approx(1200 * MIB, rel=0.05)
 
 
 def test_a_run_whose_daemon_died_leaves_the_next_mount_to_its_users(image, folder):
