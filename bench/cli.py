@@ -17,7 +17,7 @@ from pathlib import Path
 from . import results
 from .cases import (accuracy, beyond, cluster, fits, hooked, layers, loose, no_fuse, paced, remote,
                     scale)
-from .report import publish
+from .report import PUBLISHED, publish
 from .results import Outcome
 from .session import Session
 from .system import BUILD_DIR, PYTHON, SOURCE_DIR, STRIDEFS, Failure, run
@@ -55,6 +55,8 @@ def parse_arguments() -> argparse.Namespace:
     add("--prepare", action="store_true", help="only make the datasets and images")
     add("--report", action="store_true",
         help="only write the latest results of the cases into docs/ and the README")
+    add("--published", action="store_true",
+        help="only print the published results of the cases, with their targets")
     add("--work", type=Path, default=Path("/var/tmp/stridefs-benchmark"), metavar="DIR",
         help="keeps datasets, images and results: 40 GB (default: %(default)s)")
     arguments = parser.parse_args()
@@ -169,6 +171,10 @@ def main() -> int:
     try:
         if arguments.list:
             list_cases()
+        elif arguments.published:
+            for name, outcome in results.load(SOURCE_DIR / PUBLISHED).items():
+                if name in arguments.cases:
+                    print(results.markdown(name, outcome))
         elif arguments.report:
             report(arguments.work, arguments.cases)
         else:

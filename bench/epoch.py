@@ -50,7 +50,7 @@ def streaming_rate(session: Session, setup: Setup) -> float:
 
 
 def as_shards(setup: Setup) -> Setup:
-    """For WebDataset. On a hard disk two workers would seek between their shards, so it gets one."""
+    """For WebDataset, which gets one worker on a hard disk: two would seek between shards."""
     return replace(setup, order="webdataset",
                    workers=1 if setup.storage == "hard-disk" else setup.workers)
 

@@ -9,8 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from . import results
-from .results import FIGURE_HEADER, Figure, Outcome, Row, figure_cells, table
+from .results import Figure, Outcome, Row, number, table
 from .system import Failure, python_command, run
+from .tables import TABLES, Table
 
 Groups = Mapping[str, Iterable[str]]
 
@@ -18,22 +19,6 @@ PUBLISHED = "docs/performance.json"
 # The picture that a case has in docs/, and the details that pictures are drawn from.
 PICTURES = {"cold": "headline.svg", "memory-share": "memory-share.svg"}
 PICTURED_DETAILS = "data_bytes", "memory_share"
-# The README's table: a description, the case and its figure, and the peer.
-HEADLINES = [
-    ("A trainer of 400 JPEGs a second on a hard disk that seeks 115, a quarter in memory",
-     "fast-trainer", "`run`, busy", "busy"),
-    ("10,000 JPEGs on a hard disk, which fit in memory",
-     "cold", "against loose files", "loose files"),
-    ("40,000 JPEGs on a hard disk, a quarter in memory",
-     "shuffle-large", "against loose files", "loose files"),
-    ("100,000 files of 10 KB on a hard disk, a quarter in memory",
-     "shuffle-small", "against loose files", "loose files"),
-    ("10,000 JPEGs in an object store", "s3-cold", "against s3fs", "s3fs"),
-    ("10,000 JPEGs on network storage of 1 ms, a quarter in memory",
-     "network", "117 KB files, a quarter in memory, against loose files", "loose files"),
-    ("10,000 JPEGs on a fast local disk, decoded, a quarter in memory",
-     "fast-storage", "against loose files", "loose files"),
-    ("10,000 JPEGs that are in memory already", "warm", "against ext4", "loose files")]
 
 
 def _fill(page: str, region: str, text: str) -> str:
@@ -45,41 +30,33 @@ def _fill(page: str, region: str, text: str) -> str:
     return filled
 
 
-def _headlines(outcomes: dict[str, Outcome]) -> str:
-    rows = []
-    for description, name, what, peer in HEADLINES:
-        [figure] = [each for each in outcomes[name].figures if each.what == what]
-        _, value, spread, *_ = figure_cells(figure, outcomes[name])
-        rows.append([description, f"{value} {peer}" + ": **slower**" * (figure.value < 1), spread])
-    return table(["A shuffled epoch under an unchanged `DataLoader`", "Median", "Spread"],
-                 rows)
+def _figure(outcome: Outcome, what: str) -> str:
+    """The median, and the lowest and highest of the runs unless they are the same."""
+    [figure] = [each for each in outcome.figures if each.what == what]
+    low, high = (number(end(figure.values or [figure.value])) for end in (min, max))
+    notes = [f"{low}–{high}"] * (low != high) + ["single run"] * (len(figure.values) == 1)
+    notes += ["busy machine"] * any(row.machine_was_busy for row in outcome.rows)
+    return number(figure.value) + figure.unit + f" ({', '.join(notes)})" * bool(notes)
 
 
-def _conditions(outcomes: dict[str, Outcome]) -> str:
-    """Names the cases of all conditions but the most common."""
-    cases: dict[str, list[str]] = {}
-    for name, outcome in outcomes.items():
-        cases.setdefault(outcome.conditions, []).append(f"`{name}`")
-    *rare, common = sorted(cases, key=lambda conditions: len(cases[conditions]))
-    lines = [f"- {', '.join(cases[each])}: {each}.\n" for each in rare]
-    return "".join(lines) + f"- {'The other' if rare else 'All'} cases: {common}.\n"
+def _table(template: Table, outcomes: dict[str, Outcome]) -> str:
+    def look_up(found: re.Match[str]) -> str:
+        return _figure(outcomes[found[1]], found[2])
+
+    header, *rows = ([re.sub(r"{([\w-]+): (.*?)}", look_up, cell) for cell in row]
+                     for row in template)
+    return table(header, rows, text_columns=len(header))
 
 
-def _figures(outcomes: dict[str, Outcome], names: Iterable[str]) -> str:
-    return table(["Case", *FIGURE_HEADER], text_columns=2, rows=[
-        [f"`{name}`: {outcomes[name].title}" * (number == 0), *figure_cells(figure, outcomes[name])]
-        for name in names if name in outcomes
-        for number, figure in enumerate(outcomes[name].figures)])
-
-
-def pages(root: Path, groups: Groups) -> dict[Path, str]:
+def pages(root: Path) -> dict[Path, str]:
     """The text that each page should have, given the published results."""
-    outcomes = results.load(root / PUBLISHED)
-    readme, performance = root / "README.md", root / "docs/performance.md"
-    text = _fill(performance.read_text(), "conditions", _conditions(outcomes))
-    for group, names in groups.items():
-        text = _fill(text, group, _figures(outcomes, names))
-    return {performance: text, readme: _fill(readme.read_text(), "speed", _headlines(outcomes))}
+    outcomes, texts = results.load(root / PUBLISHED), {}
+    for page, tables in TABLES.items():
+        text = (root / page).read_text()
+        for region, template in tables.items():
+            text = _fill(text, region, _table(template, outcomes))
+        texts[root / page] = text
+    return texts
 
 
 def _brief(value: Any) -> Any:
@@ -112,7 +89,7 @@ def publish(fresh: dict[str, Outcome], root: Path, groups: Groups) -> None:
     entries = [_entry(name, outcomes[name])
                for names in groups.values() for name in names if name in outcomes]
     (root / PUBLISHED).write_text("{\n" + ",\n".join(entries) + "\n}\n")
-    for path, text in pages(root, groups).items():
+    for path, text in pages(root).items():
         path.write_text(text)
     for name in fresh.keys() & PICTURES.keys():
         run(*python_command("plots", name, root / PUBLISHED, root / "docs" / PICTURES[name]))

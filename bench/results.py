@@ -142,10 +142,7 @@ def _row_cells(row: Row) -> list[str]:
                                               row.resident_bytes / 1e6])]
 
 
-FIGURE_HEADER = ["Figure", "Median", "Spread", "Target", "Verdict"]
-
-
-def figure_cells(figure: Figure, outcome: Outcome) -> list[str]:
+def _figure_cells(figure: Figure, outcome: Outcome) -> list[str]:
     value = "not measured" if math.isnan(figure.value) else number(figure.value) + figure.unit
     was_busy = bool(figure.values) and any(row.machine_was_busy for row in outcome.rows)
     target = figure.relation and f"{figure.relation} {number(figure.target)}{figure.unit}"
@@ -154,12 +151,13 @@ def figure_cells(figure: Figure, outcome: Outcome) -> list[str]:
 
 
 def markdown(name: str, outcome: Outcome) -> str:
-    parts = [f"### {name}\n", f"{outcome.title}\n"]
+    parts = [f"### {name}\n", f"{outcome.title} {outcome.conditions}".rstrip() + "\n"]
     if outcome.rows:
         parts.append(table(["Contender", "Items/s", "Spread", "Seconds", "First batch, s", "Seeks",
                             "Requests", "MB read", "Peak RSS, MB"],
                            [_row_cells(row) for row in outcome.rows]))
-    parts.append(table(FIGURE_HEADER, [figure_cells(each, outcome) for each in outcome.figures]))
+    parts.append(table(["Figure", "Median", "Spread", "Target", "Verdict"],
+                       [_figure_cells(each, outcome) for each in outcome.figures]))
     return "\n".join(parts)
 
 

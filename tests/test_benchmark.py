@@ -3,7 +3,6 @@ import math
 import shutil
 import subprocess
 import tarfile
-from dataclasses import replace
 
 import pytest
 
@@ -14,7 +13,7 @@ from bench.epoch import check_data, timing
 from bench.job import EpochReport
 from bench.manifest import fingerprint
 from bench.report import PUBLISHED, pages, publish
-from bench.results import Outcome, Row, at_least, at_most
+from bench.results import Figure, Outcome, Row, at_least, at_most
 from bench.system import Failure
 from support import BUILD_DIR, SOURCE_DIR, STRIDEFS, need_root
 
@@ -82,7 +81,7 @@ def test_a_baseline_is_compared_in_our_own_rows():
 
 
 def test_the_readme_and_the_performance_page_show_the_published_results():
-    for path, text in pages(SOURCE_DIR, GROUPS).items():
+    for path, text in pages(SOURCE_DIR).items():
         assert path.read_text() == text, "change these tables only by scripts/benchmark --report"
 
 
@@ -90,14 +89,14 @@ def test_publishing_one_case_changes_it_on_both_pages_and_keeps_the_others(tmp_p
     shutil.copytree(SOURCE_DIR / "docs", tmp_path / "docs")
     shutil.copy(SOURCE_DIR / "README.md", tmp_path)
     before = results.load(tmp_path / PUBLISHED)
-    fresh = replace(results.median([one_run(8, 1, busy=True)]), conditions="another machine")
-    publish({"warm": fresh}, tmp_path, GROUPS)
+    fresh = Outcome([Row("", machine_was_busy=True)],
+                    [Figure("against loose files", 2, values=[1, 2, 30])])
+    publish({"shuffle-small": fresh}, tmp_path, GROUPS)
 
-    readme, page = ((tmp_path / name).read_text() for name in ("README.md", "docs/performance.md"))
-    assert "| 0.125x loose files: **slower** | single run, busy machine |" in readme
-    assert "| 0.125x | single run, busy machine |" in page and "`warm`: another machine" in page
+    for page in "README.md", "docs/performance.md":
+        assert "| 2x (1–30, busy machine) " in (tmp_path / page).read_text()
     after = results.load(tmp_path / PUBLISHED)
-    del before["warm"], after["warm"]
+    del before["shuffle-small"], after["shuffle-small"]
     assert results.to_json(after) == results.to_json(before)
 
 

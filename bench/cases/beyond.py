@@ -99,7 +99,7 @@ def fast_storage(session: Session) -> Outcome:
 
 
 def processor_time(session: Session) -> Outcome:
-    """The daemon's time for a file, read by DistributedSampler from a local disk; a quarter fits."""
+    """The daemon's time for a file: DistributedSampler, a local disk, a quarter in memory."""
     outcome = Outcome([], [])
     for label, dataset, epochs in ("117 KB", PHOTOS, 3), ("10 KB", THUMBNAILS, 1):
         setup = Setup(dataset, "local", "distributed", memory_share=QUARTER, epochs=epochs)

@@ -70,19 +70,19 @@ def fast_trainer(session: Session) -> Outcome:
 
 
 def utilisation(session: Session) -> Outcome:
-    """A trainer that is under way, beside the peers; 10,000 JPEGs, a quarter in memory."""
+    """A trainer's second epoch, beside the peers; 10,000 JPEGs, a quarter in memory."""
     outcome = Outcome([], [])
     for label, storage, pace, folder in PEER_STORAGE:
         setup = Setup(PHOTOS, storage, memory_share=QUARTER, pace=pace, epochs=2)
-        outcome.rows.append(ours := epoch(session, setup, OURS_HOOKED, label))
-        outcome.figures.append(at_least(95, f"{label}, `run`", busy_percent(steps_of(ours, 1)),
-                                        "%"))
-        brief = replace(setup, epochs=1, stop_seconds=session.sample_seconds)
-        for peer, its in (folder, brief), (WEBDATASET, as_shards(brief)):
-            outcome.rows.append(row := epoch(session, its, peer, label))
-            steps = steps_of(row)
-            outcome.figures.append(Figure(f"{label}, {peer.label}",
-                                          busy_percent(steps, steps[0][0] if steps else 0), "%"))
+        ours = epoch(session, setup, OURS_HOOKED, label)
+        shards = epoch(session, as_shards(setup), WEBDATASET, label)
+        # Whole epochs would take many minutes. A trainer could only slow it down.
+        plain = epoch(session, Setup(PHOTOS, storage), folder, label)
+        outcome.rows += ours, shards, plain
+        outcome.figures += [
+            at_least(95, f"{label}, `run`", busy_percent(steps_of(ours, 1)), "%"),
+            Figure(f"{label}, WebDataset", busy_percent(steps_of(shards, 1)), "%"),
+            Figure(f"{label}, {folder.label}", 100 * min(plain.rate / pace, 1), "%")]
     return outcome
 
 

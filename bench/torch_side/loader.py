@@ -105,7 +105,7 @@ def order_options(job: Job, dataset: Any) -> dict[str, Any]:
 
 def read_epochs(job: Job, deadline: Deadline) -> list[EpochReport]:
     if job.order in FRAMEWORKS:
-        return [FRAMEWORKS[job.order]()(job, deadline)]
+        return [FRAMEWORKS[job.order]()(job, deadline) for _ in range(job.epochs)]
     dataset = open_dataset(job, deadline)
     loader = data.DataLoader(dataset, job.batch_size, num_workers=job.workers,
                              **order_options(job, dataset))
