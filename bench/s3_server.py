@@ -81,11 +81,18 @@ class S3Server:
         headers = _sign(method, path, query, f"127.0.0.1:{self.port}")
         if size is not None:
             headers["content-length"] = str(size)
-        connection = http.client.HTTPConnection("127.0.0.1", self.port, 120, blocksize=1 << 20)
-        with contextlib.closing(connection):
-            connection.request(method, f"{path}?{query}".rstrip("?"), body, headers)
-            response = connection.getresponse()
-            content = response.read()
+        # Just after its start, SeaweedFS may drop a connection of its own, and asks for a retry.
+        for _ in range(3):
+            if not isinstance(body, bytes):
+                body.seek(0)
+            connection = http.client.HTTPConnection("127.0.0.1", self.port, 120, blocksize=1 << 20)
+            with contextlib.closing(connection):
+                connection.request(method, f"{path}?{query}".rstrip("?"), body, headers)
+                response = connection.getresponse()
+                content = response.read()
+            if response.status != 500:
+                break
+            time.sleep(0.5)
         if response.status >= 300:
             raise OSError(f"{method} {path}: {response.status} {content!r}")
         return content
