@@ -81,18 +81,11 @@ class S3Server:
         headers = _sign(method, path, query, f"127.0.0.1:{self.port}")
         if size is not None:
             headers["content-length"] = str(size)
-        # Just after its start, SeaweedFS may drop a connection of its own, and asks for a retry.
-        for _ in range(3):
-            if not isinstance(body, bytes):
-                body.seek(0)
-            connection = http.client.HTTPConnection("127.0.0.1", self.port, 120, blocksize=1 << 20)
-            with contextlib.closing(connection):
-                connection.request(method, f"{path}?{query}".rstrip("?"), body, headers)
-                response = connection.getresponse()
-                content = response.read()
-            if response.status != 500:
-                break
-            time.sleep(0.5)
+        connection = http.client.HTTPConnection("127.0.0.1", self.port, 120, blocksize=1 << 20)
+        with contextlib.closing(connection):
+            connection.request(method, f"{path}?{query}".rstrip("?"), body, headers)
+            response = connection.getresponse()
+            content = response.read()
         if response.status >= 300:
             raise OSError(f"{method} {path}: {response.status} {content!r}")
         return content
@@ -144,15 +137,19 @@ def _put_when_ready(process: subprocess.Popen[bytes], server: S3Server, path: st
 
 
 @contextlib.contextmanager
-def s3_server(folder: Path) -> Iterator[S3Server]:
-    """Runs `weed` from the PATH with its data and its log in `folder`, and makes both buckets."""
+def s3_server(folder: Path, **objects: bytes) -> Iterator[S3Server]:
+    """Runs `weed` from the PATH with its data and its log in `folder`, and makes both buckets.
+
+    `objects` go into the private one with retries: even after one upload, the next may get a 500.
+    """
     folder.mkdir(parents=True, exist_ok=True)
     ports = free_ports(len(PORT_OPTIONS))
     process, server = _start(folder, ports), S3Server(ports[0])
     try:
         for bucket in BUCKET, PUBLIC_BUCKET:
             _put_when_ready(process, server, f"/{bucket}", b"")
-        _put_when_ready(process, server, f"/{BUCKET}/ready", bytes(4096))
+        for key, body in {"ready": bytes(4096), **objects}.items():
+            _put_when_ready(process, server, f"/{BUCKET}/{key}", body)
         yield server
     finally:
         process.kill()

@@ -174,8 +174,7 @@ def web(tmp_path, no_personal_network_settings):
 def seaweed(tmp_path_factory):
     need(shutil.which("weed"), "weed, the S3 server that scripts/test installs with micromamba")
     folder = tmp_path_factory.mktemp("seaweed")
-    with s3_server(folder) as server:
-        server.request("PUT", "/data/image", CONTENT)
+    with s3_server(folder, image=CONTENT) as server:
         yield server
     shutil.rmtree(folder)
 
