@@ -22,7 +22,7 @@ HEADLINES: Table = [
     ["Hard disk; a quarter fits", f"{{shuffle-large: {LOOSE}}} the folder"],
     ["The same with files of 10 KB", f"{{shuffle-small: {LOOSE}}} the folder"],
     ["S3", "{s3-cold: against s3fs} s3fs, {s3-cold: against WebDataset} WebDataset"],
-    ["A fast local disk, with decoding", f"{{fast-storage: {LOOSE}}} the folder: **slower**"]]
+    ["A fast local disk, with decoding", f"{{fast-storage: {LOOSE}}} the folder"]]
 
 PACED: Table = [
     ["Case", "Result"],

@@ -85,6 +85,13 @@ def test_the_readme_and_the_performance_page_show_the_published_results():
         assert path.read_text() == text, "change these tables only by scripts/benchmark --report"
 
 
+def test_a_published_case_is_printed_with_its_conditions_and_targets():
+    printed = subprocess.check_output([SOURCE_DIR / "scripts/benchmark", "--published", "warm"],
+                                      text=True)
+    assert results.load(SOURCE_DIR / PUBLISHED)["warm"].conditions in printed
+    assert printed.count("### ") == 1 and "| at least 2x |" in printed
+
+
 def test_publishing_one_case_changes_it_on_both_pages_and_keeps_the_others(tmp_path):
     shutil.copytree(SOURCE_DIR / "docs", tmp_path / "docs")
     shutil.copy(SOURCE_DIR / "README.md", tmp_path)
